@@ -1,0 +1,106 @@
+"""The one graph type: NumPy and SciPy arrays on the host. `inputs.py` puts it on a device."""
+
+import hashlib
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+UNLABELLED = -1
+
+
+def no_nodes() -> np.ndarray:
+    return np.empty(0, dtype=np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """A node-classification task. Change one with `dataclasses.replace`, never in place."""
+
+    name: str
+    x: np.ndarray | sp.csr_array  # (N, f) float32, as stored: normalising is a model's choice
+    adj: sp.csr_array  # (N, N) float32 ones, sorted, loop-free; row i lists the nodes that i hears from
+    y: np.ndarray  # (N,) int64 in 0..classes-1, or UNLABELLED
+    classes: int
+    train: np.ndarray = field(default_factory=no_nodes)  # int64 node numbers; the three are disjoint
+    val: np.ndarray = field(default_factory=no_nodes)
+    test: np.ndarray = field(default_factory=no_nodes)
+    split: str = "public"  # how they were chosen: public (shipped with the graph), per-class or fractional
+    directed: bool = False
+    synthetic: bool = False
+    ids: np.ndarray | None = None  # (N,) the user's own node ids, as text
+    class_names: tuple[str, ...] | None = None
+    encoding: dict[str, Any] | None = None  # how a table's columns became x, in JSON types
+
+    @property
+    def nodes(self) -> int:
+        return self.adj.shape[0]
+
+    @property
+    def edges(self) -> int:
+        """Undirected pairs counted once; arcs in a directed graph."""
+        return self.adj.nnz if self.directed else self.adj.nnz // 2
+
+    @property
+    def features(self) -> int:
+        return self.x.shape[1]
+
+    @property
+    def degree(self) -> np.ndarray:
+        return np.diff(self.adj.indptr)
+
+    @property
+    def node_ids(self) -> np.ndarray:
+        """What the user calls each node, as text."""
+        return np.arange(self.nodes).astype(str) if self.ids is None else self.ids
+
+    @property
+    def label_names(self) -> tuple[str, ...]:
+        return self.class_names or tuple(map(str, range(self.classes)))
+
+    @cached_property
+    def content_hash(self) -> str:
+        """Identifies features and edges: the key of whatever is derived without labels."""
+        x = [self.x.indptr, self.x.indices, self.x.data] if sp.issparse(self.x) else [self.x]
+        return hash_arrays(np.array(self.x.shape), *x, self.adj.indptr, self.adj.indices)
+
+    @cached_property
+    def task_hash(self) -> str:
+        """Identifies the graph with its labels and split."""
+        content = np.frombuffer(self.content_hash.encode(), dtype=np.uint8)
+        return hash_arrays(content, self.y, self.train, self.val, self.test)
+
+
+def hash_arrays(*arrays: np.ndarray) -> str:
+    sha = hashlib.sha256()
+    for array in arrays:
+        sha.update(f"{array.dtype}{array.shape}".encode())
+        sha.update(np.ascontiguousarray(array).data)
+    return sha.hexdigest()[:16]
+
+
+def adjacency(source: np.ndarray, target: np.ndarray, nodes: int, directed: bool = False) -> sp.csr_array:
+    """An edge list as `Graph.adj`: loops dropped, duplicates merged, reverses added unless directed."""
+    keep = source != target
+    rows, columns = target[keep].astype(np.int32), source[keep].astype(np.int32)
+    pattern = sp.csr_array((np.ones(len(rows), dtype=bool), (rows, columns)), shape=(nodes, nodes))
+    del rows, columns
+    if not directed:
+        pattern = pattern + pattern.T
+    pattern.sum_duplicates()
+    return sp.csr_array((np.ones(pattern.nnz, np.float32), pattern.indices, pattern.indptr), pattern.shape)
+
+
+def feature_matrix(x: Any) -> np.ndarray | sp.csr_array:
+    """Any matrix as `Graph.x`. Mostly-zero features are kept sparse, which is much of our speed."""
+    if sp.issparse(x):
+        x = sp.csr_array(x, dtype=np.float32, copy=True)
+        x.sum_duplicates()
+        x.eliminate_zeros()
+    filled = x.nnz if sp.issparse(x) else np.count_nonzero(x)
+    if filled > 0.4 * x.shape[0] * x.shape[1]:
+        return np.ascontiguousarray(x.toarray() if sp.issparse(x) else x, dtype=np.float32)
+    x = sp.csr_array(x, dtype=np.float32)
+    return sp.csr_array((x.data, x.indices.astype(np.int32), x.indptr.astype(np.int32)), x.shape)

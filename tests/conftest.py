@@ -1,0 +1,52 @@
+"""Shared fixtures. Every test gets a private cache, one thread and no upstream downloads."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+ROOT = Path(__file__).resolve().parent.parent
+os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["GRAPH_OFFLINE"] = "1"
+
+settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("GRAPH_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def script(tmp_path):
+    """Run one of the scripts as a user would: its own process, another directory, no standard input."""
+
+    def run(name, *arguments, status=0, root=ROOT):
+        command = [sys.executable, str(root / name), *map(str, arguments)]
+        done = subprocess.run(command, cwd=tmp_path, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        assert done.returncode == status, done.stderr
+        assert "Traceback" not in done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture
+def real():
+    """Load a real graph from GRAPH_MIRROR. Without one the test skips, except in CI."""
+    import data
+    from errors import Unavailable
+
+    def load(name, **options):
+        try:
+            return data.load(name, **options)
+        except Unavailable:
+            if os.environ.get("CI") and os.environ.get("GRAPH_MIRROR"):
+                raise
+            pytest.skip(f"{name} is not at hand: set GRAPH_MIRROR to run the tests on real graphs")
+
+    return load

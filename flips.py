@@ -1,0 +1,217 @@
+"""Lists of edge flips: their file format, their checks, and applying them to a graph. No torch here.
+
+A list is a CSV with the header `source,target,action`, in the graph's own node ids. Beside `flips.csv`,
+`flips.csv.json` says what it was made for. In memory it is an int64 array (k, 2) of node numbers: whether
+a pair is added or removed follows from the graph.
+"""
+
+import csv
+import json
+import math
+import re
+from dataclasses import replace
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+import sheets
+from data.graph import Graph, adjacency, hash_arrays
+from errors import Unavailable, UserError
+from storage import ROOT, cache_dir, write_text
+
+FORMAT = 1
+HEADER = ["source", "target", "action"]
+COMMITTED = ROOT / "results" / "flips"
+
+PUBLISHED = ("prognn", "dagcn")
+META = ("meta-self", "meta-train", "meta-both", "approx-self", "approx-train", "approx-both")
+METHODS = (*META, "dice", "random", "adaptive")
+VICTIMS = ("gcn", "mowst-star", "dagcn")
+# The name of each attack in a spec, and the flags of attacks.py that make it.
+ATTACKS = {
+    **{method: f"--method {method}" for method in (*META, "dice", "random")},
+    **{f"{method}+degree": f"--method {method} --degree-test" for method in (*META, "dice", "random")},
+    **{f"adaptive-{victim}": f"--method adaptive --victim {victim}" for victim in VICTIMS},
+}
+
+
+def perturb(graph: Graph, spec: str) -> tuple[Graph, str]:
+    """The graph that `--perturb spec` asks for, and a label for records.
+
+    `spec` is a CSV file, a published graph such as `prognn:0.2`, or our own list such as `meta-self:0.05`.
+    """
+    require_undirected(graph)
+    named = re.fullmatch(r"([a-z][a-z+-]+):([^/\\]*)", spec)
+    if not named or Path(spec).is_file():
+        return apply(graph, read(Path(spec), graph)), Path(spec).name
+    attack = named[1]
+    if attack not in (*PUBLISHED, *ATTACKS):
+        known = ", ".join(name for name in (*PUBLISHED, *ATTACKS) if "+" not in name)
+        raise UserError(f"--perturb {spec}: no such file or attack. The attacks are {known}.")
+    try:
+        rate = float(named[2])
+    except ValueError:
+        raise UserError(f"--perturb {spec}: give the rate as a number, as in {attack}:0.05.") from None
+    if budget(graph, rate) == 0:
+        return graph, spec
+    if attack in PUBLISHED:
+        return published(graph, rate, attack), spec
+    return apply(graph, find(graph, attack, rate)), spec
+
+
+def published(graph: Graph, rate: float, source: str) -> Graph:
+    import data
+
+    attacked = data.attacked(graph.name, rate, source)
+    if made_for(replace(attacked, adj=graph.adj)) != made_for(graph):
+        raise UserError(
+            f"the {source} graphs were made for {graph.name} with Pro-GNN's split: drop the split options, "
+            "or attack this split with attacks.py."
+        )
+    return replace(graph, adj=attacked.adj)
+
+
+def require_undirected(graph: Graph) -> None:
+    if graph.directed:
+        raise UserError(f"{graph.name} is directed, and flips are undirected pairs. Load it as undirected.")
+
+
+def budget(graph: Graph, rate: float) -> int:
+    """floor(rate x edges), in exact arithmetic: in floating point, 0.29 x 100 is below 29."""
+    if not 0 <= rate <= 1:
+        raise UserError(f"the rate is a share of the edges from 0 to 1, not {rate:g}: 5 % is 0.05.")
+    return math.floor(Fraction(str(rate)) * graph.edges)
+
+
+def is_edge(adj: sp.csr_array, pairs: np.ndarray) -> np.ndarray:
+    return adj[pairs[:, 0], pairs[:, 1]] != 0 if len(pairs) else np.zeros(0, dtype=bool)
+
+
+def toggled(adj: sp.csr_array, pairs: np.ndarray) -> sp.csr_array:
+    """`adj` with each pair added if it was absent and removed if it was present."""
+    return abs(adj - adjacency(pairs[:, 0], pairs[:, 1], adj.shape[0]))
+
+
+def apply(graph: Graph, pairs: np.ndarray) -> Graph:
+    return replace(graph, adj=toggled(graph.adj, pairs))
+
+
+def made_for(graph: Graph) -> dict[str, str]:
+    """Hashes of all that an attack sees: the features and edges, and the training nodes with their labels."""
+    train = np.sort(graph.train)
+    return {"graph_hash": graph.content_hash, "split_hash": hash_arrays(train, graph.y[train])}
+
+
+def sidecar(path: Path) -> Path:
+    return path.with_name(path.name + ".json")
+
+
+def write(path: Path, graph: Graph, pairs: np.ndarray, about: dict[str, Any]) -> None:
+    """Save flips of the clean `graph`, with `about` (the attack, its seed, its cost) in the sidecar."""
+    source, target = graph.node_ids[pairs.T]
+    action = np.where(is_edge(graph.adj, pairs), "remove", "add")
+    sheets.write_csv(path, dict(zip(HEADER, (source, target, action), strict=True)))
+    about = {**about, "format": FORMAT, "dataset": graph.name, **made_for(graph), "flips": len(pairs)}
+    write_text(sidecar(path), json.dumps(about, indent=1, sort_keys=True) + "\n")
+
+
+def provenance(path: Path) -> dict[str, Any]:
+    """What the sidecar of a list says. A list written by hand has none."""
+    try:
+        about = json.loads(sidecar(path).read_bytes())
+    except FileNotFoundError:
+        return {}
+    except ValueError:
+        about = None
+    if not isinstance(about, dict) or about.get("format") != FORMAT:
+        raise UserError(
+            f"{sidecar(path)} is damaged or from another version. Delete it to use {path.name} without it."
+        )
+    return about
+
+
+def read(path: Path, graph: Graph) -> np.ndarray:
+    """The pairs in a file, refused unless every line makes sense for `graph`."""
+    lines = read_lines(path)
+    about, here = provenance(path), made_for(graph)
+    for key, what in (("graph_hash", "another graph"), ("split_hash", "another split")):
+        if about and about.get(key) != here[key]:
+            raise UserError(
+                f"{path} was made for {what} ({about.get('dataset')}, seed {about.get('seed')}). Use the "
+                f"data options that made it, run attacks.py again, or delete {sidecar(path).name} to insist."
+            )
+    number = {name: node for node, name in enumerate(graph.node_ids.tolist())}
+    names = sheets.unescape([name for row in lines.values() for name in row[:2]]).to_pylist()
+    pairs = np.array([number.get(name, number.get(name.strip(), -1)) for name in names], dtype=np.int64)
+    pairs = pairs.reshape(-1, 2)
+    present = is_edge(graph.adj, pairs.clip(min=0))
+    first_seen: dict[frozenset[int], int] = {}
+    for (line, row), (i, j), edge in zip(lines.items(), pairs.tolist(), present, strict=True):
+        action = row[2].strip().lower()
+        if min(i, j) < 0:
+            problem = f"{graph.name} has no node {row[0 if i < 0 else 1]!r}. Is the list for another graph?"
+        elif action not in ("add", "remove"):
+            problem = f"the action must be add or remove, not {row[2]!r}."
+        elif i == j:
+            problem = "a node cannot be joined to itself. Delete the line."
+        elif (first := first_seen.setdefault(frozenset((i, j)), line)) != line:
+            problem = (
+                f"the pair is already flipped on line {first}. List each pair once, in either direction."
+            )
+        elif edge != (action == "remove"):
+            has = "already has" if edge else "does not have"
+            problem = f"{graph.name} {has} the edge to {action}. Is the list for another graph?"
+        else:
+            continue
+        raise UserError(f"{path}, line {line}: {problem}")
+    return pairs
+
+
+def read_lines(path: Path) -> dict[int, list[str]]:
+    """The three cells of each line under the header, by line number."""
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            reader = csv.reader(file)
+            header = [cell.strip().lower() for cell in next(reader, [])]
+            lines = {reader.line_num: row for row in reader if row}  # noqa: B035
+    except FileNotFoundError:
+        raise UserError(
+            f"{path}: no such file. Give a CSV of flips, or a name such as meta-self:0.05."
+        ) from None
+    except (UnicodeDecodeError, csv.Error):
+        raise UserError(f"{path} is not a CSV file in UTF-8. Give a list that attacks.py saved.") from None
+    if header != HEADER:
+        raise UserError(f"{path} is not a list of flips: its first line must be {','.join(HEADER)}.")
+    for line, row in lines.items():
+        if len(row) != len(HEADER):
+            raise UserError(f"{path}, line {line}: expected {','.join(HEADER)} but found {len(row)} cells.")
+    return lines
+
+
+def cache_folder(graph: Graph) -> Path:
+    return cache_dir() / "flips" / "-".join(made_for(graph).values())
+
+
+def find(graph: Graph, attack: str, rate: float) -> np.ndarray:
+    """A stored list for exactly this graph and split: the cache's before the committed one.
+
+    Of several, the lowest seed counts, and then the one that attacks.py gave last.
+    """
+    count, wanted = budget(graph, rate), {"attack": attack, **made_for(graph)}
+    for folder in (cache_folder(graph), COMMITTED):
+        found = []
+        for path in folder.glob("*.csv"):
+            about = provenance(path)
+            # A list with a `budget` was optimised as a whole, so a part of it is not a smaller attack.
+            if wanted.items() <= about.items() and about.get("budget", count) == count:
+                found.append((about["seed"], -sidecar(path).stat().st_mtime_ns, path))
+        if found and len(pairs := read(min(found)[2], graph)) >= count:
+            return pairs[:count]
+    which = f"--dataset {graph.name}" if graph.ids is None else "<your graph's options>"
+    raise Unavailable(
+        f"no {attack} list of {count} flips exists for this graph and split. Make it, with the same split "
+        f"options and seed: python attacks.py {which} {ATTACKS[attack]} --rate {rate:g}"
+    )

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+import data
 import sheets
 from data.graph import Graph, adjacency, hash_arrays
 from errors import Unavailable, UserError
@@ -63,15 +64,13 @@ def perturb(graph: Graph, spec: str) -> tuple[Graph, str]:
 
 
 def published(graph: Graph, rate: float, source: str) -> Graph:
-    import data
-
-    attacked = data.attacked(graph.name, rate, source)
-    if made_for(replace(attacked, adj=graph.adj)) != made_for(graph):
+    adj = data.attacked(graph.name, rate, source)
+    if made_for(graph) != made_for(data.load(graph.name, 0, "public")):
         raise UserError(
-            f"the {source} graphs were made for {graph.name} with Pro-GNN's split: drop the split options, "
+            f"the {source} graphs were made for {graph.name} with Pro-GNN's split. Use --split public, "
             "or attack this split with attacks.py."
         )
-    return replace(graph, adj=attacked.adj)
+    return replace(graph, adj=adj)
 
 
 def require_undirected(graph: Graph) -> None:

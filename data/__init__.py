@@ -1,0 +1,92 @@
+"""Graphs by name or by path.
+
+graph = data.load("cora")
+graph = data.load("amherst41", seed=3)  # split number 3
+graph = data.load("my/folder")
+"""
+
+import difflib
+import os
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import scipy.sparse as sp
+
+from data import prognn, splits, synthetic
+from data.catalogue import GRAPHS, Facts
+from data.fetch import fetch
+from data.graph import UNLABELLED, Graph
+from data.ogbn import ogb_accuracy
+from data.reading import Parsed
+from errors import Unavailable, UserError
+from storage import cache_dir
+
+__all__ = ["NAMES", "UNLABELLED", "Graph", "attacked", "available", "describe", "download", "load", "ogb_accuracy", "splits", "synthetic"]  # fmt: skip
+
+NAMES = tuple(GRAPHS)
+
+
+def load(
+    dataset: str, seed: int = 0, split: str | None = None, *, directed: bool = False, **own: Any
+) -> Graph:
+    """A graph under split number `seed`. `split` None is the graph's default; `own` says how to read a path."""
+    dataset = os.fspath(dataset)
+    if dataset not in GRAPHS and os.path.exists(os.path.expanduser(dataset)):
+        from data import own as own_files
+
+        return own_files.load(Path(dataset).expanduser(), seed, split, directed=directed, **own)
+
+    facts = describe(dataset)
+    if given := [option for option, value in own.items() if value]:
+        raise UserError(f"{dataset} is built in, and takes no {given[0]} option: that is for your own files.")
+    if directed and facts.arcs is None:
+        choices = ", ".join(name for name in NAMES if GRAPHS[name].arcs)
+        raise UserError(f"{dataset} is undirected. --directed is for {choices} and your own files.")
+    graph, shipped = parsed(dataset, directed, cache_dir())
+    return splits.with_split(graph, split or facts.split, seed, shipped)
+
+
+def describe(name: str) -> Facts:
+    """What is known of a named graph without touching its files."""
+    if name not in GRAPHS:
+        near = difflib.get_close_matches(name.lower(), NAMES) or [one for one in NAMES if name.lower() in one]
+        hint = f"Did you mean {' or '.join(near)}?" if near and name else f"The names are {', '.join(NAMES)}."
+        raise UserError(f"{name!r} is neither a graph's name nor an existing path. {hint}")
+    return GRAPHS[name]
+
+
+def download(name: str) -> list[Path]:
+    """Bring a named graph's files into the cache, unparsed. `Unavailable` says why they cannot be had."""
+    return [fetch(file) for file in describe(name).files]
+
+
+def available(name: str) -> bool:
+    try:
+        download(name)
+    except Unavailable:
+        return False
+    return True
+
+
+def attacked(name: str, rate: float, source: str = "prognn") -> sp.csr_array:
+    """`Graph.adj` after the published Metattack, valid under the graph's public split only. Rate 0 is clean."""
+    if name not in prognn.STEMS:
+        raise UserError(f"attacked graphs are published for {', '.join(prognn.STEMS)}, not for {name}.")
+    if source not in ("prognn", "dagcn"):
+        raise UserError(f"unknown source {source!r} of attacked graphs: choose prognn or dagcn.")
+    rate = round(float(rate), 6)
+    if rate == 0:
+        return load(name).adj
+    if rate not in prognn.RATES:
+        raise UserError(f"no attacked graph is published at rate {rate}: choose from {prognn.RATES}.")
+    return prognn.read_attacked(fetch(prognn.attacked_file(name, rate, source)), GRAPHS[name].nodes)
+
+
+@lru_cache(maxsize=3)
+def parsed(name: str, directed: bool, cache: Path) -> Parsed:
+    """Read once for all seeds. `cache` is part of the key: another cache may hold other files."""
+    facts, paths = GRAPHS[name], download(name)
+    graph, shipped = facts.read(*paths, directed=True) if directed else facts.read(*paths)
+    return replace(graph, name=name, synthetic=facts.synthetic), shipped

@@ -1,0 +1,92 @@
+"""The social networks of LINKX (Lim et al. 2021): Facebook100, pokec, twitch-gamer and Twitch DE.
+
+pandas and scipy.io are imported where they are used, to keep every script's start short.
+"""
+
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse as sp
+
+from data.fetch import member
+from data.graph import Graph
+from data.reading import Parsed, assemble, checked_split, edge_list, integers, pickled_npy, reading
+from data.splits import Split
+
+GENDER = 1  # of Facebook100's columns: status, gender, major, second major, dorm, year, high school
+TWITCH_TAGS = 3170  # shared by all the Twitch languages, so DE leaves some columns empty
+TWITCH_DE = tuple(f"twitch-csv/DE/musae_DE_{part}" for part in ("edges.csv", "features.json", "target.csv"))
+
+
+def read_splits(path: Path, graph: Graph) -> list[Split]:
+    with reading(path):
+        return [
+            checked_split([one["train"], one["valid"], one["test"]], graph.y) for one in pickled_npy(path)
+        ]
+
+
+def one_hot(column: np.ndarray) -> sp.csr_array:
+    """As scikit-learn's label_binarize, which LINKX and Mowst use: two values make one column, not two."""
+    values, codes = np.unique(column, return_inverse=True)
+    matrix = sp.eye_array(len(values), dtype=np.float32, format="csr")[codes]
+    return matrix[:, 1:] if len(values) == 2 else matrix
+
+
+def read_facebook(path: Path, splits_path: Path | None = None) -> Parsed:
+    """The label is gender, unknown for some; the features are the other six columns, one-hot, 'missing' included."""
+    from scipy.io import loadmat
+
+    with reading(path):
+        arrays = loadmat(path, variable_names=["A", "local_info"])
+        info = integers(arrays["local_info"], "local_info").astype(
+            np.int64
+        )  # stored unsigned: 0 - 1 would wrap
+        x = sp.hstack([one_hot(column) for column in np.delete(info, GENDER, axis=1).T])
+        graph, _ = assemble(path.stem, x, edge_list(arrays["A"], len(info)), info[:, GENDER] - 1)
+    return graph, read_splits(splits_path, graph) if splits_path else []
+
+
+def read_pokec(path: Path, splits_path: Path, directed: bool = False) -> Parsed:
+    from scipy.io import loadmat
+
+    with reading(path):
+        arrays = loadmat(path, variable_names=["edge_index", "node_feat", "label"])
+        x, edges, labels = arrays["node_feat"], arrays["edge_index"], arrays["label"].ravel()
+        graph, _ = assemble("pokec", x, edges, labels, directed=directed)
+    return graph, read_splits(splits_path, graph)
+
+
+def read_twitch_gamer(path: Path, splits_path: Path, directed: bool = False) -> Parsed:
+    """SNAP's zip, with LINKX's seven features. The label is `mature`."""
+    import pandas as pd
+
+    with reading(path), zipfile.ZipFile(path) as bundle:
+        users = pd.read_csv(bundle.open(member(bundle, "large_twitch_features.csv")))
+        edges = pd.read_csv(bundle.open(member(bundle, "large_twitch_edges.csv")))
+        if not np.array_equal(users.pop("numeric_id"), np.arange(len(users))):
+            raise ValueError("its users are not listed in the order of numeric_id")
+        labels = users.pop("mature").to_numpy()
+        for date in ("created_at", "updated_at"):
+            users[date] = users[date].str.replace("-", "").astype(np.int64)  # YYYYMMDD
+        users["language"] = pd.factorize(users["language"])[0]  # one number, by first appearance; not one-hot
+        x = users.to_numpy(np.float32).astype(
+            np.float64
+        )  # float32 first, which rounds the dates as LINKX does
+        x = (x - x.mean(0)) / x.std(0, ddof=1)
+        ends = edges[["numeric_id_1", "numeric_id_2"]].to_numpy().T
+        graph, _ = assemble("twitch-gamer", x, ends, labels, directed=directed)
+    return graph, read_splits(splits_path, graph)
+
+
+def read_twitch(edges_path: Path, features_path: Path, target_path: Path) -> Parsed:
+    """One language of Rozemberczki et al. (2021). The label is `mature`; a node's number is `new_id`, not `id`."""
+    import pandas as pd
+
+    with reading(target_path.parent):
+        labels = pd.read_csv(target_path).sort_values("new_id")["mature"].to_numpy()
+        tags = json.loads(features_path.read_bytes())
+        node, tag = np.array([(int(user), one) for user, listed in tags.items() for one in set(listed)]).T
+        x = sp.csr_array((np.ones(len(node), np.float32), (node, tag)), shape=(len(labels), TWITCH_TAGS))
+        return assemble(target_path.parent.name, x, pd.read_csv(edges_path).to_numpy().T, labels)

@@ -1,0 +1,88 @@
+"""The two .npz layouts: gnn-benchmark's (Shchur et al. 2018) and heterophilous-graphs' (Platonov et al. 2023)."""
+
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse as sp
+
+from data.reading import Parsed, assemble, csr_from, edge_list, reading
+
+Arrays = Mapping[str, np.ndarray]
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Arrays]:
+    """The arrays of an .npz, each read when asked for. A pickled one is refused."""
+    with reading(path), path.open("rb") as file:
+        if not zipfile.is_zipfile(file):
+            raise ValueError("it is cut off, or not an .npz archive")
+        with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+            yield arrays
+
+
+def require(arrays: Arrays, *keys: str) -> None:
+    if missing := [key for key in keys if key not in arrays]:
+        raise ValueError(f"it lacks {', '.join(missing)} (it holds {', '.join(arrays) or 'nothing'})")
+
+
+def read(path: Path, directed: bool = False) -> Parsed:
+    """Either layout, told apart by its keys."""
+    with opened(path) as arrays:
+        if "adj_indptr" not in arrays and "edges" not in arrays:
+            raise ValueError(
+                "it holds neither adj_indptr (gnn-benchmark's layout) nor edges (heterophilous-graphs')"
+            )
+        reader = read_gnn_benchmark if "adj_indptr" in arrays else read_heterophilous
+    return reader(path, directed)
+
+
+def names_in(arrays: Arrays, key: str, count: int) -> np.ndarray | None:
+    """An optional table of distinct names. Several published files pickle theirs, and go without."""
+    with suppress(KeyError, ValueError):
+        names = arrays[key].astype(str)
+        if names.shape == (count,) == np.unique(names).shape:
+            return names
+    return None
+
+
+def read_gnn_benchmark(path: Path, directed: bool = False, binary: bool = False) -> Parsed:
+    """CSR parts adj_* and attr_* (or a dense attr_matrix), and labels. With no features, a node is its own one."""
+    with opened(path) as arrays:
+        require(arrays, "adj_data", "adj_indices", "adj_indptr", "adj_shape", "labels")
+        labels = arrays["labels"]
+        edges = edge_list(csr_from(arrays, "adj_"), len(labels))
+        if any(f"attr_{part}" in arrays for part in ("data", "indices", "indptr")):
+            require(arrays, "attr_data", "attr_indices", "attr_indptr", "attr_shape")
+            x = csr_from(arrays, "attr_")
+        else:
+            x = arrays["attr_matrix"] if "attr_matrix" in arrays else sp.eye_array(len(labels), format="csr")
+        graph, _ = assemble(path.stem, x > 0 if binary else x, edges, labels, directed=directed)
+
+        class_names = names_in(arrays, "class_names", graph.classes)
+        if class_names is not None and graph.class_names is None:
+            graph = replace(graph, class_names=tuple(class_names.tolist()))
+        return replace(graph, ids=names_in(arrays, "node_names", graph.nodes)), []
+
+
+def read_heterophilous(path: Path, directed: bool = False) -> Parsed:
+    """node_features (N, f), node_labels (N,), edges (E, 2), and optionally {train,val,test}_masks (splits, N)."""
+    with opened(path) as arrays:
+        require(arrays, "node_features", "node_labels", "edges")
+        labels, edges = arrays["node_labels"], arrays["edges"]
+        if edges.ndim != 2 or edges.shape[1] != 2:
+            raise ValueError(f"edges has shape {edges.shape}, but each row must be a source and a target")
+
+        shipped = []
+        keys = ("train_masks", "val_masks", "test_masks")
+        if any(key in arrays for key in keys):
+            require(arrays, *keys)
+            masks = [np.atleast_2d(arrays[key]) for key in keys]
+            for key, mask in zip(keys, masks, strict=True):
+                if mask.shape != (len(masks[0]), len(labels)) or not np.isin(mask, (0, 1)).all():
+                    raise ValueError(f"{key} must be true or false for each split (row) and node (column)")
+            shipped = [[np.flatnonzero(row) for row in rows] for rows in zip(*masks, strict=True)]
+        return assemble(path.stem, arrays["node_features"], edges.T, labels, shipped, directed)

@@ -1,0 +1,157 @@
+"""What every reader shares: one-line failures, pickles behind an allow-list, and the checks on a graph's arrays."""
+
+import collections
+import pickle
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from data.graph import UNLABELLED, Graph, adjacency, feature_matrix
+from data.splits import Split
+from errors import UserError
+
+Parsed = tuple[
+    Graph, list[Split]
+]  # what a reader returns: a graph with no split yet, and those shipped with it
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Report whatever goes wrong inside as a fault of this file. Parsers fail in too many ways to list."""
+    try:
+        yield
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error) or type(error).__name__
+        cause = " ".join(cause.split())[:300].rstrip(".")
+        raise UserError(f"cannot read {path}: {cause}. Correct the file, or get a fresh copy.") from None
+
+
+REBUILD_ARRAY = np.empty(0).__reduce__()[0]  # its module differs between NumPy 1 and 2
+ALLOWED = {
+    "__builtin__.list": list,
+    "collections.defaultdict": collections.defaultdict,
+    "numpy.dtype": np.dtype,
+    "numpy.ndarray": np.ndarray,
+    "numpy.core.multiarray._reconstruct": REBUILD_ARRAY,
+    "numpy._core.multiarray._reconstruct": REBUILD_ARRAY,
+    "scipy.sparse.csr.csr_matrix": sp.csr_matrix,
+}
+
+
+class ArraysOnly(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if f"{module}.{name}" not in ALLOWED:
+            raise pickle.UnpicklingError(f"it asks for {module}.{name}, and only arrays are unpickled")
+        return ALLOWED[f"{module}.{name}"]
+
+
+def unpickle(file: IO[bytes]) -> Any:
+    return ArraysOnly(file, encoding="latin1").load()
+
+
+def pickled_npy(path: Path) -> Any:
+    """An object array saved by `numpy.save`: a header, then a pickle."""
+    with path.open("rb") as file:
+        np.lib.format.read_magic(file)
+        np.lib.format.read_array_header_1_0(file)
+        return unpickle(file)
+
+
+def integers(values: Any, what: str) -> np.ndarray:
+    values = np.asarray(values)
+    if values.dtype.kind in "iu":
+        return values
+    if values.dtype.kind not in "bf" or not (np.abs(values) < 2.0**53).all() or (values % 1).any():
+        raise ValueError(f"{what} must be whole numbers")
+    return values.astype(np.int64)
+
+
+def node_numbers(values: Any, nodes: int, what: str) -> np.ndarray:
+    values = integers(values, what)
+    if values.size and not 0 <= values.min() <= values.max() < nodes:
+        wrong = values.min() if values.min() < 0 else values.max()
+        raise ValueError(f"{what} name node {wrong}, but the nodes are numbered 0 to {nodes - 1}")
+    return values
+
+
+def csr_from(arrays: Mapping[str, np.ndarray], prefix: str = "") -> sp.csr_array:
+    """A CSR matrix stored as its parts. SciPy's routines trust the indices, so they are checked first."""
+    indices, indptr, shape = (
+        integers(arrays[prefix + part], prefix + part) for part in ("indices", "indptr", "shape")
+    )
+    values = arrays[prefix + "data"]
+    if values.dtype.kind not in "biuf":
+        raise ValueError(f"{prefix}data must be numbers")
+    if (indptr[1:] < indptr[:-1]).any():
+        raise ValueError(f"{prefix}indptr must not decrease")
+    matrix = sp.csr_array((values.astype(np.float32), indices, indptr), shape=tuple(shape))
+    matrix.check_format(full_check=True)
+    return matrix
+
+
+def edge_list(matrix: Any, nodes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Entry (i, j) of a stored adjacency matrix is an edge from i to j. Weights are dropped."""
+    if matrix.shape != (nodes, nodes):
+        raise ValueError(f"the adjacency matrix has shape {matrix.shape}, but there are {nodes} labels")
+    return matrix.nonzero()
+
+
+def checked_labels(labels: Any) -> tuple[np.ndarray, tuple[str, ...] | None]:
+    """Classes 0..C-1, with negative and NaN labels unlabelled. Renumbered labels are kept as class names."""
+    labels = np.asarray(labels)
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.ndim != 1:
+        raise ValueError(f"the labels have shape {labels.shape}, but each node must have one")
+    if labels.dtype.kind == "f":
+        labels = np.where(np.isnan(labels), UNLABELLED, labels)
+    labels = integers(labels, "labels")
+    values = np.unique(labels[labels >= 0])
+    if len(values) < 2:
+        raise ValueError("the labels must have at least two classes")
+    y = np.where(labels >= 0, np.searchsorted(values, labels), UNLABELLED).astype(np.int64)
+    return y, None if values[-1] == len(values) - 1 else tuple(map(str, values))
+
+
+def checked_features(x: Any, nodes: int) -> np.ndarray | sp.csr_array:
+    if x.ndim != 2 or x.shape[0] != nodes or x.shape[1] == 0:
+        raise ValueError(f"the features have shape {x.shape}, but there are {nodes} labels")
+    if x.dtype.kind not in "biuf":
+        raise ValueError("the features must be numbers")
+    with np.errstate(over="ignore"):
+        x = feature_matrix(x)
+    if not np.isfinite(x.data if sp.issparse(x) else x).all():
+        raise ValueError("the features hold a missing or infinite value")
+    return x
+
+
+def checked_split(parts: Iterable[Any], y: np.ndarray) -> Split:
+    """Three lists of node numbers as a split. Unlabelled nodes can be neither trained on nor scored."""
+    lists = [np.sort(node_numbers(part, len(y), "the splits").astype(np.int64).ravel()) for part in parts]
+    counts = np.bincount(np.concatenate(lists), minlength=1)
+    if counts.max() > 1:
+        raise ValueError(f"node {counts.argmax()} is listed twice in one train / validation / test split")
+    train, val, test = (part[y[part] != UNLABELLED] for part in lists)
+    if not len(train):
+        raise ValueError("a split has no labelled training node")
+    return train, val, test
+
+
+def assemble(
+    name: str, x: Any, edges: Any, labels: Any, shipped: Iterable[Any] = (), directed: bool = False
+) -> Parsed:
+    """Check raw arrays and make them a graph. `edges` is (sources, targets). Call it inside `reading`."""
+    y, class_names = checked_labels(labels)
+    source, target = (node_numbers(ends, len(y), "the edges") for ends in edges)
+    adj = adjacency(source, target, len(y), directed)
+    classes = int(y.max()) + 1
+    graph = Graph(
+        name, checked_features(x, len(y)), adj, y, classes, directed=directed, class_names=class_names
+    )
+    return graph, [checked_split(parts, y) for parts in shipped]

@@ -7,6 +7,7 @@ graph = data.load("my/folder")
 
 import difflib
 import os
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -14,16 +15,27 @@ from typing import Any
 
 import scipy.sparse as sp
 
-from data import prognn, splits, synthetic
+from data import fetch, prognn, snapshot, splits, synthetic
 from data.catalogue import GRAPHS, Facts
-from data.fetch import fetch
 from data.graph import UNLABELLED, Graph
 from data.ogbn import ogb_accuracy
 from data.reading import Parsed
-from errors import Unavailable, UserError
+from errors import Unavailable, UserError, note
 from storage import cache_dir
 
-__all__ = ["NAMES", "UNLABELLED", "Graph", "attacked", "available", "describe", "download", "load", "ogb_accuracy", "splits", "synthetic"]  # fmt: skip
+__all__ = [
+    "NAMES",
+    "UNLABELLED",
+    "Graph",
+    "attacked",
+    "available",
+    "describe",
+    "download",
+    "load",
+    "ogb_accuracy",
+    "splits",
+    "synthetic",
+]
 
 NAMES = tuple(GRAPHS)
 
@@ -31,7 +43,7 @@ NAMES = tuple(GRAPHS)
 def load(
     dataset: str, seed: int = 0, split: str | None = None, *, directed: bool = False, **own: Any
 ) -> Graph:
-    """A graph under split number `seed`. `split` None is the graph's default; `own` says how to read a path."""
+    """A graph under split number `seed`. `split` None is its default; `own` says how to read a path."""
     dataset = os.fspath(dataset)
     if dataset not in GRAPHS and os.path.exists(os.path.expanduser(dataset)):
         from data import own as own_files
@@ -59,7 +71,7 @@ def describe(name: str) -> Facts:
 
 def download(name: str) -> list[Path]:
     """Bring a named graph's files into the cache, unparsed. `Unavailable` says why they cannot be had."""
-    return [fetch(file) for file in describe(name).files]
+    return [fetch.get(file) for file in describe(name).files]
 
 
 def available(name: str) -> bool:
@@ -71,7 +83,7 @@ def available(name: str) -> bool:
 
 
 def attacked(name: str, rate: float, source: str = "prognn") -> sp.csr_array:
-    """`Graph.adj` after the published Metattack, valid under the graph's public split only. Rate 0 is clean."""
+    """`Graph.adj` after the published Metattack, valid under the public split only. Rate 0 is clean."""
     if name not in prognn.STEMS:
         raise UserError(f"attacked graphs are published for {', '.join(prognn.STEMS)}, not for {name}.")
     if source not in ("prognn", "dagcn"):
@@ -81,12 +93,38 @@ def attacked(name: str, rate: float, source: str = "prognn") -> sp.csr_array:
         return load(name).adj
     if rate not in prognn.RATES:
         raise UserError(f"no attacked graph is published at rate {rate}: choose from {prognn.RATES}.")
-    return prognn.read_attacked(fetch(prognn.attacked_file(name, rate, source)), GRAPHS[name].nodes)
+    return prognn.read_attacked(fetch.get(prognn.attacked_file(name, rate, source)), GRAPHS[name].nodes)
 
 
 @lru_cache(maxsize=3)
 def parsed(name: str, directed: bool, cache: Path) -> Parsed:
     """Read once for all seeds. `cache` is part of the key: another cache may hold other files."""
-    facts, paths = GRAPHS[name], download(name)
-    graph, shipped = facts.read(*paths, directed=True) if directed else facts.read(*paths)
-    return replace(graph, name=name, synthetic=facts.synthetic), shipped
+    facts, files = GRAPHS[name], download(name)
+    if facts.verified:  # small, and vouched for by checksums
+        return parse(name, directed, files)
+
+    path = cache / "parsed" / f"{name}{'-directed' * directed}.npz"
+    if found := snapshot.read(path, files):
+        return found
+    with ExitStack() as stack:
+        with suppress(UserError):  # a read-only cache can still be read
+            stack.enter_context(fetch.one_writer(path))
+        if found := snapshot.read(path, files):  # another process made it while we waited
+            return found
+        files = [fetch.get(file, thorough=True) for file in facts.files]
+        note(f"parsing {name}; later loads are quicker")
+        graph, shipped = parse(name, directed, files)
+        if wrong := facts.mismatch(graph):
+            raise Unavailable(
+                f"these files are not {name}: they hold {wrong}. "
+                f"Delete or replace {', '.join(map(str, files))}."
+            )
+        snapshot.write(path, files, (graph, shipped))
+        return graph, shipped
+
+
+def parse(name: str, directed: bool, files: list[Path]) -> Parsed:
+    """A named graph's nodes go by their numbers, as in the papers, even where its files give them names."""
+    facts = GRAPHS[name]
+    graph, shipped = facts.read(*files, directed=True) if directed else facts.read(*files)
+    return replace(graph, name=name, synthetic=facts.synthetic, ids=None), shipped

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from data import flickr, linkx, npz, ogbn, planetoid, prognn, synthetic
+from data.graph import Graph
 from data.reading import Parsed
 
 
@@ -20,6 +21,20 @@ class Facts:
     verified: bool = True  # has the reader met the real files? If not, the counts are the published ones
     arcs: int | None = None  # the edges under directed=True, where the files give a direction
     synthetic: bool = False
+
+    def mismatch(self, graph: Graph) -> str:
+        """How a graph's counts differ. Published ones may include loops, repeats or a spare column."""
+        counts = [
+            ("nodes", graph.nodes, self.nodes, 0),
+            ("edges", graph.edges, self.arcs if graph.directed and self.arcs else self.edges, 0.001),
+            ("features", graph.features, self.features, 0.001),
+            ("classes", graph.classes, self.classes, 0),
+        ]
+        return "; ".join(
+            f"{found:,} {what}, not {published:,}"
+            for what, found, published, slack in counts
+            if abs(found - published) > slack * published
+        )
 
 
 shchur = partial(npz.read_gnn_benchmark, binary=True)  # Coauthor's word counts become 0 or 1, as in DaGCN
@@ -41,7 +56,7 @@ GRAPHS = {
                       ("linkx/facebook100/Cornell5.mat",)),
     "johnshopkins55": Facts(5_180, 186_586, 2_406, 2, "fractional", linkx.read_facebook,
                             ("linkx/facebook100/Johns Hopkins55.mat",)),
-    "synthetic": Facts(600, 0, 200, 4, "per-class", lambda: (synthetic.small(), []), (), synthetic=True),
+    "synthetic": Facts(600, 1_428, 200, 4, "per-class", lambda: (synthetic.small(), []), (), synthetic=True),
     "twitch-de": Facts(9_498, 153_138, 3_170, 2, "fractional", linkx.read_twitch, linkx.TWITCH_DE),
     "actor": Facts(7_600, 26_659, 932, 5, "fractional", npz.read_heterophilous, ("heterophilous/actor.npz",)),
     "tolokers": Facts(11_758, 519_000, 10, 2, "public", npz.read_heterophilous,

@@ -1,4 +1,4 @@
-"""Flickr as GraphSAINT (Zeng et al. 2020) released it. As in Mowst: the whole graph, and features as stored."""
+"""Flickr as GraphSAINT (Zeng et al. 2020) released it. As in Mowst: the whole graph, features as stored."""
 
 import json
 from pathlib import Path

@@ -3,6 +3,7 @@
 pandas and scipy.io are imported where they are used, to keep every script's start short.
 """
 
+import csv
 import json
 import zipfile
 from pathlib import Path
@@ -35,7 +36,7 @@ def one_hot(column: np.ndarray) -> sp.csr_array:
 
 
 def read_facebook(path: Path, splits_path: Path | None = None) -> Parsed:
-    """The label is gender, unknown for some; the features are the other six columns, one-hot, 'missing' included."""
+    """The label is gender, unknown for some. The other six columns are one-hot, 'missing' included."""
     from scipy.io import loadmat
 
     with reading(path):
@@ -74,19 +75,24 @@ def read_twitch_gamer(path: Path, splits_path: Path, directed: bool = False) -> 
         x = users.to_numpy(np.float32).astype(
             np.float64
         )  # float32 first, which rounds the dates as LINKX does
-        x = (x - x.mean(0)) / x.std(0, ddof=1)
+        spread = x.std(0, ddof=1)
+        x = (x - x.mean(0)) / np.where(spread == 0, 1, spread)
         ends = edges[["numeric_id_1", "numeric_id_2"]].to_numpy().T
         graph, _ = assemble("twitch-gamer", x, ends, labels, directed=directed)
     return graph, read_splits(splits_path, graph)
 
 
 def read_twitch(edges_path: Path, features_path: Path, target_path: Path) -> Parsed:
-    """One language of Rozemberczki et al. (2021). The label is `mature`; a node's number is `new_id`, not `id`."""
-    import pandas as pd
-
-    with reading(target_path.parent):
-        labels = pd.read_csv(target_path).sort_values("new_id")["mature"].to_numpy()
+    """One language of Rozemberczki et al. (2021). The label is `mature`; nodes go by `new_id`, not `id`."""
+    with reading(target_path), target_path.open(encoding="utf-8", newline="") as file:
+        mature = {int(row["new_id"]): row["mature"] == "True" for row in csv.DictReader(file)}
+        labels = [mature[node] for node in range(len(mature))]
+    with reading(features_path):
         tags = json.loads(features_path.read_bytes())
-        node, tag = np.array([(int(user), one) for user, listed in tags.items() for one in set(listed)]).T
+        listed = [sorted(set(tags[str(node)])) for node in range(len(labels))]
+        node = np.repeat(np.arange(len(labels)), [len(row) for row in listed])
+        tag = [one for row in listed for one in row]
         x = sp.csr_array((np.ones(len(node), np.float32), (node, tag)), shape=(len(labels), TWITCH_TAGS))
-        return assemble(target_path.parent.name, x, pd.read_csv(edges_path).to_numpy().T, labels)
+    with reading(edges_path):
+        edges = np.loadtxt(edges_path, dtype=np.int64, delimiter=",", skiprows=1, ndmin=2)
+        return assemble("twitch-de", x, edges.T, labels)

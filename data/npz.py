@@ -1,4 +1,4 @@
-"""The two .npz layouts: gnn-benchmark's (Shchur et al. 2018) and heterophilous-graphs' (Platonov et al. 2023)."""
+"""Two .npz layouts: gnn-benchmark (Shchur et al. 2018) and heterophilous-graphs (Platonov et al. 2023)."""
 
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -50,7 +50,7 @@ def names_in(arrays: Arrays, key: str, count: int) -> np.ndarray | None:
 
 
 def read_gnn_benchmark(path: Path, directed: bool = False, binary: bool = False) -> Parsed:
-    """CSR parts adj_* and attr_* (or a dense attr_matrix), and labels. With no features, a node is its own one."""
+    """CSR parts adj_* and attr_* (or a dense attr_matrix), and labels. No features means one a node."""
     with opened(path) as arrays:
         require(arrays, "adj_data", "adj_indices", "adj_indptr", "adj_shape", "labels")
         labels = arrays["labels"]
@@ -69,7 +69,7 @@ def read_gnn_benchmark(path: Path, directed: bool = False, binary: bool = False)
 
 
 def read_heterophilous(path: Path, directed: bool = False) -> Parsed:
-    """node_features (N, f), node_labels (N,), edges (E, 2), and optionally {train,val,test}_masks (splits, N)."""
+    """node_features (N, f), node_labels (N,), edges (E, 2); optionally {train,val,test}_masks (k, N)."""
     with opened(path) as arrays:
         require(arrays, "node_features", "node_labels", "edges")
         labels, edges = arrays["node_labels"], arrays["edges"]

@@ -20,6 +20,8 @@ from errors import UserError
 SPLIT_FOLDERS = {"ogbn-arxiv": "time", "ogbn-products": "sales_ranking"}
 PARTS = ("train", "valid", "test")
 
+Place = Path | zipfile.Path  # on disk, or inside a download
+
 
 def package() -> ModuleType:
     """ogb.nodeproppred. Its import starts an online version check, unless `outdated` cannot be imported."""
@@ -42,31 +44,39 @@ def ogb_accuracy(name: str, y_true: Any, y_pred: Any) -> float:
     return float(package().Evaluator(name).eval(columns)["acc"])
 
 
-def find(folder: Path, stem: str) -> Path:
-    for path in (folder / f"{stem}.csv.gz", folder / f"{stem}.csv"):
-        if path.is_file():
-            return path
-    raise UserError(f"{folder} has no {stem}.csv.gz, which OGB's layout needs.")
+def holds(folder: Place, stem: str) -> Place | None:
+    paths: list[Place] = [folder / f"{stem}.csv.gz", folder / f"{stem}.csv"]
+    return next((path for path in paths if path.exists()), None)
 
 
-def table(path: Path, dtype: type) -> np.ndarray:
+def table(folder: Place, stem: str, dtype: type) -> np.ndarray:
     """A CSV file with no header, as a matrix."""
     import pandas as pd
 
-    with reading(path):  # a blank line is an unlabelled node; dropping it would shift the rest
-        return pd.read_csv(path, header=None, dtype=dtype, skip_blank_lines=dtype is np.int64).to_numpy()
+    path = holds(folder, stem)
+    if path is None:
+        raise UserError(f"{folder} has no {stem}.csv.gz, which OGB's layout needs.")
+    with reading(path), path.open("rb") as file:
+        return pd.read_csv(
+            file,
+            compression="gzip" if path.name.endswith(".gz") else None,
+            header=None,
+            dtype=dtype,
+            skip_blank_lines=dtype
+            is np.int64,  # a blank label is an unlabelled node; the rest must not shift
+        ).to_numpy()
 
 
-def read_graph(raw: Path, name: str, directed: bool) -> Parsed:
-    x = table(find(raw, "node-feat"), np.float32)
-    labels = table(find(raw, "node-label"), np.float64)
-    edges = table(find(raw, "edge"), np.int64)
+def read_graph(raw: Place, name: str, directed: bool) -> Parsed:
+    x = table(raw, "node-feat", np.float32)
+    labels = table(raw, "node-label", np.float64)
+    edges = table(raw, "edge", np.int64)
     with reading(raw):
         if edges.shape[1] != 2:
             raise ValueError(f"the edge file has {edges.shape[1]} columns, not a source and a target")
         for stem, found in (("num-node-list", len(x)), ("num-edge-list", len(edges))):
-            if any(raw.glob(f"{stem}.csv*")):
-                stated = table(find(raw, stem), np.int64).ravel()
+            if holds(raw, stem):
+                stated = table(raw, stem, np.int64).ravel()
                 if stated.tolist() != [found]:
                     raise ValueError(
                         f"{stem} says {stated[:3].tolist()}, but there is one graph with {found}"
@@ -79,21 +89,16 @@ def read_folder(folder: Path, directed: bool = False) -> Parsed:
     graph, shipped = read_graph(folder / "raw", folder.resolve().name, directed)
     for split in sorted(path for path in folder.glob("split/*") if path.is_dir()):
         with reading(split):
-            shipped.append(checked_split([table(find(split, part), np.int64) for part in PARTS], graph.y))
+            shipped.append(checked_split([table(split, part, np.int64) for part in PARTS], graph.y))
     return graph, shipped
 
 
 def read_zip(name: str, path: Path, directed: bool = False) -> Parsed:
-    """One of OGB's downloads."""
-    with (
-        reading(path),
-        zipfile.ZipFile(path) as bundle,
-        tempfile.TemporaryDirectory(dir=path.parent) as scratch,
-    ):
-        # CSV files only: ogb would hand a split_dict.pt to torch.load
-        bundle.extractall(scratch, [entry for entry in bundle.namelist() if entry.endswith(".csv.gz")])
-        folder = Path(scratch, path.stem)
-        graph, _ = read_graph(folder / "raw", name, directed)
-        dataset = SimpleNamespace(root=str(folder), is_hetero=False)
+    """One of OGB's downloads, read in place."""
+    with reading(path), zipfile.ZipFile(path) as bundle, tempfile.TemporaryDirectory() as scratch:
+        for part in PARTS:  # these three only: ogb would hand a split_dict.pt to torch.load
+            bundle.extract(f"{path.stem}/split/{SPLIT_FOLDERS[name]}/{part}.csv.gz", scratch)
+        dataset = SimpleNamespace(root=str(Path(scratch, path.stem)), is_hetero=False)
         split = package().NodePropPredDataset.get_idx_split(dataset, SPLIT_FOLDERS[name])
+        graph, _ = read_graph(zipfile.Path(bundle, f"{path.stem}/raw/"), name, directed)
         return graph, [checked_split([split[part] for part in PARTS], graph.y)]

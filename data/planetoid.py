@@ -1,4 +1,4 @@
-"""Cora, Citeseer and Pubmed as Yang et al. (2016) released them: Python 2 pickles and a list of test nodes."""
+"""Cora, Citeseer and Pubmed as Yang et al. (2016) released them: Python 2 pickles and a test index."""
 
 from pathlib import Path
 

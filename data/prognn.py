@@ -1,11 +1,10 @@
-"""The graphs of the Metattack literature, with the splits and attacked graphs of Pro-GNN (Jin et al. 2020)."""
+"""The Metattack literature's graphs, with the splits and attacked graphs of Pro-GNN (Jin et al. 2020)."""
 
 import json
 from pathlib import Path
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.csgraph import connected_components
 
 from data import npz, planetoid
 from data.graph import Graph, adjacency
@@ -34,7 +33,9 @@ def read_split(path: Path, graph: Graph) -> Split:
 
 
 def read_component(split_path: Path, path: Path) -> Parsed:
-    """The largest connected component, its nodes renumbered in their old order. They are not Planetoid's numbers."""
+    """The largest connected component, renumbered in its old order. The numbers are not Planetoid's."""
+    from scipy.sparse.csgraph import connected_components  # slow to import
+
     whole, _ = npz.read_gnn_benchmark(path)
     _, component = connected_components(whole.adj, directed=False)
     keep = np.flatnonzero(component == np.bincount(component).argmax())

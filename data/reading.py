@@ -1,7 +1,9 @@
-"""What every reader shares: one-line failures, pickles behind an allow-list, and the checks on a graph's arrays."""
+"""What every reader shares: one-line failures, pickles behind an allow-list, and checks on arrays."""
 
 import collections
+import io
 import pickle
+import pickletools
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,7 +22,7 @@ Parsed = tuple[
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: object) -> Iterator[None]:
     """Report whatever goes wrong inside as a fault of this file. Parsers fail in too many ways to list."""
     try:
         yield
@@ -32,6 +34,19 @@ def reading(path: Path) -> Iterator[None]:
         raise UserError(f"cannot read {path}: {cause}. Correct the file, or get a fresh copy.") from None
 
 
+def long_storage(saved: bytes) -> np.ndarray:
+    """A pickled tensor's numbers. Before them come five small pickles, which are not run, and a length."""
+    file = io.BytesIO(saved)
+    if "torch LongStorage" not in [argument for _ in range(5) for _, argument, _ in pickletools.genops(file)]:
+        raise pickle.UnpicklingError("it holds a tensor that is not of int64")
+    return np.frombuffer(saved, "<i8", offset=file.tell() + 8)
+
+
+def vector(storage: np.ndarray, offset: int, shape: tuple[int], strides: tuple[int], *_: Any) -> np.ndarray:
+    (length,), (stride,) = shape, strides
+    return storage[offset::stride][:length]
+
+
 REBUILD_ARRAY = np.empty(0).__reduce__()[0]  # its module differs between NumPy 1 and 2
 ALLOWED = {
     "__builtin__.list": list,
@@ -41,6 +56,10 @@ ALLOWED = {
     "numpy.core.multiarray._reconstruct": REBUILD_ARRAY,
     "numpy._core.multiarray._reconstruct": REBUILD_ARRAY,
     "scipy.sparse.csr.csr_matrix": sp.csr_matrix,
+    # LINKX's loader also accepts split files that hold tensors. They are read here without torch.
+    "collections.OrderedDict": collections.OrderedDict,
+    "torch._utils._rebuild_tensor_v2": vector,
+    "torch.storage._load_from_bytes": long_storage,
 }
 
 
@@ -99,6 +118,8 @@ def edge_list(matrix: Any, nodes: int) -> tuple[np.ndarray, np.ndarray]:
     """Entry (i, j) of a stored adjacency matrix is an edge from i to j. Weights are dropped."""
     if matrix.shape != (nodes, nodes):
         raise ValueError(f"the adjacency matrix has shape {matrix.shape}, but there are {nodes} labels")
+    if sp.issparse(matrix):
+        matrix.check_format(full_check=True)
     return matrix.nonzero()
 
 

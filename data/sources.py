@@ -1,4 +1,4 @@
-"""Where each file comes from. A file is known by its path inside the cache, which is also its path in a mirror."""
+"""Where each file comes from. A file is known by its path inside the cache, and inside a mirror."""
 
 from pathlib import Path
 from urllib.parse import quote
@@ -36,12 +36,16 @@ FILES = {
     "flickr/class_map.json": [drive("1uxIkbtg5drHTsKt-PAsZZ4_yJmgFmle9")],
     "flickr/role.json": [drive("1htXCtuktuCW8TR8KiKfrFDAxUgekQoV7")],
     "flickr/flickr.zip": ["https://data.dgl.ai/dataset/flickr.zip"],
+    "linkx/facebook100/Penn94.mat": [
+        github(LINKX, "data/facebook100") + "Penn94.mat",
+        f"https://github.com/{LINKX}/raw/master/data/facebook100/Penn94.mat",  # this form follows Git LFS
+    ],
     "linkx/pokec.mat": [
         drive("1575QYJwJlj7AWuOKMlwVmMz8FcslUncu"),
         drive("1dNs5E7BrWJbgcHeQ_zuy5Ozp2tRCWG0y"),
     ],
     "linkx/splits/pokec-splits.npy": [
-        github("mowstgnn/mowst", "data/splits", "main") + "pokec-splits.npy",
+        "https://github.com/mowstgnn/mowst/raw/main/data/splits/pokec-splits.npy",
         drive("1ZhpAiyTNc0cE_hhgyiqxnkKREHK7MK-_"),
     ],
     "linkx/twitch_gamers.zip": ["https://snap.stanford.edu/data/twitch_gamers.zip"],

@@ -27,7 +27,7 @@ def members(y: np.ndarray) -> list[np.ndarray]:
 
 
 def per_class(y: np.ndarray, seed: int, train: int = 20, val: int = 30) -> Split:
-    """So many nodes of each class, the rest for testing. The order of the draws is DaGCN's: so are the nodes."""
+    """So many nodes of each class, the rest for testing. Drawn in DaGCN's order, so the nodes are DaGCN's."""
     rng, classes = random_state(seed), members(y)
     if (smallest := min(map(len, classes))) < train + val:
         raise UserError(

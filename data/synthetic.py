@@ -8,7 +8,7 @@ from errors import UserError
 
 
 def small(nodes: int = 600, classes: int = 4, features: int = 200, seed: int = 0) -> Graph:
-    """The graph called `synthetic`, without a split: documents with noisy words and mostly same-class links."""
+    """The graph called `synthetic`, without a split: documents with noisy words, mostly linked in class."""
     rng = random_state(seed)
     y = rng.permutation(np.arange(nodes) % classes)
     on_topic = np.arange(features) % classes == y[:, None]  # (N, f): each word belongs to one class
@@ -26,7 +26,7 @@ def small(nodes: int = 600, classes: int = 4, features: int = 200, seed: int = 0
 def skewed(
     nodes: int, edges: int, features: int, classes: int, seed: int = 0, train_share: float = 0.5
 ) -> Graph:
-    """A stand-in for a large graph: exactly `edges` edges, power-law degrees, dense features, learnable labels.
+    """A large graph's stand-in: exactly `edges` edges, power-law degrees, dense features, learnable labels.
 
     Half of the nodes left after training validate, and half test. Node numbers carry no locality.
     """

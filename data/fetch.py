@@ -7,7 +7,6 @@ import glob
 import hashlib
 import json
 import os
-import struct
 import subprocess
 import sys
 import tempfile
@@ -20,7 +19,7 @@ from urllib.parse import quote, urlsplit
 
 import numpy as np
 
-from data import sources
+from data import matlab, sources
 from data.reading import pickled_npy
 from errors import Unavailable, UserError, note
 from storage import atomic, cache_dir
@@ -215,7 +214,7 @@ def member(bundle: zipfile.ZipFile, name: str) -> str:
 def flaw(name: str, path: Path, thorough: bool = False) -> str | None:
     """Why `path` is not the file `name`, or None. Without a known checksum, its format has to be whole.
 
-    `thorough` also checks every entry of a zip, which takes as long as unpacking it.
+    `thorough` also checks what is compressed, which takes as long as unpacking it.
     """
     if not path.is_file():
         return "missing"
@@ -246,11 +245,7 @@ def is_whole(path: Path, name: PurePosixPath, start: bytes, thorough: bool) -> b
         return bool(json.loads(path.read_bytes()))
     if name.suffix == ".npy":
         return len(pickled_npy(path) if b"|O" in start[:64] else np.load(path, mmap_mode="r")) > 0
-    if name.suffix == ".mat":  # a 128-byte header, then variables, each led by its type and length
-        position, size = 128, path.stat().st_size
-        with path.open("rb") as file:
-            while position < size:
-                file.seek(position + 4)
-                position += 8 + struct.unpack("<I" if start[126:128] == b"IM" else ">I", file.read(4))[0]
-        return start.startswith(b"MATLAB 5") and position == size > 128
+    if name.suffix == ".mat":
+        matlab.check(path, thorough)
+        return True
     return False

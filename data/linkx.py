@@ -1,7 +1,4 @@
-"""The social networks of LINKX (Lim et al. 2021): Facebook100, pokec, twitch-gamer and Twitch DE.
-
-pandas and scipy.io are imported where they are used, to keep every script's start short.
-"""
+"""The social networks of LINKX (Lim et al. 2021): Facebook100, pokec, twitch-gamer and Twitch DE."""
 
 import csv
 import json
@@ -11,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse as sp
 
+from data import matlab
 from data.fetch import member
 from data.graph import Graph
 from data.reading import Parsed, assemble, checked_split, edge_list, integers, pickled_npy, reading
@@ -37,31 +35,24 @@ def one_hot(column: np.ndarray) -> sp.csr_array:
 
 def read_facebook(path: Path, splits_path: Path | None = None) -> Parsed:
     """The label is gender, unknown for some. The other six columns are one-hot, 'missing' included."""
-    from scipy.io import loadmat
-
     with reading(path):
-        arrays = loadmat(path, variable_names=["A", "local_info"])
-        info = integers(arrays["local_info"], "local_info").astype(
-            np.int64
-        )  # stored unsigned: 0 - 1 would wrap
+        adj, info = matlab.load(path, "A", "local_info")
+        info = integers(info, "local_info").astype(np.int64)  # stored unsigned: 0 - 1 would wrap
         x = sp.hstack([one_hot(column) for column in np.delete(info, GENDER, axis=1).T])
-        graph, _ = assemble(path.stem, x, edge_list(arrays["A"], len(info)), info[:, GENDER] - 1)
+        graph, _ = assemble(path.stem, x, edge_list(adj, len(info)), info[:, GENDER] - 1)
     return graph, read_splits(splits_path, graph) if splits_path else []
 
 
 def read_pokec(path: Path, splits_path: Path, directed: bool = False) -> Parsed:
-    from scipy.io import loadmat
-
     with reading(path):
-        arrays = loadmat(path, variable_names=["edge_index", "node_feat", "label"])
-        x, edges, labels = arrays["node_feat"], arrays["edge_index"], arrays["label"].ravel()
-        graph, _ = assemble("pokec", x, edges, labels, directed=directed)
+        x, edges, labels = matlab.load(path, "node_feat", "edge_index", "label")
+        graph, _ = assemble("pokec", x, edges, labels.ravel(), directed=directed)
     return graph, read_splits(splits_path, graph)
 
 
 def read_twitch_gamer(path: Path, splits_path: Path, directed: bool = False) -> Parsed:
     """SNAP's zip, with LINKX's seven features. The label is `mature`."""
-    import pandas as pd
+    import pandas as pd  # slow to import
 
     with reading(path), zipfile.ZipFile(path) as bundle:
         users = pd.read_csv(bundle.open(member(bundle, "large_twitch_features.csv")))

@@ -71,7 +71,10 @@ class ArraysOnly(pickle.Unpickler):
 
 
 def unpickle(file: IO[bytes]) -> Any:
-    return ArraysOnly(file, encoding="latin1").load()
+    try:
+        return ArraysOnly(file, encoding="latin1").load()
+    except MemoryError:  # sound files are small: a length in this one is damaged
+        raise pickle.UnpicklingError("it asks for more memory than there is") from None
 
 
 def pickled_npy(path: Path) -> Any:

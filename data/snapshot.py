@@ -30,10 +30,10 @@ def write(path: Path, files: Sequence[Path], parsed: Parsed) -> None:
     fields = {key: getattr(graph, key) for key in ("name", "classes", "directed", "class_names")}
     about = {"stamp": stamp(files), "splits": len(shipped), "shape": graph.x.shape, **fields}
     arrays = {"y": graph.y, "indices": graph.adj.indices, "indptr": graph.adj.indptr}
-    if sp.issparse(graph.x):
-        arrays |= {"x_data": graph.x.data, "x_indices": graph.x.indices, "x_indptr": graph.x.indptr}
-    else:
+    if isinstance(graph.x, np.ndarray):
         arrays["x"] = graph.x
+    else:
+        arrays |= {"x_data": graph.x.data, "x_indices": graph.x.indices, "x_indptr": graph.x.indptr}
     for n, (train, val, test) in enumerate(shipped):
         arrays |= {f"train{n}": train, f"val{n}": val, f"test{n}": test}
     try:

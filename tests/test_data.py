@@ -229,3 +229,12 @@ def test_generated_graphs_have_something_to_learn():
         centres = np.array([x[graph.train][graph.y[graph.train] == label].mean(0) for label in range(4)])
         nearest = ((x[graph.test, None] - centres) ** 2).sum(2).argmin(1)
         assert 0.4 < (nearest == graph.y[graph.test]).mean() < 0.95
+
+
+def test_the_docs_give_the_catalogues_counts():
+    rows = (ROOT / "docs" / "data.md").read_text("utf-8").replace(" (synthetic)", "")
+    for name in set(data.NAMES) - {"synthetic"}:
+        facts = data.describe(name)
+        assert (
+            f"| `{name}` | {facts.nodes:,} | {facts.edges:,} | {facts.features:,} | {facts.classes} |" in rows
+        )

@@ -18,7 +18,7 @@ from hypothesis.extra import numpy as npst
 from loopback import place, saved, zipped
 from test_data_paper import EDGES, MAKERS, SPLITS, SYMMETRIC, N, X, Y, csv, split_file
 
-from data import fetch, linkx, npz, ogbn, prognn, reading
+from data import fetch, linkx, matlab, npz, ogbn, prognn, reading
 from data.catalogue import GRAPHS
 from errors import UserError
 
@@ -80,7 +80,7 @@ FILES = {  # a reader, and sound files
         lambda first, *_: ogbn.read_folder(first.parent.parent),
         {f"{stem}.csv": csv(rows).encode() for stem, rows in TABLES.items()},
     ),
-    **{name: (GRAPHS[name].read, named(name)) for name in ("flickr", "penn94", "twitch-gamer", "ogbn-arxiv")},
+    **{name: (GRAPHS[name].read, named(name)) for name in MAKERS if name != "ogbn-products"},
 }
 
 
@@ -148,6 +148,21 @@ def test_wrong_arrays(name, draws):
     outcome(read, store(arrays))
 
 
+@pytest.mark.parametrize("name", ["penn94", "pokec"])
+def test_any_flipped_byte_of_a_matlab_file_is_survived(tmp_path, name):
+    """Some of these crash SciPy's reader, and the process with it."""
+    whole, refused = MAKERS[name]()[0][0], 0
+    path = tmp_path / "graph.mat"
+    for spot in range(128, len(whole)):
+        path.write_bytes(whole[:spot] + bytes([whole[spot] ^ 8]) + whole[spot + 1 :])
+        try:
+            with reading.reading(path):
+                matlab.load(path, *(("A", "local_info") if name == "penn94" else ("edge_index", "label")))
+        except UserError:
+            refused += 1
+    assert refused > (0.95 * (len(whole) - 128) if name == "penn94" else 40)  # only Penn94 is compressed
+
+
 class Runs:
     def __init__(self, marker):
         self.marker = marker
@@ -166,6 +181,11 @@ def test_a_pickle_cannot_run_code(tmp_path):
     )
     assert outcome(npz.read, as_npz(BENCHMARK | {"labels": payload})) is None
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_pickle_with_a_damaged_length():
+    with pytest.raises(pickle.UnpicklingError):
+        reading.unpickle(io.BytesIO(pickle.BINBYTES8 + (2**62).to_bytes(8, "little")))
 
 
 def test_twitch_gamer_rows_out_of_order_are_refused():

@@ -9,6 +9,7 @@ import csv
 import json
 import math
 import re
+from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
@@ -29,13 +30,11 @@ COMMITTED = ROOT / "results" / "flips"
 
 PUBLISHED = ("prognn", "dagcn")
 META = ("meta-self", "meta-train", "meta-both", "approx-self", "approx-train", "approx-both")
-METHODS = (*META, "dice", "random", "adaptive")
-VICTIMS = ("gcn", "mowst-star", "dagcn")
+METHODS = (*META, "dice", "random")
 # The name of each attack in a spec, and the flags of attacks.py that make it.
 ATTACKS = {
-    **{method: f"--method {method}" for method in (*META, "dice", "random")},
-    **{f"{method}+degree": f"--method {method} --degree-test" for method in (*META, "dice", "random")},
-    **{f"adaptive-{victim}": f"--method adaptive --victim {victim}" for victim in VICTIMS},
+    **{method: f"--method {method}" for method in METHODS},
+    **{f"{method}+degree": f"--method {method} --degree-test" for method in METHODS},
 }
 
 
@@ -180,6 +179,8 @@ def read_lines(path: Path) -> dict[int, list[str]]:
         raise UserError(
             f"{path}: no such file. Give a CSV of flips, or a name such as meta-self:0.05."
         ) from None
+    except IsADirectoryError:
+        raise UserError(f"{path} is a folder. Give the CSV of flips itself.") from None
     except (UnicodeDecodeError, csv.Error):
         raise UserError(f"{path} is not a CSV file in UTF-8. Give a list that attacks.py saved.") from None
     if header != HEADER:
@@ -197,18 +198,20 @@ def cache_folder(graph: Graph) -> Path:
 def find(graph: Graph, attack: str, rate: float) -> np.ndarray:
     """A stored list for exactly this graph and split: the cache's before the committed one.
 
-    Of several, the lowest seed counts, and then the one that attacks.py gave last.
+    Of one seed's lists only the last that attacks.py gave counts: the others come from code since edited.
+    The lowest seed with enough flips wins.
     """
     count, wanted = budget(graph, rate), {"attack": attack, **made_for(graph)}
     for folder in (cache_folder(graph), COMMITTED):
-        found = []
-        for path in folder.glob("*.csv"):
-            about = provenance(path)
-            # A list with a `budget` was optimised as a whole, so a part of it is not a smaller attack.
-            if wanted.items() <= about.items() and about.get("budget", count) == count:
-                found.append((about["seed"], -sidecar(path).stat().st_mtime_ns, path))
-        if found and len(pairs := read(min(found)[2], graph)) >= count:
-            return pairs[:count]
+        by_seed = {}
+        for path in sorted(folder.glob("*.csv.json"), key=lambda path: path.stat().st_mtime_ns):
+            with suppress(UserError):  # a damaged list must not hide the others
+                about = provenance(path.with_suffix(""))
+                if wanted.items() <= about.items() and path.with_suffix("").exists():
+                    by_seed[about["seed"]] = path.with_suffix("")
+        for seed in sorted(by_seed):
+            if len(pairs := read(by_seed[seed], graph)) >= count:
+                return pairs[:count]
     which = f"--dataset {graph.name}" if graph.ids is None else "<your graph's options>"
     raise Unavailable(
         f"no {attack} list of {count} flips exists for this graph and split. Make it, with the same split "

@@ -1,0 +1,94 @@
+"""How large a user's graph may be, and the checks that refuse a larger one before it fills the memory."""
+
+import gzip
+import math
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BufferedIOBase
+from pathlib import Path
+
+import numpy as np
+
+from data.reading import reading
+from errors import UserError
+
+LIMITS = {
+    "nodes": 50_000_000,  # ogbn-products has 2.4 million
+    "edges": 1_000_000_000,  # it has 62 million; both directions of these still fit 32-bit indices
+    "features": 1_000_000,
+    "columns": 100_000,
+    "classes": 10_000,
+    "bytes": 32 << 30,  # of one file, unpacked
+    "characters on a line": 4 << 20,
+}
+# Deflate reaches 1,032 to 1 on pure repetition. A bag of words, written out in full, stays under 500.
+RATIO, ANY_RATIO_UP_TO = 500, 256 << 20
+
+
+def within(count: int, what: str, where: Path | str) -> None:
+    if count > LIMITS[what]:
+        raise UserError(
+            f"{where} has more than {LIMITS[what]:,} {what}, which is the limit. Use a part of it."
+        )
+
+
+def check_unpacked(size: int, packed: int, path: Path) -> None:
+    within(size, "bytes", path)
+    if size > max(ANY_RATIO_UP_TO, RATIO * packed):
+        raise UserError(
+            f"{path} unpacks to over {RATIO} times its size, as a compression bomb does. "
+            "If you trust it, save it uncompressed."
+        )
+
+
+@contextmanager
+def unpacked(path: Path) -> Iterator[tuple[BufferedIOBase, BufferedIOBase]]:
+    """A file's content, and the file itself. gzip is known by its first bytes, whatever the name."""
+    with reading(path), path.open("rb") as file:
+        yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file, file
+
+
+def bounded_blocks(path: Path) -> Iterator[bytes]:
+    """A file's content, for as long as it stays within the limits."""
+    size = 0
+    with unpacked(path) as (content, file):
+        while block := content.read(1 << 22):
+            size += len(block)
+            check_unpacked(size, file.tell(), path)
+            yield block
+
+
+def check_headless(path: Path, rows: str) -> None:
+    """One of OGB's CSV files, whose rows are nodes or edges."""
+    lines = length = 0
+    for block in bounded_blocks(path):
+        lines += block.count(b"\n")
+        length = 0 if b"\n" in block else length + len(block)
+        within(lines, rows, path)
+        within(length, "characters on a line", path)
+
+
+def check_npz(path: Path) -> None:
+    """From the directory and the arrays' headers alone: NumPy allocates whatever a header asks for."""
+    if not zipfile.is_zipfile(path):
+        raise UserError(
+            f"{path} is cut off, or not an .npz archive. Give an .npz, or a folder with nodes.csv."
+        )
+    with reading(path), zipfile.ZipFile(path) as archive:
+        check_unpacked(sum(entry.file_size for entry in archive.infolist()), path.stat().st_size, path)
+        for entry in archive.infolist():
+            if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise ValueError(f"{entry.filename} is compressed in a way that NumPy does not write")
+            with archive.open(entry) as file:
+                if file.read(6) != np.lib.format.MAGIC_PREFIX:
+                    continue
+                first = file.read(2)[0] == 1
+                header = np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
+                shape, _, dtype = header(file)
+            if not dtype.hasobject and math.prod(shape) * max(dtype.itemsize, 1) > entry.file_size:
+                raise ValueError(f"{entry.filename} is too short for its shape, {shape}")
+            if entry.filename in ("labels.npy", "node_labels.npy"):
+                within(math.prod(shape), "nodes", path)
+            if entry.filename in ("edges.npy", "adj_indices.npy"):
+                within(max(shape, default=0), "edges", path)

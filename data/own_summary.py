@@ -1,0 +1,47 @@
+"""The few lines that tell a user how their graph was read."""
+
+import numpy as np
+
+from data.graph import UNLABELLED, Graph, adjacency
+
+
+def edge_note(source: np.ndarray, target: np.ndarray, graph: Graph, counted: str = "listed") -> str:
+    """What became of the listed edges."""
+    loops = int(np.count_nonzero(source == target))
+    arcs = graph.adj.nnz if graph.directed else adjacency(source, target, graph.nodes, directed=True).nnz
+    changes = {
+        "self-loops dropped": loops,
+        "duplicates merged": len(source) - loops - arcs,
+        "merged with their reverse": arcs - graph.edges,
+        "symmetrised (see --directed)": graph.adj.nnz - arcs,
+    }
+    made = [f"{count:,} {change}" for change, count in changes.items() if count]
+    return ", ".join([f"edges: {len(source):,} {counted}", *made])
+
+
+def homophily(graph: Graph) -> float | None:
+    """Of the edges between two labelled nodes, the share inside one class."""
+    y = graph.y.astype(np.int16)
+    here, there = np.repeat(y, graph.degree), y[graph.adj.indices]
+    both = (here != UNLABELLED) & (there != UNLABELLED)
+    return np.count_nonzero(both & (here == there)) / np.count_nonzero(both) if both.any() else None
+
+
+def summary(graph: Graph, notes: list[str]) -> str:
+    linked = graph.degree > 0
+    linked[graph.adj.indices] = True
+    sizes = np.bincount(graph.y[graph.y != UNLABELLED], minlength=graph.classes)
+    classes = [f"{graph.label_names[one][:30]!r} {sizes[one]:,}" for one in np.argsort(-sizes, kind="stable")]
+    share = homophily(graph)
+    lines = [
+        f"{graph.name}{' (synthetic)' * graph.synthetic}: {graph.nodes:,} nodes, {graph.edges:,} "
+        f"{'directed' if graph.directed else 'undirected'} edges, {graph.features:,} features, "
+        f"{graph.classes:,} classes",
+        f"isolated nodes: {graph.nodes - linked.sum():,}; unlabelled nodes: {graph.nodes - sizes.sum():,}; "
+        f"edge homophily: {'unknown' if share is None else f'{share:.2f}'}",
+    ]
+    if sizes.any():
+        lines.append(
+            "classes: " + ", ".join(classes if len(classes) < 7 else [*classes[:4], "...", classes[-1]])
+        )
+    return "\n  ".join(lines + notes)

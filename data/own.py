@@ -20,9 +20,8 @@ from data.own_arrays import ENCODING_VERSION, from_arrays, from_pyg
 from data.own_cache import Loaded
 from data.own_flags import Options, add_flags, flag, options
 from data.own_limits import within
-from data.own_summary import summary
-from errors import UserError, note
-from storage import digest
+from data.own_summary import split_note, tell_once
+from errors import UserError
 
 __all__ = ["add_flags", "export_split", "from_arrays", "from_pyg", "load", "options"]
 
@@ -30,7 +29,6 @@ SYNTHETIC = "SYNTHETIC.txt"  # a folder that holds this file is labelled synthet
 LAYOUTS = {"csv": "nodes.csv and edges.csv", "arrays": "arrays (an .npz or OGB's folder)"}
 
 recent: dict[str, Loaded] = {}  # the last graph read, for all its seeds
-told: set[str] = set()
 
 
 def load(
@@ -65,10 +63,8 @@ def load(
             raise UserError(f"--split {split} draws a split, and --split-file gives one. Use one of them.")
         origin = str(Path(split_file).expanduser())
         shipped = own_csv.read_split_file(Path(origin), graph, given.get("text_encoding"))
-    graph, split_note = with_split(graph, split, seed, shipped, origin, for_prediction)
-    if (subject := digest([key, graph.name, graph.split, str(split_file)])) not in told:
-        told.add(subject)
-        note(summary(graph, [*loaded.notes, split_note]))
+    graph, line = with_split(graph, split, seed, shipped, origin, for_prediction)
+    tell_once((key, graph.name, graph.split, split_file), graph, [*loaded.notes, line])
     return graph
 
 
@@ -188,13 +184,9 @@ def with_split(
         if not for_prediction:
             raise
         return graph, "split: none"
-    sizes = [len(graph.train), len(graph.val), len(graph.test)]
-    line = "split: {:,} train, {:,} val, {:,} test".format(*sizes)
-    line += f" (from {origin})" if kind == "public" else f" ({kind}, drawn from the seed)"
-    if listed > sum(sizes):
-        line += f"; left out of it, as unlabelled: {listed - sum(sizes):,}"
-    if untrained := len(np.setdiff1d(graph.y[graph.y != UNLABELLED], graph.y[graph.train])):
-        line += f"; classes with no training node: {untrained:,}"
+    line = split_note(graph, origin)
+    if unlabelled := listed - len(graph.train) - len(graph.val) - len(graph.test):
+        line += f"; left out of it, as unlabelled: {unlabelled:,}"
     return graph, line
 
 

@@ -8,11 +8,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from data import npz, ogbn, splits
-from data.graph import UNLABELLED, Graph, adjacency
+from data.graph import UNLABELLED, Graph, adjacency, hash_arrays
 from data.own_cache import Loaded, text_array
 from data.own_limits import check_headless, check_npz, within
-from data.own_summary import edge_note
-from data.reading import assemble, edge_list
+from data.own_summary import edge_note, split_note, tell_once
+from data.reading import assemble, checked_features, edge_list, node_numbers
 from errors import UserError
 
 ENCODING_VERSION = 1
@@ -32,16 +32,30 @@ def read(path: Path, files: list[Path], directed: bool, known: dict | None, for_
         graph, shipped = ogbn.read_folder(path, directed=True)
     else:
         check_npz(path)
-        graph, shipped = npz.read(path, directed=True)
+        if known and for_prediction and (bare := without_labels(path)):
+            graph, shipped = bare, []
+        else:
+            graph, shipped = npz.read(path, directed=True)
     within(graph.features, "features", path)
     within(graph.classes, "classes", path)
     target, source = graph.adj.nonzero()
     if not directed:
         graph = replace(graph, adj=adjacency(source, target, graph.nodes), directed=False)
-    notes = [edge_note(source, target, graph, "listed, not counting self-loops and duplicates")]
+    notes = [edge_note(source, target, graph, "distinct ones listed")]
     if known:
         graph = as_in_training(graph, known, for_prediction, path, notes)
     return Loaded(graph, shipped, "its split folder" if path.is_dir() else "its masks", notes)
+
+
+def without_labels(path: Path) -> Graph | None:
+    """An .npz that holds only node_features and edges."""
+    with npz.opened(path) as arrays:
+        if set(arrays) != {"node_features", "edges"}:
+            return None
+        x = arrays["node_features"]
+        source, target = node_numbers(arrays["edges"], len(x), "the edges").T
+        adj = adjacency(source, target, len(x), directed=True)
+        return Graph("", checked_features(x, len(x)), adj, np.full(len(x), UNLABELLED), 0, directed=True)
 
 
 def as_in_training(graph: Graph, known: dict, for_prediction: bool, path: Path, notes: list[str]) -> Graph:
@@ -105,7 +119,8 @@ def from_arrays(
         if len(given) not in (0, 3):
             raise ValueError("give all of train, val and test, or none")
         parts = [[node_list(plain(part), nodes) for part in given]] if given else []
-        graph, shipped = assemble(name, plain(x), ends(plain(edges), nodes), labels, parts, directed)
+        source, target = ends(edges, nodes)
+        graph, shipped = assemble(name, plain(x), (source, target), labels, parts, directed)
         if ids is not None:
             ids = list(map(str, plain(ids).tolist()))
             if not len(ids) == len(set(ids)) == nodes:
@@ -116,7 +131,10 @@ def from_arrays(
         within(getattr(graph, what), what, name)
     graph = replace(graph, ids=ids and text_array(ids), class_names=class_names or graph.class_names)
     graph = splits.with_split(graph, "public" if shipped else "stratified", seed, shipped)
-    return replace(trainable(graph, "train, val and test" if shipped else ""), encoding=encoding_of(graph))
+    graph = replace(trainable(graph, "the arguments" if shipped else ""), encoding=encoding_of(graph))
+    notes = [edge_note(source, target, graph), split_note(graph, "the arguments")]
+    tell_once((graph.content_hash, hash_arrays(graph.y), name), graph, notes)
+    return graph
 
 
 def from_pyg(data: Any, *, seed: int = 0, directed: bool = False, name: str = "graph") -> Graph:
@@ -149,15 +167,15 @@ def plain(values: Any) -> Any:
                 (values.values().numpy(), tuple(values.indices().numpy())), tuple(values.shape)
             )
         values = values.numpy()
-    if isinstance(values, list) and any(isinstance(value, str) for value in values):
+    if isinstance(values, list | tuple) and any(isinstance(value, str) for value in values):
         return np.array(values, dtype=object)  # or NaN would become the text "nan"
-    return (
-        values if sp.issparse(values) or isinstance(values, tuple) and len(values) == 2 else np.array(values)
-    )
+    return values if sp.issparse(values) else np.array(values)
 
 
 def numbered(labels: np.ndarray) -> tuple[np.ndarray, tuple[str, ...] | None]:
     """Text labels as numbers, and their names."""
+    if not labels.ndim:
+        raise ValueError("the labels have shape (), but each node must have one")
     if labels.dtype.kind not in "USO":
         return labels, None
     import pandas as pd
@@ -171,11 +189,12 @@ def numbered(labels: np.ndarray) -> tuple[np.ndarray, tuple[str, ...] | None]:
 
 def ends(edges: Any, nodes: int) -> Any:
     """Sources and targets."""
-    if isinstance(edges, tuple):
-        source, target = map(np.asarray, edges)
+    if isinstance(edges, tuple) and len(edges) == 2:
+        source, target = map(plain, edges)
         if source.ndim != 1 or source.shape != target.shape:
             raise ValueError("sources and targets must be two lists of one length")
         return source, target
+    edges = plain(edges)
     if sp.issparse(edges) or edges.shape == (nodes, nodes):
         return edge_list(edges, nodes)
     if edges.shape == (2, 2):

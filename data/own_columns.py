@@ -23,6 +23,7 @@ from data.own_table import Column, among, first, fold, listed, shown
 
 Recipe = dict[str, Any]
 Piece = np.ndarray | sp.csc_array  # (N,) for one dense feature, or (N, k)
+LEFT_OUT = ("constant", "unique")  # kinds of column that make no feature
 LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -77,19 +78,16 @@ def read_labels(
     column: Column, options: Options, known: list[str] | None, for_prediction: bool, notes: list[str]
 ) -> tuple[np.ndarray, list[str]]:
     """y and the class names. `known` are a checkpoint's."""
-    cells = without(column, options.missing)
-    if not as_written(column, options):
-        whole = without(column, [*options.missing, *numbers.GAPS])
+    cells = without(column, options.unlabelled)
+    if not as_written(column, options) and all(re.fullmatch(r"-?\d+", name) for name in known or ()):
+        whole = without(column, [*options.unlabelled, *numbers.GAPS])
         if numbers.share(whole, r"^-?\d+([.,]0+)?$") == 1:  # pandas writes 1.0 once a column has a gap
-            cells = (
-                pc.replace_substring_regex(whole, r"[.,]0+$", "")
-                if not known or "." not in known[0]
-                else whole
-            )
+            cells = pc.replace_substring_regex(whole, r"[.,]0+$", "")
+            cells = pc.if_else(among(cells, options.unlabelled), None, cells)
     within(pc.count_distinct(cells).as_py(), "classes", f"{column.path}, column {shown(column.name)},")
     names = distinct(cells)
     if known is None:
-        check_classes(column, names, len(cells) - cells.null_count, options)
+        check_classes(column, cells, names, options)
     elif new := sorted(set(names) - set(known)):
         if not for_prediction:
             row = first(among(cells, new))
@@ -99,29 +97,40 @@ def read_labels(
     return np.where(y < 0, UNLABELLED, y), known or names
 
 
-def check_classes(column: Column, names: list[str], labelled: int, options: Options) -> None:
-    keep = f"--categorical {typed(column.name)}"
+def check_classes(column: Column, cells: pa.ChunkedArray, names: list[str], options: Options) -> None:
+    keep, labelled = f"--categorical {typed(column.name)}", len(cells) - cells.null_count
     if len(names) < 2:
-        row = max(0, first(pc.not_equal(column.cells, "")))
-        raise column.fault(row, "is the only label in the column. Label nodes of at least two classes.")
+        cause = "is the only class" if names else "is no label, and no row has one"
+        raise column.fault(max(0, first(cells.is_valid())), f"{cause}. Label nodes of at least two classes.")
     if as_written(column, options):
         return
     doubtful = [name for name in names if name in numbers.GAPS]
-    if names[:2] == ["-1", "0"] and all(name.isdecimal() for name in names[1:]):
+    if len(names) > 2 and names[0] == "-1" and all(name.isdecimal() for name in names[1:]):
         doubtful.append("-1")
     if doubtful:
         raise column.fault(
-            column.find(doubtful[:1]),
-            f"could be a class or a missing label. Say --missing {typed(doubtful[0])}, "
+            first(among(cells, doubtful[:1])),
+            f"could be a class or a missing label. Say --unlabelled {typed(doubtful[0])}, "
             f"or {keep} for a class.",
         )
     if len(names) > max(20, labelled / 2):
         raise column.fault(
-            column.find(names),
+            first(cells.is_valid()),
             f"is one of {len(names):,} different labels on {labelled:,} nodes, which look like "
             f"measurements or names. Choose the classes' column with --label-column, or say {keep}.",
         )
     check_spelling(column, names)
+
+
+def gives_away(column: Column, y: np.ndarray, labelled: np.ndarray) -> bool:
+    """Is this column the labels again, under other names? A few rows settle it for most."""
+    for rows in (labelled[:200], labelled):
+        cells = column.cells[: rows[-1] + 1].take(rows)
+        values = pc.unique(cells)
+        pairs = pc.index_in(cells, values).to_numpy().astype(np.int64) * len(y) + y[rows]
+        if not len(values) == len(np.unique(y[rows])) == len(np.unique(pairs)):
+            return False
+    return len(values) > 1
 
 
 # Features.
@@ -134,10 +143,11 @@ def read_features(
     kinds = [recipe["kind"] for recipe in known] if known else [None] * len(columns)
     read = [interpret(column, kind, options) for column, kind in zip(columns, kinds, strict=True)]
     evidence = set().union(*(values.evidence for _, values in read if isinstance(values, numbers.Numbers)))
-    pieces, recipes, gaps = [], [], {}
+    marks = [float(mark) for mark in options.missing if re.fullmatch(r"-?\d+(\.\d+)?", mark)]
+    pieces, recipes, gaps, commas = [], [], {}, []
     for place, column in enumerate(columns):
         kind, values = read.pop(0)
-        if kind in ("empty", "unique"):
+        if kind in LEFT_OUT:
             recipes.append({"name": column.name, "kind": kind})
             continue
         if kind == "category":
@@ -146,12 +156,17 @@ def read_features(
             gaps[column.name] = values.null_count
         else:
             if isinstance(values, numbers.Numbers):
-                values = numbers.settle(column, values, evidence, delimiter)
+                decimal = numbers.settle(column, values, evidence, delimiter)
+                values = values.readings[decimal]
+                commas += [column.name] * (decimal == "comma")
+                values = np.where(np.isin(values, marks), np.nan, values)  # --missing -99 covers -99.0
             check_range(column, values)
             recipe = known[place] if known else fit_scale(values, options.scaling)
             pieces.append(scaled(column, values, recipe))
             gaps[column.name] = int(np.isnan(values).sum())
         recipes.append({"name": column.name, "kind": kind} | recipe)
+    if commas:
+        notes.append(f"read with a decimal comma: {listed(commas)}")
     if gappy := [name for name, count in gaps.items() if count]:
         notes.append(
             f"gaps filled (numbers by the mean, categories by 0): {sum(gaps.values()):,} in {listed(gappy)}"
@@ -161,18 +176,24 @@ def read_features(
 
 def interpret(column: Column, kind: str | None, options: Options) -> tuple[str, Any]:
     """A column's kind and its values. `kind` is what a checkpoint expects, if there is one."""
-    if kind in ("empty", "unique"):
+    if kind in LEFT_OUT:
         return kind, None
     if kind == "category" or (not kind and as_written(column, options)):
         return "category", without(column, options.missing)
     cells, name = without(column, [*options.missing, *numbers.NUMERIC_GAPS]), typed(column.name)
     advice = "as in training." if kind else f"or use --categorical {name} or --drop {name}."
-    if cells.null_count == len(cells):
-        return (kind, np.full(len(cells), np.nan)) if kind else ("empty", None)
+    if kind and cells.null_count == len(cells):
+        return kind, np.full(len(cells), np.nan)
+    if not kind and len(pc.unique(cells[:100]).drop_null()) < 2 and len(values := distinct(cells)) < 2:
+        if not values or not cells.null_count:
+            return "constant", None
+        if values[0].casefold() in ("1", "1.0", "x", "true", "yes"):
+            return as_categories(column, options)  # a tick or nothing: filling the gaps would erase it
 
     if kind in (None, "number") and (found := numbers.read_numbers(cells, options.decimal)).readings:
-        if not kind and not found.evidence and pc.any(numbers.matches(cells, r"^0\d+$")).as_py():
-            return as_categories(column, options)  # 007 and 02134 are codes
+        digits = not kind and pc.all(pc.ascii_is_decimal(cells)).as_py()
+        if digits and pc.any(numbers.matches(cells, r"^0\d")).as_py():  # 007 and 02134 are codes
+            return as_categories(column, options)
         return "number", found
     if kind in (None, "yes/no") and (truth := numbers.read_truth(cells)) is not None:
         return "yes/no", truth

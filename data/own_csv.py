@@ -20,6 +20,7 @@ from data.own_numbers import GAPS, matches
 from data.own_summary import edge_note
 from data.own_table import Column, Table, among, blocks, first, fold, listed, open_table, read_columns, shown
 from data.splits import Split
+from errors import UserError
 
 PARTS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "dev": 1, "test": 2, "testing": 2}
 TOTAL = re.compile(r"(grand |sub)?totals?|sum|summe|gesamt|average|mean", re.IGNORECASE)
@@ -29,7 +30,7 @@ KINDS = {
     "date": "dates, as days",
     "category": "one-hot",
     "unique": "left out, as most values occur once (--categorical keeps them)",
-    "empty": "left out, as empty",
+    "constant": "left out, as empty or constant",
 }
 
 
@@ -67,10 +68,14 @@ def read(
     y = np.full(nodes, UNLABELLED, dtype=np.int64)
     if columns.labels and (known or not for_prediction or first(pc.not_equal(columns.labels.cells, "")) >= 0):
         y, classes = own_columns.read_labels(columns.labels, options, classes, for_prediction, notes)
-    shipped = read_parts(columns.split, np.arange(nodes), options) if columns.split else []
+    shipped = read_parts(columns.split, np.arange(nodes)) if columns.split else []
     origin = f"{nodes_path.name}, column {shown(columns.split.name)}" if columns.split else ""
     x, recipes = read_features(table, columns, options, known, notes)
-    del columns
+    labelled = np.flatnonzero(y != UNLABELLED)
+    suspects = columns.features if len(labelled) >= 20 and not known else []
+    if leaks := [column.name for column in suspects if own_columns.gives_away(column, y, labelled)]:
+        notes.append(f"warning: the labels can be read off {listed(leaks)}; if that is a leak, use --drop")
+    del columns, suspects
 
     adj = adjacency(source, target, nodes, directed)
     remembered = checked({name: getattr(options, name) for name in REMEMBERED})
@@ -166,7 +171,7 @@ def as_in_training(
     expected = {fold(recipe["name"]) for recipe in recipes}
     extra = [column.name for name, column in here.items() if name not in expected]
     here[fold(columns.ids.name)] = columns.ids
-    used = [recipe for recipe in recipes if recipe["kind"] not in ("empty", "unique")]
+    used = [recipe for recipe in recipes if recipe["kind"] not in own_columns.LEFT_OUT]
     if lacking := [recipe["name"] for recipe in used if fold(recipe["name"]) not in here]:
         raise table.fault(
             f"the features differ from the checkpoint's, which also needs {listed(lacking)}. "
@@ -215,13 +220,14 @@ def read_edges(
 
     for columns, lines in blocks(table):
         waiting.append(([columns[place] for place in places], lines))
-        if sum(len(lines) for _, lines in waiting) > 2 * len(ids.cells):  # each look-up hashes all ids again
+        if sum(len(lines) for _, lines in waiting) > 4 * len(ids.cells):  # each look-up hashes all ids again
             look_up()
     if waiting:
         look_up()
     if not found:
         raise table.fault("no edges follow the header. Export the table again.")
     source, target = np.concatenate(found, axis=1)
+    within(len(source), "edges", table.path)
     return source, target
 
 
@@ -235,9 +241,9 @@ def unknown_node(text: str, ids: Column) -> str:
     return f"is not an id in {ids.path.name}{hint}. Add the node, or correct or delete this row."
 
 
-def read_parts(column: Column, nodes: np.ndarray, options: Options) -> list[Split]:
+def read_parts(column: Column, nodes: np.ndarray) -> list[Split]:
     """The split that a column gives, if any. Row r speaks of node nodes[r]."""
-    cells = pc.utf8_lower(own_columns.without(column, [*options.missing, *GAPS]))
+    cells = pc.utf8_lower(own_columns.without(column, GAPS))
     if cells.null_count == len(cells):
         return []
     if (row := first(pc.invert(among(cells.fill_null("train"), PARTS)))) >= 0:
@@ -249,6 +255,8 @@ def read_parts(column: Column, nodes: np.ndarray, options: Options) -> list[Spli
 
 def read_split_file(path: Path, graph: Graph, text_encoding: str | None) -> list[Split]:
     """A table of id and split. Nodes that it leaves out are in no part."""
+    if not path.is_file():
+        raise UserError(f"--split-file: there is no file {path}. Check the path.")
     table = open_table(path, "nodes", ["id", "split"], Options(text_encoding=text_encoding))
     places = [table.position(name) for name in ("id", "split")]
     if places[0] is None or places[1] is None:
@@ -264,6 +272,6 @@ def read_split_file(path: Path, graph: Graph, text_encoding: str | None) -> list
         nodes = codes(ids.cells, names)
     if nodes.min() < 0:
         raise ids.fault(int(nodes.argmin()), f"is not a node of {graph.name}. Use this graph's split file.")
-    if not (shipped := read_parts(parts, nodes.astype(np.int64), Options())):
+    if not (shipped := read_parts(parts, nodes.astype(np.int64))):
         raise table.fault("the split column is empty. Mark nodes as train, val or test.")
     return shipped

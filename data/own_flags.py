@@ -15,7 +15,8 @@ FLAGS: dict[str, dict[str, Any]] = {
     "target_column": {"metavar": "NAME", "help": "its column of destinations (default: target)"},
     "drop": COLUMNS | {"help": "node columns that are not features"},
     "categorical": COLUMNS | {"help": "columns whose cells are categories as written, even numbers"},
-    "missing": COLUMNS | {"metavar": "TEXT", "help": "further marks of a missing feature or label"},
+    "missing": COLUMNS | {"metavar": "TEXT", "help": "further marks of a gap in a feature"},
+    "unlabelled": COLUMNS | {"metavar": "TEXT", "help": "labels that mean no label, such as NA or -1"},
     "scaling": {"choices": ["standard", "none"], "help": "for numeric columns (default: standard)"},
     "split_file": {"metavar": "CSV", "help": "a table of id and split, such as check_graph.py exports"},
     "directed": {"action": "store_const", "const": True, "help": "keep edges one-way, source to target"},
@@ -24,7 +25,13 @@ FLAGS: dict[str, dict[str, Any]] = {
     "text_encoding": {"metavar": "NAME", "help": "such as cp1251 or shift_jis (default: detected)"},
 }
 # What a checkpoint keeps, so that prediction needs no flags. The rest describe how one file was saved.
-REMEMBERED = (*(name for name in FLAGS if name.endswith("_column")), "drop", "categorical", "missing")
+REMEMBERED = (
+    *(name for name in FLAGS if name.endswith("_column")),
+    "drop",
+    "categorical",
+    "missing",
+    "unlabelled",
+)
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,7 @@ class Options:
     drop: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()
+    unlabelled: tuple[str, ...] = ()
     scaling: str = "standard"
     delimiter: str | None = None
     decimal: str | None = None

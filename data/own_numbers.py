@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from data.own_table import Column, first
 
-GAPS = ("NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "<NA>", "#N/A", "NULL", "null", "\\N", "?")
+GAPS = ("NA", "N/A", "n/a", "na", "NaN", "nan", "-nan", "NAN", "<NA>", "#N/A", "NULL", "null", "\\N", "?")
 NUMERIC_GAPS = (*GAPS, "None", "none", "NaT", "-", "–", "—", ".")  # among text, these may be real values
 TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 SPACERS = " \xa0\u2009\u202f'’"  # between thousands, whatever the decimal mark
@@ -23,7 +23,7 @@ def number_pattern(decimal: str, thousands: str) -> str:
 NUMBER = {name: number_pattern(*marks) for name, marks in MARKS.items()}
 DIGITS = rf"\p{{Nd}}[\p{{Nd}}.,．{SPACERS}]*"
 # A number with a sign, a currency or a unit that we do not interpret: 12%, $5, (3.5), 4-, 12 kg.
-DRESSED = rf"^[-+−(]?(\p{{Sc}}\s?-?)?{DIGITS}([-)%\p{{Sc}}]|\s[\pL°/]{{1,4}})?$"
+DRESSED = rf"^[-+−－(]?(\p{{Sc}}\s?-?)?{DIGITS}([-)%\p{{Sc}}]|\s[\pL°/]{{1,4}})?$"
 ISO_DATE = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?Z?)?$"
 MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 ANY_DATE = (
@@ -77,21 +77,22 @@ def read_numbers(cells: pa.ChunkedArray, decimal: str | None) -> Numbers:
     return Numbers(readings)
 
 
-def settle(column: Column, numbers: Numbers, evidence: set[str], delimiter: str) -> np.ndarray:
-    """Choose between 1.234 as one and a bit and as over a thousand, by the file's other columns."""
+def settle(column: Column, numbers: Numbers, evidence: set[str], delimiter: str) -> str:
+    """The decimal mark. Where 1.234 may be over a thousand, other columns or the delimiter must tell."""
     if len(numbers.readings) == 1:
-        return next(iter(numbers.readings.values()))
+        return next(iter(numbers.readings))
     point, comma = numbers.readings["point"], numbers.readings["comma"]
     differs = (point != comma) & ~np.isnan(point)
     if not differs.any():
-        return point
+        return "point"
     if len(evidence) == 1:
-        return numbers.readings[next(iter(evidence))]
-    if not evidence and delimiter != ";" and first(pc.match_substring(column.cells, ",")) < 0:
-        return point
+        return next(iter(evidence))
+    usual, other = ("comma", ".") if delimiter == ";" else ("point", ",")
+    if not evidence and not pc.any(pc.match_substring(column.cells, other)).as_py():
+        return usual
     row = int(differs.argmax())
     raise column.fault(
-        row, f"could be {point[row]:g} or {comma[row]:g}. Say --decimal point or --decimal comma."
+        row, f"could be {point[row]:.15g} or {comma[row]:.15g}. Say --decimal point or --decimal comma."
     )
 
 

@@ -1,8 +1,13 @@
 """The few lines that tell a user how their graph was read."""
 
+from collections.abc import Hashable
+
 import numpy as np
 
 from data.graph import UNLABELLED, Graph, adjacency
+from errors import note
+
+told: set[Hashable] = set()
 
 
 def edge_note(source: np.ndarray, target: np.ndarray, graph: Graph, counted: str = "listed") -> str:
@@ -25,6 +30,24 @@ def homophily(graph: Graph) -> float | None:
     here, there = np.repeat(y, graph.degree), y[graph.adj.indices]
     both = (here != UNLABELLED) & (there != UNLABELLED)
     return np.count_nonzero(both & (here == there)) / np.count_nonzero(both) if both.any() else None
+
+
+def tell_once(subject: Hashable, graph: Graph, notes: list[str]) -> None:
+    """Once a process for each `subject`, however many seeds load it."""
+    if subject not in told:
+        told.add(subject)
+        note(summary(graph, notes))
+
+
+def split_note(graph: Graph, origin: str) -> str:
+    source = f"from {origin}" if graph.split == "public" else f"{graph.split}, drawn from the seed"
+    line = f"split: {len(graph.train):,} train, {len(graph.val):,} val, {len(graph.test):,} test ({source})"
+    trained, present = (
+        np.bincount(y + 1, minlength=graph.classes + 1)[1:] for y in (graph.y[graph.train], graph.y)
+    )
+    if untrained := np.count_nonzero(present[trained == 0]):
+        line += f"; classes with no training node: {untrained:,}"
+    return line
 
 
 def summary(graph: Graph, notes: list[str]) -> str:

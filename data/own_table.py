@@ -11,7 +11,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, product
 from pathlib import Path
 
 import numpy as np
@@ -54,6 +54,7 @@ class Table:
     delimiter: str
     header: list[str]
     above: list[list[str]]  # the lines before the header
+    header_end: int  # a name may hold a line break
 
     @property
     def header_line(self) -> int:
@@ -74,7 +75,7 @@ class Table:
         return UserError(f"{self.path}, line {self.header_line}: {cause}")
 
     def notes(self) -> list[str]:
-        guessed = ["read as Windows-1252 (see --text-encoding)"] if self.codec == "cp1252" else []
+        guessed = ["read as Windows-1252 (see --text-encoding)"] if self.codec == own_text.GUESS else []
         skipped = [f"skipped what stands above the header on line {self.header_line}"] * any(
             map(any, self.above)
         )
@@ -115,18 +116,22 @@ def open_table(path: Path, rows: str, names: Sequence[str], options: Options) ->
     codec = own_text.text_encoding(path, options.text_encoding, rows)
     with own_text.opened(path, codec) as text:
         head = [tidy(own_text.read_line(text, path)) for _ in range(HEADER_WITHIN)]
-    if not any(line.strip(PADDING + DELIMITERS) for line in head):
-        raise UserError(f"{path} is empty, or begins with {HEADER_WITHIN} empty lines. Export it again.")
-    wanted, best = set(map(fold, names)), (-1, False, 0)
     csv.field_size_limit(max(csv.field_size_limit(), LIMITS["characters on a line"]))
-    for delimiter in options.separator or DELIMITERS:
-        split = [cells_of(line, delimiter) for line in head]
-        for number, cells in enumerate(split):
-            found = len(wanted.intersection(map(fold, cells)))
-            if delimiter == " " and not options.separator and found < 2:
-                continue  # any title splits at its spaces
-            if any(cells) and (score := (found, len(cells) > 1, -number)) > best:
-                best, table = score, Table(path, codec, delimiter, cells, split[:number])
+    wanted, best, table = set(map(fold, names)), (-1, False), None
+    above: dict[str, list[list[str]]] = {delimiter: [] for delimiter in options.separator or DELIMITERS}
+    for number, delimiter in product(range(HEADER_WITHIN), above):
+        cells, height = first_row(head[number:], delimiter)
+        if delimiter != " ":
+            within(len(cells), "columns", path)
+        found = len(wanted.intersection(map(fold, cells)))
+        plausible = delimiter != " " or options.separator or found == len(wanted)  # any title has spaces
+        if plausible and any(cells) and (score := (found, len(cells) > 1)) > best:
+            best, table = score, Table(path, codec, delimiter, cells, list(above[delimiter]), number + height)
+            if found == len(wanted):
+                break
+        above[delimiter].append(cells)
+    if table is None:
+        raise UserError(f"{path} is empty, or has no header in {HEADER_WITHIN} lines. Export it again.")
     within(len(table.header), "columns", path)
     repeated = [name for name, count in Counter(map(fold, table.header)).items() if name and count > 1]
     if repeated and best[0]:
@@ -134,17 +139,20 @@ def open_table(path: Path, rows: str, names: Sequence[str], options: Options) ->
     return table
 
 
-def cells_of(line: str, delimiter: str) -> list[str]:
-    return [
-        cell.strip(PADDING) for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-    ]
+def first_row(lines: list[str], delimiter: str) -> tuple[list[str], int]:
+    """Its cells, and how many lines it takes."""
+    reader = csv.reader(filter(None, lines), delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        return [cell.strip(PADDING) for cell in next(reader, [])], reader.line_num
+    except csv.Error:  # an unclosed quote must not swallow the rows below
+        return [], 1
 
 
 def blocks(table: Table) -> Iterator[tuple[list[pa.ChunkedArray], np.ndarray]]:
     """The rows below the header, some thousands at a time, and their lines. Blank rows are left out."""
     with own_text.opened(table.path, table.codec) as text:
         rest = iter(lambda: tidy(own_text.read_line(text, table.path)), "")
-        done = table.header_line
+        done = table.header_end
         for _ in range(done):
             own_text.read_line(text, table.path)
         while block := text.read(BLOCK):
@@ -203,7 +211,7 @@ def parse_irregular(
             cells = next(reader)
         except csv.Error:
             raise UserError(
-                f"{table.path}, line {line}: a quote opens a cell but does not close it. "
+                f"{table.path}, line {line}: a cell begins with a quote but does not end with one. "
                 'Close it, and write a quote inside a quoted cell as "".'
             ) from None
         if len(cells) != width:
@@ -212,8 +220,8 @@ def parse_irregular(
             if len(cells) < named or "".join(islice(cells, width, None)).strip(PADDING):
                 raise UserError(
                     f"{table.path}, line {line}: {shown(table.delimiter.join(cells))} has {len(cells)} "
-                    f"cells, but the header on line {table.header_line} has {width}. Complete or delete the "
-                    f"row, and put quotes around any cell that contains {table.delimiter!r}."
+                    f"cell{'s' * (len(cells) > 1)}, but the header on line {table.header_line} has {width}. "
+                    f"Complete or delete the row, and quote any cell that contains {table.delimiter!r}."
                 )
             cells = (cells + [""] * width)[:width]
         rows.append(cells)

@@ -26,6 +26,7 @@ NOT_TEXT = {
     b"\xfd7zXZ": "compressed with xz",
     b"\x28\xb5\x2f\xfd": "compressed with zstd",
 }
+GUESS = "windows-1252"  # when stated, it goes by its own name, cp1252, and is not doubted
 # Nearly any bytes decode as Windows-1252. These signs show that they were something else: a byte that it
 # lacks or that Western text hardly uses, a symbol or a capital inside a word, a run of accents, or UTF-8.
 NOT_WESTERN = re.compile(
@@ -43,20 +44,25 @@ def text_encoding(path: Path, stated: str | None, rows: str) -> str:
     for magic, kind in NOT_TEXT.items():
         if start.startswith(magic):
             raise UserError(f"{path} is {kind}, not a CSV file. Save it as CSV, plain or with gzip.")
-    known = next((codec for mark, codec in MARKS.items() if start.startswith(mark)), None)
-    known = known or checked_codec(stated) or unmarked_utf16(start)
-    for codec in [known] if known else ["utf-8", "cp1252"]:
-        line = first_fault(path, codec, rows, guessed=codec == "cp1252" and not known)
-        if line is None:
+    stated = checked_codec(stated)
+    if marked := next((codec for mark, codec in MARKS.items() if start.startswith(mark)), None):
+        candidates = [marked]
+    elif wide := unmarked_utf16(start):
+        candidates = [stated or wide]
+    else:  # other text is hardly ever valid UTF-8, and the flag may be meant for the graph's other file
+        candidates = ["utf-8", stated or GUESS]
+    faults = []
+    for codec in candidates:
+        if (line := first_fault(path, codec, rows)) is None:
             return codec
-        if known or codec == "utf-8":
-            problem = f"{path}, line {line}: the text is not {codec.upper().removesuffix('-SIG')}"
-    raise UserError(f"{problem}{'' if known else ', nor plainly Windows-1252'}. {ADVICE}")
+        faults.append(line)
+    names = " or ".join("plainly Windows-1252" if codec == GUESS else codec.upper() for codec in candidates)
+    raise UserError(f"{path}, line {max(faults)}: the text is not {names.removesuffix('-SIG')}. {ADVICE}")
 
 
 def checked_codec(name: str | None) -> str | None:
     try:
-        return name and io.TextIOWrapper(io.BytesIO(), name).encoding
+        return name and codecs.lookup(io.TextIOWrapper(io.BytesIO(), name).encoding).name
     except (LookupError, ValueError):
         raise UserError(f"--text-encoding {name} is not an encoding. Try utf-8, cp1252 or cp1251.") from None
 
@@ -68,8 +74,9 @@ def unmarked_utf16(start: bytes) -> str | None:
     return "utf-16-le" if odd > even else "utf-16-be"
 
 
-def first_fault(path: Path, codec: str, rows: str, guessed: bool) -> int | None:
+def first_fault(path: Path, codec: str, rows: str) -> int | None:
     """The first line that does not decode."""
+    guessed = codec == GUESS
     decoder = codecs.getincrementaldecoder(codec)("replace" if guessed else "strict")
     lines = io.IncrementalNewlineDecoder(None, translate=True)
     line = 1

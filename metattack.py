@@ -7,7 +7,7 @@ rows, run it backwards by hand, and keep ∂loss/∂Z as two thin factors all th
 Shapes: N nodes, L labelled nodes, f features, h hidden units, C classes, T steps.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,7 +23,8 @@ from ops import Matrix, Sparse
 
 HIDDEN = 16
 STEPS, LEARNING_RATE, MOMENTUM = 100, 0.1, 0.9  # the inner training; DeepRobust's defaults
-ADAM_RATE, PSEUDO_LABEL_STEPS = 0.01, 200  # for the pseudo-labels and the approximate variant
+ADAM_RATE = 0.01  # for the pseudo-labels and the approximate variant
+PSEUDO_LABEL_STEPS, PSEUDO_LABEL_DECAY = 200, 5e-4
 FEW_LABELS = 400  # up to here, one factor column for each labelled node is cheap and bounds scores best
 TRAIN_SHARE = {"self": 0.0, "both": 0.5, "train": 1.0}  # λ, the training nodes' part of the attack loss
 
@@ -84,7 +85,7 @@ def attacker(
     kind, loss = method.split("-")
     differentiate = Surrogate.meta_gradient if kind == "meta" else Surrogate.approximate_gradient
     known = know(graph, device)
-    labels = Surrogate(known, graph.adj).pseudo_labels(initial_weights(known, rng))
+    labels = Surrogate(known, graph.adj).pseudo_labels(rng)
 
     @torch.inference_mode()
     def gradient(adj: sp.csr_array, rng: np.random.Generator) -> Gradient:
@@ -141,24 +142,29 @@ class Surrogate:
         error[torch.arange(len(labels), device=labels.device), labels] -= 1
         return (error * weight[:, None]).contiguous()
 
-    def adam_path(self, weights: Weights, steps: int) -> list[Tensor]:
-        """W = W1 W2 before each step of Adam on L. torch.optim would take longer to import than 20 flips."""
+    def adam_path(self, weights: Weights, masks: Iterable[Tensor | float], decay: float = 0) -> list[Tensor]:
+        """W = W1 W2 before each step of Adam on L, with one dropout mask (h, L) a step.
+
+        Adam is written out because torch.optim takes longer to import than 30 flips take.
+        """
         both = torch.cat([weights[0], weights[1].T])
         w1, w2 = both[: len(weights[0])], both[len(weights[0]) :].T
         mean, square, path = torch.zeros_like(both), torch.zeros_like(both), []
-        for t in range(1, steps + 1):
+        for t, mask in enumerate(masks, 1):
             path.append(w1 @ w2)
-            error = (path[-1].T @ self.z.T).softmax(0) - self.known.targets
-            grad = (error @ self.z).T / len(self.z)
-            grad = torch.cat([grad @ w2.T, grad.T @ w1])
+            h = (w1.T @ self.z.T) * mask
+            error = ((w2.T @ h).softmax(0) - self.known.targets) / len(self.z)
+            grad = torch.cat([(((w2 @ error) * mask) @ self.z).T, error @ h.T]).add_(both, alpha=decay)
             mean.lerp_(grad, 0.1)
             size = (square.lerp_(grad * grad, 0.001) / (1 - 0.999**t)).sqrt_().add_(1e-8)
             both.addcdiv_(mean, size, value=-ADAM_RATE / (1 - 0.9**t))
         return path
 
-    def pseudo_labels(self, weights: Weights) -> Tensor:
-        """(N,) the true labels on L, and a trained surrogate's predictions elsewhere."""
-        labels = self.logits(self.adam_path(weights, PSEUDO_LABEL_STEPS)[-1]).argmax(1)
+    def pseudo_labels(self, rng: np.random.Generator) -> Tensor:
+        """(N,) true labels on L; elsewhere the answers of a surrogate trained with dropout and decay."""
+        weights, shape = initial_weights(self.known, rng), (HIDDEN, len(self.z))
+        masks = (to_tensor(2.0 * (rng.random(shape) < 0.5), self.z) for _ in range(PSEUDO_LABEL_STEPS))
+        labels = self.logits(self.adam_path(weights, masks, PSEUDO_LABEL_DECAY)[-1]).argmax(1)
         labels[self.train] = self.known.targets.argmax(0)
         return labels
 
@@ -175,7 +181,7 @@ class Surrogate:
 
     def approximate_gradient(self, weights: Weights, labels: Tensor, share: float) -> Gradient:
         """A-Meta: the plain gradients along the training path, summed, with the weights held constant."""
-        path = self.adam_path(weights, STEPS)
+        path = self.adam_path(weights, [1.0] * STEPS)
         r = torch.cat([self.loss_gradient(w, labels, share) for w in path], 1)
         mix, basis = thin_factors(finite(torch.cat(path, 1).T))  # successive weights are nearly dependent
         return self.back_to_edges(r @ mix, basis)

@@ -30,7 +30,7 @@ def set_up(graph, dtype=np.float64, device="cpu"):
     known = metattack.know(graph, device, dtype)
     weights = metattack.initial_weights(known, np.random.default_rng(0))
     surrogate = Surrogate(known, graph.adj)
-    return surrogate, weights, surrogate.pseudo_labels(weights)
+    return surrogate, weights, surrogate.pseudo_labels(np.random.default_rng(1))
 
 
 def dense_gradient(graph, weights, labels, share, exact=True):
@@ -101,6 +101,18 @@ def test_approximate_gradient_equals_dense_autograd(device):
     surrogate, weights, labels = set_up(graph, device=device)
     expected = dense_gradient(graph, weights, labels, 0.5, exact=False)
     assert_same(surrogate.approximate_gradient(weights, labels, 0.5), expected, graph, 1e-9)
+
+
+def test_adam_with_dropout_and_decay_equals_torch():
+    surrogate, weights, _ = set_up(graph := toy())
+    masks = torch.tensor(2.0 * np.random.default_rng(0).integers(2, size=(5, 16, 12)))
+    w1, w2 = (part.clone().requires_grad_() for part in weights)
+    adam = torch.optim.Adam([w1, w2], lr=0.01, weight_decay=0.1)
+    for w, mask in zip(surrogate.adam_path(weights, masks, 0.1), masks, strict=True):
+        assert torch.allclose(w, w1 @ w2, rtol=0, atol=1e-10)
+        adam.zero_grad()
+        F.cross_entropy((surrogate.z @ w1 * mask.T) @ w2, torch.tensor(graph.y[:12])).backward()
+        adam.step()
 
 
 @pytest.mark.parametrize("rank", [3, 50, 200])

@@ -1,0 +1,205 @@
+"""Attack a graph: choose the edge flips that most damage a GNN trained on it afterwards.
+
+    python attacks.py --dataset cora-lcc --rate 0.05 --save flips.csv
+    python train_dagcn.py --dataset cora-lcc --perturb flips.csv
+
+Flip number k depends only on the flips before it and on the random stream (seed, k). So the list itself is
+the checkpoint: an interrupted attack goes on to the same result, and a smaller budget is a prefix.
+"""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import cli
+import flips
+import memory
+import metattack
+import next_flip
+import runs
+from data.graph import UNLABELLED, Graph, hash_arrays
+from errors import Unavailable, UserError, note, run_script
+from next_flip import Pair, Rules
+from storage import digest
+
+CHECKPOINT_SECONDS = 10.0
+CPU = torch.device("cpu")
+Chooser = Callable[[Rules, np.random.Generator], Pair | None]
+
+
+@dataclass(frozen=True)
+class Attack:
+    method: str = "meta-self"
+    degree_test: bool = False
+    seed: int = 0
+
+    @property
+    def name(self) -> str:
+        """As `--perturb name:rate` spells it."""
+        return self.method + "+degree" * self.degree_test
+
+
+def chooser(graph: Graph, attack: Attack, device: torch.device = CPU) -> Chooser:
+    """The function that picks the next flip."""
+    if attack.method == "random":
+        return next_flip.random_flip
+    if attack.method == "dice":
+        return lambda rules, rng: next_flip.dice_flip(rules, graph.y, rng)
+    needed, free = metattack.memory_needed(graph, attack.method), memory.available(device)
+    if needed > free:
+        raise Unavailable(
+            f"{attack.method} on {graph.name} needs about {needed / memory.GIB:,.1f} GiB on {device}, and "
+            f"{free / memory.GIB:,.1f} GiB are free. Use a split with fewer training nodes, or --method dice."
+        )
+    gradient = metattack.attacker(graph, attack.method, np.random.default_rng([attack.seed, 0]), device)
+    return lambda rules, rng: next_flip.best_flip(gradient(rules.adj(), rng), rules)
+
+
+def generate(
+    graph: Graph, attack: Attack, count: int, device: torch.device = CPU
+) -> tuple[np.ndarray, dict[str, Any]]:
+    """The first `count` flips (count, 2), and how they were made. Only those not yet cached are computed."""
+    check(graph, attack, count)
+    code = digest(
+        [
+            runs.fingerprint(metattack.__file__),
+            runs.fingerprint(next_flip.__file__),
+            runs.essence(Path(__file__))[0],
+        ]
+    )
+    key = digest([code, hash_arrays(graph.y) if attack.method == "dice" else None])
+    path = flips.cache_folder(graph) / f"{attack.name}-seed{attack.seed}-{key}.csv"
+    about: dict[str, Any] = {"attack": attack.name, "seed": attack.seed, "code": code}
+    done = cached(path, graph)
+    about = flips.provenance(path) | about
+    if len(done) >= count:
+        return done[:count], about
+
+    choose, rules = chooser(graph, attack, device), Rules(graph.adj, attack.degree_test)
+    if len(done):
+        note(f"going on from {len(done):,} cached flips")
+    for i, j in done.tolist():
+        rules.flip((i, j))
+    started = saved = time.perf_counter()
+
+    def checkpoint() -> None:
+        if len(rules.history) > max(len(done), flips.provenance(path).get("flips", 0)):  # a twin may be ahead
+            seconds = (time.perf_counter() - started) / (len(rules.history) - len(done))
+            about.update(seconds_per_flip=float(f"{seconds:.3g}"), commit=runs.commit())
+            about.update(device=device.type, threads=torch.get_num_threads())
+            flips.write(path, graph, rules.pairs(), about)
+
+    try:
+        for k in range(len(done), count):
+            if (pair := choose(rules, np.random.default_rng([attack.seed, k + 1]))) is None:
+                fix = "Lower the budget" + ", or leave out --degree-test" * attack.degree_test
+                raise UserError(f"after {k:,} of {count:,} flips the rules allow no other. {fix}.")
+            rules.flip(pair)
+            if (now := time.perf_counter()) - saved >= CHECKPOINT_SECONDS:
+                checkpoint()
+                saved, left = now, (now - started) / (k + 1 - len(done)) * (count - k - 1)
+                note(f"{k + 1:,} of {count:,} flips, about {left / 60:.1f} min left")
+    finally:
+        checkpoint()
+    return rules.pairs(), about
+
+
+def cached(path: Path, graph: Graph) -> np.ndarray:
+    """The flips made so far. A list that is missing or damaged is begun again."""
+    try:
+        pairs = flips.read(path, graph)
+        os.utime(flips.sidecar(path))  # flips.find prefers the list that was asked for last
+    except (UserError, FileNotFoundError):
+        flips.sidecar(path).unlink(missing_ok=True)
+        return np.empty((0, 2), dtype=np.int64)
+    return pairs
+
+
+def check(graph: Graph, attack: Attack, count: int) -> None:
+    """Refuse what cannot work, before any of the work."""
+    flips.require_undirected(graph)
+    if attack.method not in flips.METHODS:
+        raise UserError(f"unknown method {attack.method!r}: choose from {', '.join(flips.METHODS)}.")
+    if attack.method in flips.META and not len(graph.train):
+        raise UserError(f"{graph.name} has no training node for the attack to learn from. Give it a split.")
+    if not 0 <= count <= (most := most_flips(graph, attack.method)):
+        raise UserError(
+            f"{count:,} flips are impossible: {attack.method} has {most:,} pairs to choose from in "
+            f"{graph.name}. Ask for 0 to {most:,}."
+        )
+
+
+def most_flips(graph: Graph, method: str) -> int:
+    if method != "dice":
+        return graph.nodes * (graph.nodes - 1) // 2
+    source, target = (graph.y[end] for end in graph.adj.tocoo().coords)
+    known = (source != UNLABELLED) & (target != UNLABELLED)
+    sizes = np.bincount(graph.y[graph.y != UNLABELLED])
+    across = sizes.sum() ** 2 - (sizes**2).sum()  # ordered pairs, as the entries of A are
+    return int(across - (known & (source != target)).sum() + (known & (source == target)).sum()) // 2
+
+
+def check_destination(path: Path) -> None:
+    """Say now, not after the attack, that the list cannot be saved, or would replace some other file."""
+    cli.check_writable(path, "--save")
+    if not path.exists():
+        return
+    if path.is_file():
+        with suppress(UserError):
+            if not path.stat().st_size or flips.read_lines(path) is not None:
+                return
+    raise UserError(f"{path} exists and is not a list of flips. Give --save another name.")
+
+
+def describe(graph: Graph, pairs: np.ndarray) -> str:
+    removed = int(flips.is_edge(graph.adj, pairs).sum())
+    training = int(np.isin(pairs, graph.train).any(1).sum())
+    kinds = f"{len(pairs) - removed:,} added, {removed:,} removed, {training:,} at a training node"
+    return f"{len(pairs):,} flips of {graph.edges:,} edges: {kinds}"
+
+
+def parser() -> cli.Parser:
+    parser = cli.Parser(__doc__)
+    budget = parser.add_mutually_exclusive_group(required=True)
+    budget.add_argument("--rate", type=float, help="the budget as a share of the edges, such as 0.05")
+    budget.add_argument("--flips", type=cli.natural, metavar="N", help="the budget as a number of flips")
+    add = parser.add_argument
+    add("--method", choices=flips.METHODS, default="meta-self", help="default: meta-self")
+    add("--degree-test", action="store_true", help="keep the degree distribution plausible")
+    add("--save", type=Path, metavar="CSV", help="write the flips here as well as to the cache")
+    add("--seed", type=cli.natural, default=0, metavar="R", help="seed r also draws split r (default: 0)")
+    cli.add_graph_flags(parser)
+    cli.add_machine_flags(parser)
+    return parser
+
+
+def main(argv: list[str] | None = None) -> None:
+    args = parser().parse_args(argv)
+    device = cli.set_up_machine(args)
+    if args.save:
+        check_destination(args.save)
+    graph = cli.load_graph(args, args.seed)
+    count = args.flips if args.rate is None else flips.budget(graph, args.rate)
+    if args.rate and not count:
+        raise UserError(f"--rate {args.rate:g} of {graph.edges:,} edges is less than one flip. Use --flips.")
+    attack = Attack(args.method, args.degree_test, args.seed)
+    pairs, about = generate(graph, attack, count, device)
+    print(f"{attack.name} on {graph.name}: {describe(graph, pairs)}")
+    if args.save:
+        flips.write(args.save, graph, pairs, about)
+        print(f"saved {args.save}: train on the attacked graph with --perturb {args.save}")
+    elif args.rate is not None:
+        print(f"train on the attacked graph with --perturb {attack.name}:{args.rate:g}")
+    else:
+        print("the flips are cached: add --save flips.csv to have them in a file")
+
+
+if __name__ == "__main__":
+    run_script(main)

@@ -1,0 +1,216 @@
+"""attacks.py: what a list of flips guarantees, its cache, and what is refused."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import attacks
+import data
+import flips
+import metattack
+from attacks import Attack
+from data import synthetic
+from data.graph import adjacency
+from errors import Unavailable, UserError
+from storage import ROOT
+
+
+@pytest.fixture
+def graph():
+    return replace(synthetic.small(60, 3, 30), train=np.arange(15))
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """Lists the flips that are really computed, and interrupts at number `calls.stop`."""
+
+    class Calls(list):
+        stop = None
+
+    made, chooser = Calls(), attacks.chooser
+
+    def counting(*arguments):
+        choose = chooser(*arguments)
+
+        def counted(rules, rng):
+            if len(rules.history) == made.stop:
+                raise KeyboardInterrupt
+            made.append(len(rules.history))
+            return choose(rules, rng)
+
+        return counted
+
+    monkeypatch.setattr(attacks, "chooser", counting)
+    return made
+
+
+def generate(graph, count, method="meta-self", **options):
+    return attacks.generate(graph, Attack(method, **options), count)[0]
+
+
+def ring(nodes):
+    graph = synthetic.small(nodes, 2, 5)
+    adj = adjacency(np.arange(nodes), np.roll(np.arange(nodes), 1), nodes)
+    return replace(graph, adj=adj, train=np.arange(3))
+
+
+def test_each_method_flips_exactly_its_budget_and_in_its_own_way(graph):
+    lists = set()
+    for method in (*flips.META, "dice", "random"):
+        pairs = generate(graph, 6, method)
+        adj = flips.apply(graph, pairs).adj.toarray()
+        assert set(adj.ravel()) == {0, 1} and (adj == adj.T).all() and not adj.diagonal().any()
+        assert (adj != graph.adj.toarray()).sum() == 2 * 6
+        lists.add(pairs.tobytes())
+    assert len(lists) >= 7  # on so small a graph, two losses may agree
+
+
+def test_the_attack_hurts_the_surrogate_more_than_the_controls(graph):
+    def agreement(pairs):
+        known = metattack.know(graph)
+        clean, attacked = (
+            metattack.Surrogate(known, adj).pseudo_labels(np.random.default_rng(5))
+            for adj in (graph.adj, flips.toggled(graph.adj, pairs))
+        )
+        return (clean == attacked).float().mean()
+
+    controls = [agreement(generate(graph, 20, method)) for method in ("dice", "random")]
+    assert agreement(generate(graph, 20)) < min(controls) - 0.1
+
+
+def test_dice_cuts_within_classes_joins_across_and_leaves_unlabelled_nodes(graph):
+    graph = replace(graph, y=np.where(np.arange(60) >= 50, -1, graph.y))
+    pairs = generate(graph, 60, "dice")
+    cut = flips.is_edge(graph.adj, pairs)
+    assert (cut == (graph.y[pairs[:, 0]] == graph.y[pairs[:, 1]])).all()
+    assert 15 < cut.sum() < 45 and pairs.max() < 50
+    assert flips.apply(graph, pairs).degree[graph.degree > 0].min() > 0
+
+
+@pytest.mark.parametrize("method", ["meta-self", "dice", "random"])
+@pytest.mark.parametrize("degree_test", [False, True])
+def test_an_interrupted_attack_goes_on_to_the_same_list(
+    graph, method, degree_test, calls, monkeypatch, tmp_path
+):
+    whole = generate(graph, 7, method, degree_test=degree_test)
+    monkeypatch.setenv("GRAPH_CACHE", str(tmp_path / "another"))
+    calls.clear()
+    calls.stop = 3
+    with pytest.raises(KeyboardInterrupt):
+        generate(graph, 5, method, degree_test=degree_test)
+    calls.stop = None
+    for count in (2, 7, 4):
+        assert np.array_equal(generate(graph, count, method, degree_test=degree_test), whole[:count])
+    assert calls == list(range(7))
+
+
+def test_flips_reach_the_disk_while_the_attack_runs(graph, monkeypatch, capsys):
+    written, write = [], flips.write
+    monkeypatch.setattr(attacks, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(flips, "write", lambda *args: written.append(len(args[2])) or write(*args))
+    generate(graph, 3, "random")
+    assert written == [1, 2, 3] and "2 of 3 flips" in capsys.readouterr().err
+
+
+def test_the_cache_tells_apart_all_that_matters(graph, calls):
+    generate(graph, 1, "dice")
+    generate(graph, 1, "dice", seed=1)
+    generate(graph, 1, "dice", degree_test=True)
+    generate(replace(graph, train=np.arange(16)), 1, "dice")
+    generate(replace(graph, y=np.r_[graph.y[:15], graph.y[:14:-1]]), 1, "dice")
+    generate(flips.apply(graph, np.array([[0, 1]])), 1, "dice")
+    generate(replace(graph, name="renamed"), 1, "dice")
+    assert len(calls) == 6
+
+
+def test_a_damaged_cache_is_made_again(graph):
+    pairs = generate(graph, 4, "random")
+    for path in flips.cache_folder(graph).iterdir():
+        path.write_bytes(b"\xff\x00")
+        assert np.array_equal(generate(graph, 4, "random"), pairs)
+
+
+@pytest.mark.parametrize("method", ["meta-self", "random", "dice"])
+def test_every_possible_flip_can_be_had_and_no_more(method):
+    graph = ring(6)
+    most = attacks.most_flips(graph, method)
+    assert len(generate(graph, most - 2, method)) == most - 2
+    with pytest.raises(UserError, match=f"impossible.* {most} pairs"):
+        generate(graph, most + 1, method)
+
+
+def test_running_out_of_allowed_flips_says_so_and_keeps_the_rest(calls):
+    with pytest.raises(UserError, match="after 1 of 3 flips"):
+        generate(ring(3), 3, "random")
+    assert len(generate(ring(3), 1, "random")) == 1 and calls == [0, 1]
+
+
+def test_refusals_come_before_any_work(graph, monkeypatch):
+    monkeypatch.setattr(metattack, "attacker", None)
+    with pytest.raises(UserError, match="directed"):
+        generate(replace(graph, directed=True), 1)
+    with pytest.raises(UserError, match="no training node"):
+        generate(replace(graph, train=graph.train[:0]), 1)
+    with pytest.raises(UserError, match="unknown method"):
+        generate(graph, 1, "nettack")
+    monkeypatch.setattr(metattack, "STEPS", 10**12)
+    with pytest.raises(Unavailable, match="GiB"):
+        generate(graph, 1)
+
+
+def test_features_that_make_training_diverge_are_named(graph):
+    with pytest.raises(UserError, match="diverges.*standardise"):
+        generate(replace(graph, x=graph.x * 1e4), 1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--rate 5", "5 % is 0.05"),
+        ("--rate nan", "from 0 to 1"),
+        ("--rate 0.00001", "less than one flip"),
+        ("--flips 999999", "impossible"),
+        ("--flips 1 --device cuda:99", "cuda"),
+        ("--flips 1 --device abacus", "abacus"),
+        ("--flips 1 --save .", "cannot be written"),
+        ("--flips 1 --save edges.csv/flips.csv", "cannot be written"),
+        ("--flips 1 --save edges.csv", "is not a list of flips"),
+    ],
+)
+def test_bad_flags_get_a_clear_message(arguments, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "edges.csv").write_text("source,target\n1,2\n")
+    with pytest.raises(UserError, match=message):
+        attacks.main(["--dataset", "synthetic", *arguments.split()])
+    assert (tmp_path / "edges.csv").read_text() == "source,target\n1,2\n"
+
+
+def test_the_script_saves_a_list_that_perturb_takes_by_file_and_by_name(script, tmp_path):
+    done = script("attacks.py", "--dataset", "synthetic", "--rate", "0.005", "--save", "out/flips.csv")
+    graph, path = data.load("synthetic"), tmp_path / "out" / "flips.csv"
+    count = flips.budget(graph, 0.005)
+    lines = path.read_text().splitlines()
+    assert lines[0] == "source,target,action" and len(lines) == count + 1 and f"{count} flips" in done.stdout
+    assert json.loads(flips.sidecar(path).read_text())["attack"] == "meta-self"
+    by_file, by_name = (flips.perturb(graph, spec)[0] for spec in (str(path), "meta-self:0.005"))
+    assert by_file.content_hash == by_name.content_hash != graph.content_hash
+
+
+def test_an_edited_script_never_returns_the_old_flips(script, tmp_path):
+    copy = tmp_path / "copy"
+    shutil.copytree(ROOT / "data", copy / "data")
+    shutil.copytree(ROOT / "paper", copy / "paper")
+    for path in ROOT.glob("*.py"):
+        shutil.copy(path, copy)
+
+    def flips_after(old, new):
+        text = (copy / "next_flip.py").read_text()
+        assert old in text
+        (copy / "next_flip.py").write_text(text.replace(old, new))
+        script("attacks.py", "--dataset=synthetic", "--flips=3", "--method=random", "--save=f.csv", root=copy)
+        return (tmp_path / "f.csv").read_text()
+
+    assert flips_after("DRAWS = (32,", "DRAWS = (32,") != flips_after("DRAWS = (32,", "DRAWS = (333,")

@@ -1,0 +1,195 @@
+"""The command line that the trainers share: flags in, one line for each seed and a mean out."""
+
+import argparse
+import json
+import os
+import statistics
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NoReturn
+
+import torch
+
+import data
+import memory
+import ops
+import presets
+import published
+import runner
+import runs
+import settings
+from data import own
+from data.graph import Graph
+from errors import UserError, note
+from storage import runs_dir
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, description: str | None):
+        super().__init__(
+            usage="%(prog)s [options]",
+            description=description,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message}. See {self.prog} --help.\n")
+
+
+def natural(text: str) -> int:
+    if not text.isdecimal() or int(text) >= 2**31:
+        raise argparse.ArgumentTypeError(f"expected a whole number from 0 to {2**31 - 1}, not {text!r}")
+    return int(text)
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"expected a whole number of at least 1, not {text!r}")
+    return natural(text)
+
+
+def add_graph_flags(parser: argparse.ArgumentParser) -> None:
+    names = ", ".join(data.NAMES)
+    parser.add_argument(
+        "--dataset", default="cora", metavar="NAME|PATH", help=f"your own files, or one of {names}"
+    )
+    parser.add_argument("--split", choices=data.splits.KINDS, help="default: the graph's usual one")
+    own.add_flags(parser)
+
+
+def load_graph(args: argparse.Namespace, seed: int) -> Graph:
+    return data.load(args.dataset, seed, args.split, **own.options(args))
+
+
+def add_machine_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("machine")
+    group.add_argument(
+        "--device", default="auto", help="auto, cpu, cuda or cuda:N (default: a GPU if there is one)"
+    )
+    group.add_argument(
+        "--threads", type=positive, metavar="N", help="CPU threads (default: PyTorch's choice)"
+    )
+    group.add_argument(
+        "--backend", choices=ops.BACKENDS, default="auto", help="for sparse products and attention"
+    )
+    group.add_argument("--memory", choices=memory.MODES, default="auto", help="low is exact, and recomputes")
+
+
+def set_up_machine(args: argparse.Namespace) -> torch.device:
+    torch.set_flush_denormal(True)  # weight decay breeds denormals, which slow a CPU many times over
+    if args.threads:
+        torch.set_num_threads(min(args.threads, 4 * (os.cpu_count() or 1)))
+    ops.use(args.backend)
+    gpus = [f"cuda:{number}" for number in range(torch.cuda.device_count())]
+    here = ["cpu", *(["cuda", *gpus] if gpus else [])]
+    if args.device not in ("auto", *here):
+        raise UserError(f"there is no device {args.device!r} here. Use --device {' or '.join(here)}.")
+    return torch.device(args.device if args.device != "auto" else "cuda" if gpus else "cpu")
+
+
+def add_seed_flags(parser: argparse.ArgumentParser, seeds: int) -> None:
+    parser.add_argument(
+        "--seeds", type=positive, default=seeds, metavar="N", help=f"how many (default: {seeds})"
+    )
+    parser.add_argument(
+        "--first-seed", type=natural, default=0, metavar="R", help="seed r also draws split r"
+    )
+    parser.add_argument(
+        "--out", type=Path, default=runs_dir(), metavar="DIR", help="for records (default: runs/)"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object a line, and nothing else")
+
+
+def parser_for(trainer: runner.Trainer, description: str | None) -> Parser:
+    parser = Parser(description)
+    add_graph_flags(parser)
+    add_seed_flags(parser, 3)
+    add = parser.add_argument
+    add("--preset", choices=presets.PRESETS, help="default: released if published, else tuned, else general")
+    add("--tag", default="", metavar="NAME", help="label a variant, for report.py --compare")
+    add("--no-test", action="store_true", help="leave the test set unscored, for design work")
+    add("--groups", action="store_true", help="also record accuracy on UC and OOC nodes")
+    add("--perturb", default="", metavar="FLIPS", help="a CSV from attacks.py, or a name such as prognn:0.2")
+    add("--save", type=Path, metavar="FILE", help="write the first seed's model, for predict.py")
+    add("--show", action="store_true", help="print the settings, and train nothing")
+    settings.add_flags(parser, trainer.family.kind)
+    add_machine_flags(parser)
+    return parser
+
+
+def check_writable(path: Path, flag: str) -> None:
+    """Refuse now what would otherwise fail after the work is done."""
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise UserError(f"{flag} {path} cannot be written. Name a file in a folder that you can write to.")
+
+
+def main(trainer: runner.Trainer, description: str | None, argv: list[str] | None = None) -> None:
+    args = parser_for(trainer, description).parse_args(argv)
+    device = set_up_machine(args)
+    if args.save:
+        check_writable(args.save, "--save")
+    options = runner.Options(
+        args.out,
+        device,
+        args.memory,
+        args.perturb,
+        args.tag,
+        not args.no_test,
+        args.groups,
+        own.options(args),
+    )
+    graph, given = load_graph(args, args.first_seed), settings.given(args, trainer.family.kind)
+    chosen = presets.resolve(trainer.family, graph, args.preset, given, args.out)
+    if args.show:
+        print(
+            json.dumps({"preset": chosen.preset, **asdict(chosen.settings)}, indent=None if args.json else 1)
+        )
+        return
+
+    records = []
+    for seed in range(args.first_seed, args.first_seed + args.seeds):
+        graph, save = (load_graph(args, seed), None) if records else (graph, args.save)
+        record = runner.run(trainer, graph, chosen, seed, options, save)
+        records.append(record)
+        if args.json:
+            print(runs.line(record), flush=True)
+        else:
+            note(f"seed {seed}: {scores([record])}  ({record['epochs']} epochs, {record['seconds']:.1f} s)")
+        if save:
+            note(f"saved the model of seed {seed} to {save}")
+    print(summary(records, presets.standard(graph)), file=sys.stderr if args.json else sys.stdout)
+
+
+def scores(records: list[runs.Record]) -> str:
+    def spread(key: str) -> str:
+        values: list[Any] = [record[key] for record in records]
+        if None in values:
+            return "not scored"
+        return f"{statistics.mean(values):.2f}" + (f" ± {statistics.stdev(values):.2f}" if values[1:] else "")
+
+    text, metric = (
+        f"validation {spread('val_acc')}, test {spread('test_acc')}",
+        records[0]["settings"]["metric"],
+    )
+    if metric != "accuracy":
+        text += f"; {metric}: validation {spread('val_score')}, test {spread('test_score')}"
+    return text
+
+
+def summary(records: list[runs.Record], standard: bool) -> str:
+    first = records[0]
+    graph = (
+        first["dataset"]
+        + " (synthetic)" * first["synthetic"]
+        + (first["perturb"] and f" under {first['perturb']}")
+    )
+    how = f"preset {first['preset']}" + "".join(
+        f", {name} {value}" for name, value in first["changed"].items()
+    )
+    seeds = f"{len(records)} seed" + "s" * (len(records) > 1)
+    figure = published.accuracy(first["method"], first["dataset"], first["perturb"]) if standard else None
+    beside = f"  (published: {figure})" if figure else ""
+    return f"{first['method']} on {graph}, {first['split']} split, {how}, {seeds}: {scores(records)}{beside}"

@@ -1,0 +1,157 @@
+"""A graph as the models see it: on a device, without test labels, with its operators built once."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from data.graph import UNLABELLED, Graph, no_nodes
+from ops import Matrix, Sparse, tensor
+
+T = TypeVar("T")
+MOST = 0.8  # a receptive field over this share of the nodes is not worth cutting out
+
+
+def scaled(matrix: sp.csr_array, left: np.ndarray, right: np.ndarray | None = None) -> sp.csr_array:
+    """diag(left) matrix diag(right), sharing the index arrays."""
+    values = left.astype(matrix.dtype).repeat(np.diff(matrix.indptr))
+    values *= matrix.data
+    if right is not None:
+        values *= right.astype(matrix.dtype)[matrix.indices]
+    return sp.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
+
+
+def with_loops(adj: sp.csr_array) -> sp.csr_array:
+    return adj + sp.eye_array(adj.shape[0], dtype=adj.dtype, format="csr")
+
+
+def normalised(adj: sp.csr_array) -> sp.csr_array:
+    """Â = D^-1/2 (A + I) D^-1/2, with D the row sums of A + I."""
+    adj = with_loops(adj)
+    scale = adj.sum(1) ** -0.5
+    return scaled(adj, scale, scale)
+
+
+OPERATORS: dict[str, Callable[[sp.csr_array], sp.csr_array]] = {
+    "gcn": normalised,
+    "mean": lambda adj: scaled(adj, 1 / np.diff(adj.indptr).clip(min=1)),  # D^-1 A
+    "loops": with_loops,  # A + I
+}
+
+
+def row_normalised(x: Any) -> Any:
+    """Each row divided by the sum of its absolute values. A row of zeros stays so."""
+    scale = 1 / abs(x).sum(1).clip(min=1e-12)
+    return scaled(x, scale) if sp.issparse(x) else x * scale[:, None]
+
+
+@dataclass(frozen=True)
+class Hop:
+    """One layer's part of an operator: a row for each node it computes, a column for each it reads."""
+
+    matrix: Sparse
+    places: Tensor | None = None  # where the computed nodes stand among those read; None if they are the same
+
+    def own(self, h: Tensor) -> Tensor:
+        """The computed nodes' own rows of a layer's input."""
+        return pick(h, self.places)
+
+
+def pick(h: Tensor, rows: Tensor | None) -> Tensor:
+    return h if rows is None else h.index_select(0, rows)
+
+
+class Inputs:
+    """What `model(g, rows)` reads. `rows` is a tensor of node numbers, or None for all nodes.
+
+    Work done for some rows is kept as long as that tensor lives, so pass the same one (`g.train`) each epoch.
+    """
+
+    def __init__(self, graph: Graph, device: torch.device | str = "cpu", normalise: bool = False):
+        known = np.concatenate([graph.train, graph.val])
+        y = np.full_like(graph.y, UNLABELLED)
+        y[known] = graph.y[known]
+        self.graph = replace(graph, y=y, test=no_nodes())  # no trainer can see a test label
+        self.device, self.normalise = torch.device(device), normalise
+        self.nodes, self.features, self.classes = graph.nodes, graph.features, graph.classes
+        self.y, self.train, self.val = (tensor(array, self.device) for array in (y, graph.train, graph.val))
+        self.y_train, self.y_val = self.y[self.train], self.y[self.val]
+        self.host_x = row_normalised(graph.x) if normalise else graph.x
+        self.low_memory = False  # set by memory.plan
+        self.kept: dict[int, dict[Hashable, Any]] = {}
+
+    def keep(self, key: Hashable, make: Callable[[], T], rows: Tensor | None = None) -> T:
+        """`make()`, computed once for this key and these rows."""
+        if id(rows) not in self.kept:
+            self.kept[id(rows)] = {}
+            if rows is not None:
+                weakref.finalize(rows, forget, weakref.ref(self), id(rows))
+        kept = self.kept[id(rows)]
+        if key not in kept:
+            kept[key] = make()
+        return kept[key]
+
+    def put(self, matrix: Any) -> Matrix:
+        return Sparse.of(matrix, self.device) if sp.issparse(matrix) else tensor(matrix, self.device)
+
+    @cached_property
+    def x(self) -> Matrix:
+        """(N, f) all features."""
+        return self.put(self.host_x)
+
+    def x_of(self, rows: Tensor | None) -> Matrix:
+        if rows is None:
+            return self.x
+        return self.keep("x", lambda: self.put(self.host_x[rows.cpu().numpy()]), rows)
+
+    def host_operator(self, kind: str) -> sp.csr_array:
+        return self.keep(("host", kind), lambda: OPERATORS[kind](self.graph.adj))
+
+    def operator(self, kind: str = "gcn") -> Sparse:
+        """(N, N) one of OPERATORS."""
+        symmetric = kind != "mean" and not self.graph.directed
+        return self.keep(kind, lambda: Sparse.of(self.host_operator(kind), self.device, symmetric))
+
+    def field(
+        self, kind: str, rows: Tensor | None, depth: int, cut: int | None = None
+    ) -> tuple[Matrix, list[Hop]]:
+        """The features and hops that `depth` layers need to give `rows` exactly what a full pass would.
+
+        Entries are cut from the whole graph's operator, so degrees are kept. Only the last `cut` hops shrink.
+        """
+
+        def make() -> tuple[Matrix, list[Hop]]:
+            hops, nodes = [], None if rows is None else rows.cpu().numpy()
+            for hop in range(depth):
+                if nodes is None:
+                    hops.append(Hop(self.operator(kind)))
+                    continue
+                part, read = self.host_operator(kind)[nodes], np.zeros(self.nodes, dtype=bool)
+                read[part.indices] = read[nodes] = True
+                computed, nodes = nodes, np.flatnonzero(read)
+                if len(nodes) > MOST * self.nodes or hop + 1 == cut:
+                    nodes = None
+                else:
+                    place = np.empty(self.nodes, dtype=np.int32)
+                    place[nodes] = np.arange(len(nodes))
+                    part = sp.csr_array(
+                        (part.data, place[part.indices], part.indptr), (len(computed), len(nodes))
+                    )
+                    computed = place[computed].astype(np.int64)
+                hops.append(Hop(Sparse.of(part, self.device), tensor(computed.copy(), self.device)))
+            return self.x if nodes is None else self.put(self.host_x[nodes]), hops[::-1]
+
+        return self.keep((kind, depth, cut), make, rows)
+
+
+def forget(inputs: weakref.ref[Inputs], rows: int) -> None:
+    if (alive := inputs()) is not None:
+        del alive.kept[rows]

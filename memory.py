@@ -1,0 +1,83 @@
+"""Estimate a run's memory before it starts, and choose the low-memory mode or refuse."""
+
+import resource
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import psutil
+import scipy.sparse as sp
+import torch
+
+from errors import Unavailable, note
+from inputs import Inputs
+
+MODES = ("auto", "fast", "low")
+GIB = 2**30
+STACKS = ("mlp", "gcn", "sage", "gin")  # the networks that have a low-memory mode
+
+
+def estimate(g: Inputs, networks: Sequence[str], s: Any, low: bool) -> int:
+    """Bytes beyond the loaded graph, counted in float32 arrays. docs/speed.md sets it beside measured peaks."""
+    entries, x = g.graph.adj.nnz + g.nodes, g.graph.x
+    hidden, logits = g.nodes * s.hidden, g.nodes * g.classes
+    floats = 3 * entries  # Â, and the slices that receptive fields take of it
+    floats += 5 * x.nnz if sp.issparse(x) else x.size * (1 + (g.device.type != "cpu"))
+    kept, passing = 0.0, 0.0  # activations that wait for the backward pass; those that come and go
+    for name in networks:
+        floats += 7 * s.hidden * (g.features + s.hidden * getattr(s, "layers", 2))  # weights, Adam, the best
+        if name == "dagcn":
+            floats += g.nodes * (8 * s.neighbours + 4 * s.rank) + 7 * 3 * g.features * s.cvae_hidden
+            floats += x.shape[0] * x.shape[1] * (s.draws + 6) * (s.vng and s.virtual == "dense")
+            stored, temporary = 12 * hidden + 16 * logits, 8.0 * hidden
+        elif name in STACKS:
+            depth = s.layers**2 - 1 if name == "gin" else s.layers - 1
+            stored = depth * hidden * (1.25 if low else 1 + s.batch_norm) + 2 * logits
+            temporary = hidden * ((1 if low else 3) + (name == "sage"))
+            floats += 3 * entries * (name == "sage")  # D^-1 A is not its own transpose
+            if name == "mlp":  # trains on its own rows; all nodes pass through it only at the end
+                stored, temporary = stored * len(g.train) / g.nodes, hidden * (2 if low else 3)
+        else:
+            stored = 3 * s.layers * hidden + (s.hops + 4) * logits + 3 * s.hops * hidden * (name == "aero")
+            stored += 10 * s.layers * s.heads * entries * (name == "gat")
+            temporary = 3 * hidden
+        kept, passing = kept + stored, max(passing, temporary)
+    return int(4 * (floats + kept + passing))
+
+
+def available(device: torch.device) -> int:
+    if device.type == "cuda":
+        unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + unused
+    free, limit = psutil.virtual_memory().available, Path("/sys/fs/cgroup/memory.max")  # a container's
+    if limit.is_file() and (text := limit.read_text().strip()).isdigit():
+        return min(free, int(text) - psutil.Process().memory_info().rss)
+    return free
+
+
+def plan(g: Inputs, networks: Sequence[str], s: Any, mode: str = "auto") -> None:
+    """Set `g.low_memory`. A named mode is obeyed whatever the estimate says."""
+    g.low_memory = mode == "low"
+    if mode != "auto":
+        return
+    fast, low, free = estimate(g, networks, s, False), estimate(g, networks, s, True), available(g.device)
+    if low > free:
+        raise Unavailable(
+            f"this run needs about {low / GIB:,.1f} GiB on {g.device}, and {free / GIB:,.1f} GiB are free. "
+            "Lower --hidden or --layers, or pass --memory low to try regardless."
+        )
+    if low < fast and fast > 0.8 * free:
+        note(
+            f"low-memory mode: about {low / GIB:.1f} GiB rather than {fast / GIB:.1f}, with {free / GIB:.1f} free."
+        )
+        g.low_memory = True
+
+
+def peak(device: torch.device) -> int:
+    """The most bytes that this process has held so far: on the GPU if it uses one."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    if (status := Path("/proc/self/status")).is_file():  # unlike getrusage, this leaves out a parent's peak
+        return 1024 * int(status.read_text().split("VmHWM:")[1].split()[0])
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -1,0 +1,141 @@
+"""The networks, and the table that names them. To add one, write a `Network` and enter it in MODELS.
+
+`network(g, rows)` returns the logits of those rows, equal to the same rows of a full pass. Where it can, it
+computes only their receptive field: that speeds up training, and lets Mowst really skip its GNN.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+import ops
+from errors import UserError
+from inputs import Inputs, pick
+from layers import Architecture, GATLayer, GCNLayer, GINLayer, Linear, Network, SAGELayer, Stack
+
+
+class MLP(Network):
+    """With BatchNorm, the statistics are those of the rows trained on, not of all nodes."""
+
+    def __init__(self, g: Inputs, s: Architecture):
+        super().__init__()
+        self.stack, self.input_dropout = Stack(Linear, g.features, g.classes, s), s.input_dropout
+
+    def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
+        x = ops.dropout(g.x_of(rows), self.input_dropout, self.training)
+        return self.stack.after_first(self.stack.layers[0](x), low_memory=g.low_memory)
+
+
+class MessagePassing(Network):
+    """A stack of layers that each read one hop of the same operator."""
+
+    def __init__(self, g: Inputs, s: Architecture, layer: Callable[[int, int], nn.Module], operator: str):
+        super().__init__()
+        self.stack, self.operator, self.s = Stack(layer, g.features, g.classes, s), operator, s
+
+    def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
+        # BatchNorm trains on the statistics of all nodes, so then only the last layer can leave any out.
+        whole = self.training and self.s.batch_norm
+        x, hops = g.field(self.operator, rows, self.s.layers, cut=1 if whole else None)
+        dropped = ops.dropout(x, self.s.input_dropout, self.training)
+        constant = g if dropped is x else None
+        return self.stack.after_first(self.stack.layers[0](dropped, hops[0], constant), hops, g.low_memory)
+
+
+class GCN(MessagePassing):
+    def __init__(self, g: Inputs, s: Architecture):
+        super().__init__(g, s, GCNLayer, "gcn")
+
+
+class SAGE(MessagePassing):
+    def __init__(self, g: Inputs, s: Architecture):
+        super().__init__(g, s, SAGELayer, "mean")
+
+
+class GIN(MessagePassing):
+    """As in Mowst, each layer's own MLP is as deep as the network."""
+
+    def __init__(self, g: Inputs, s: Architecture):
+        super().__init__(g, s, partial(GINLayer, s=s), "loops")
+
+    def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
+        if self.training and self.s.batch_norm:  # the last layer holds a BatchNorm too
+            return pick(super().forward(g), rows)
+        return super().forward(g, rows)
+
+
+class SGC(Network):
+    """Â^K X W + b. Dense features are propagated once; sparse ones stay sparse, as Â^K (X W)."""
+
+    def __init__(self, g: Inputs, s: Architecture):
+        super().__init__()
+        self.linear, self.hops = Linear(g.features, g.classes), s.layers
+
+    def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
+        x, hops = g.field("gcn", rows, self.hops)
+
+        def propagated(h: Tensor) -> Tensor:
+            for hop in hops:
+                h = hop.matrix @ h
+            return h
+
+        if isinstance(x, Tensor):
+            return self.linear(g.keep(("sgc", self.hops), lambda: propagated(x), rows))
+        return propagated(x @ self.linear.weight) + self.linear.bias
+
+
+class GAT(Network):
+    """Hidden heads are concatenated and pass through ELU; output heads are averaged."""
+
+    def __init__(self, g: Inputs, s: Architecture):
+        super().__init__()
+        if s.hidden % s.heads:
+            raise UserError(
+                f"GAT shares --hidden among its heads: {s.hidden} is no multiple of --heads {s.heads}."
+            )
+        widths = [g.features, *[s.hidden] * (s.layers - 1)]
+        hidden = [
+            GATLayer(width, s.hidden // s.heads, s.heads, s.edge_dropout, False) for width in widths[:-1]
+        ]
+        last = GATLayer(widths[-1], g.classes, s.output_heads, s.edge_dropout, True)
+        self.layers, self.s = nn.ModuleList([*hidden, last]), s
+
+    def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
+        x, hops = g.field("loops", rows, self.s.layers)
+        h = self.layers[0](ops.dropout(x, self.s.input_dropout, self.training), hops[0])
+        for layer, hop in zip(self.layers[1:], hops[1:], strict=True):
+            h = layer(ops.dropout(F.elu(h), self.s.dropout, self.training), hop)
+        return h
+
+
+class APPNP(Network):
+    """Z_0 = H = MLP(X), then K steps of Z <- (1 - α) Â Z + α H."""
+
+    def __init__(self, g: Inputs, s: Architecture):
+        super().__init__()
+        self.mlp, self.s = MLP(g, s), s
+
+    def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
+        z = h = self.mlp(g)
+        for _ in range(self.s.hops):
+            z = (ops.dropout(g.operator(), self.s.edge_dropout, self.training) @ z).lerp(h, self.s.alpha)
+        return pick(z, rows)
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """Its authors penalise the first layer only."""
+        first, *rest = self.parameters()
+        return [{"params": [first]}, {"params": rest, "weight_decay": 0.0}]
+
+
+MODELS: dict[str, Callable[[Inputs, Any], Network]] = {
+    "mlp": MLP,
+    "gcn": GCN,
+    "sage": SAGE,
+    "sgc": SGC,
+    "gat": GAT,
+    "gin": GIN,
+    "appnp": APPNP,
+}

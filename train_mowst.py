@@ -1,0 +1,234 @@
+"""Mowst: a weak MLP and a strong GNN, mixed by the MLP's confidence (Zeng et al., ICLR 2024).
+
+    python train_mowst.py --dataset amherst41 --strong gcn --variant star
+
+in-turn   Algorithm 2: minimise Eq. 1 over one expert at a time; answer by Algorithm 1
+joint     minimise Eq. 1 over everything at once; answer by Algorithm 1
+star      Mowst*: minimise Eq. 3 over everything at once; answer with the mixture
+
+Shapes: M experts, n nodes, C classes.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+import cli
+import ops
+from confidence import Confidence, Gating, mixing_weights
+from errors import UserError, run_script
+from inputs import Inputs
+from layers import Network
+from models import MODELS
+from presets import Family
+from runner import Trainer
+from scoring import METRICS, TINY, Prediction, one_hot_best
+from settings import setting
+from training import WORST, Schedule, fit, fit_network, optimiser_for
+
+
+@dataclass(frozen=True)
+class Settings(Schedule, Gating):
+    variant: str = setting("star", "how to train and answer", ("in-turn", "joint", "star"))
+    strong: str = setting("gcn", "the strong expert, beside an MLP", MODELS)
+    experts: str = setting("", "all experts, weakest first, such as mlp,sgc,gcn (Eq. 40); replaces --strong")
+    mix: str = setting(
+        "probabilities", "what Mowst* mixes; Eq. 3 mixes probabilities", ("probabilities", "logits")
+    )
+    pretrain: str = setting(
+        "none", "experts first trained alone (not in the paper)", ("none", "weak", "strong", "both")
+    )
+    pretrain_lr: float = setting(0.01, "learning rate of pretraining", most=1e6)
+    pretrain_dropout: float = setting(0.5, "dropout rate of pretraining", most=0.99)
+    pretrain_select: str = setting("score", "--select for pretraining", ("score", "loss", "train-loss"))
+    rounds: int = setting(20, "most rounds of turns", least=1)
+    round_patience: int = setting(2, "stop after this many rounds without a gain", least=1)
+    frozen_dropout: bool = setting(False, "leave frozen experts in training mode, as the authors' code does")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len(self.names) < 2 or not set(self.names) <= set(MODELS):
+            raise UserError(
+                f"--experts takes two or more of {', '.join(MODELS)} with commas, not {self.experts!r}."
+            )
+        if self.gate_features and self.gate != "network":
+            raise UserError(
+                f"the {self.gate} gate reads no features. Use --gate network or --no-gate-features."
+            )
+
+    @property
+    def names(self) -> list[str]:
+        return [name.strip() for name in self.experts.split(",")] if self.experts else ["mlp", self.strong]
+
+
+@dataclass(frozen=True)
+class Opinion:
+    """What one expert says about some nodes."""
+
+    log_p: Tensor  # (n, C)
+    c: Tensor | None  # (n,) its confidence; the last expert needs none
+
+
+def weights(opinions: list[Opinion]) -> Tensor:
+    """(M, n) τ, each expert's share of each node. For two experts it is (c, 1 - c)."""
+    return mixing_weights([one.c for one in opinions if one.c is not None])
+
+
+def weighted(tau: Tensor, parts: list[Tensor]) -> Tensor:
+    """(n, C) Σ_m τ_m part_m."""
+    first, *rest = (part * share[:, None] for share, part in zip(tau, parts, strict=True))
+    return sum(rest, first)
+
+
+def mixture(opinions: list[Opinion], s: Settings) -> Tensor:
+    """(n, C) q of Eq. 3. The authors train on mixed logits but score mixed probabilities; we score as we train."""
+    if s.mix == "logits" and s.variant == "star":
+        return ops.softmax(weighted(weights(opinions), [one.log_p for one in opinions]))
+    return weighted(weights(opinions), [one.log_p.exp() for one in opinions])
+
+
+def objective(opinions: list[Opinion], y: Tensor, s: Settings) -> Tensor:
+    if s.variant == "star":  # Eq. 3: -ln q[y]
+        return -mixture(opinions, s).gather(1, y[:, None]).clamp_min(TINY).log().mean()
+    losses = torch.stack([-one.log_p.gather(1, y[:, None])[:, 0] for one in opinions])  # (M, n)
+    return (weights(opinions) * losses).sum(0).mean()  # Eq. 1 and Eq. 40: Σ_m τ_m ℓ_m
+
+
+def answer(opinions: list[Opinion], s: Settings) -> Prediction:
+    """Algorithm 1 lets expert m answer with chance τ_m, so its expected score needs no sampling."""
+    if s.variant == "star":
+        return Prediction(mixture(opinions, s))
+    chances = weighted(weights(opinions), [one_hot_best(one.log_p) for one in opinions])
+    return Prediction(mixture(opinions, s), chances)
+
+
+class Mowst(Network):
+    def __init__(self, g: Inputs, s: Settings):
+        super().__init__()
+        self.experts: Any = nn.ModuleList(MODELS[name](g, s) for name in s.names)
+        self.confidences: Any = nn.ModuleList(Confidence(g, s) for _ in s.names[:-1])
+        self.s = s
+        for name, expert in zip(s.names, self.experts, strict=True):
+            if type(expert).loss is not Network.loss:
+                raise UserError(
+                    f"{name} trains by a loss of its own, so it cannot be an expert. Choose another."
+                )
+
+    def opinion(self, m: int, g: Inputs, rows: Tensor | None) -> Opinion:
+        log_p = ops.log_softmax(self.experts[m](g, rows))
+        return Opinion(
+            log_p, self.confidences[m](log_p.exp(), g, rows) if m < len(self.confidences) else None
+        )
+
+    def opinions(self, g: Inputs, rows: Tensor | None) -> list[Opinion]:
+        return [self.opinion(m, g, rows) for m in range(len(self.experts))]
+
+    def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
+        return mixture(self.opinions(g, rows), self.s).clamp_min(TINY).log()
+
+    def loss(self, g: Inputs) -> Tensor:
+        return objective(self.opinions(g, g.train), g.y_train, self.s)
+
+    def predict(self, g: Inputs, rows: Tensor | None = None) -> Prediction:
+        opinions = self.opinions(g, rows)
+        tau, names = weights(opinions), [f"{m + 1}-{name}" for m, name in enumerate(self.s.names)]
+        columns = {"confidence": tau[0], "expert": tau.max(0).indices}  # the likeliest expert's number
+        parts = {name: one.log_p.exp() for name, one in zip(names, opinions, strict=True)}
+        return replace(answer(opinions, self.s), columns=columns, parts=parts)
+
+    def parameter_groups(self, only: int | None = None) -> list[dict[str, Any]]:
+        """Of everything, or of one expert with its gate."""
+        part = slice(None) if only is None else slice(only, only + 1)
+        gates = list(self.confidences[part].parameters())
+        groups = [group for expert in self.experts[part] for group in expert.parameter_groups()]
+        return [*groups, {"params": gates}] if gates else groups
+
+
+def judged(opinions: list[Opinion], y: Tensor, s: Settings) -> tuple[Tensor, Tensor]:
+    return objective(opinions, y, s), METRICS[s.metric](answer(opinions, s), y)
+
+
+def pretrain(model: Mowst, g: Inputs, s: Settings) -> None:
+    """Not in the paper, but in 11 of the authors' 12 GCN and SAGE settings."""
+    alone = replace(s, lr=s.pretrain_lr, dropout=s.pretrain_dropout, select=s.pretrain_select)
+    for m, name in enumerate(s.names):
+        if s.pretrain in ("both", "strong" if m == len(s.names) - 1 else "weak"):
+            network = MODELS[name](g, alone).to(g.device)
+            fit_network(network, g, alone)
+            model.experts[m].load_state_dict(network.state_dict())
+
+
+def train_together(model: Mowst, g: Inputs, s: Settings) -> dict[str, Any]:
+    optimiser = optimiser_for(model.parameter_groups(), s)
+    result = fit(
+        model, g, s, optimiser, partial(model.loss, g), lambda rows, y: judged(model.opinions(g, rows), y, s)
+    )
+    return {"best_epoch": result.best_epoch, "curve": result.curve()}
+
+
+def train_in_turns(model: Mowst, g: Inputs, s: Settings) -> dict[str, Any]:
+    """Algorithm 2, weakest expert first. A turn that does not beat the best so far is undone.
+
+    The gate is saved and restored with its expert; the authors' code keeps the last gate with the best experts.
+    """
+    optimisers = [optimiser_for(model.parameter_groups(m), s) for m in range(len(s.names))]
+    merit, best_round = WORST, 0
+    for number in range(1, s.rounds + 1):
+        for m, optimiser in enumerate(optimisers):
+            before, merit = merit, turn(model, m, g, s, optimiser, merit)
+            best_round = number if merit > before else best_round
+        if number - best_round >= s.round_patience:
+            break
+    return {"rounds": number, "best_round": best_round}
+
+
+def turn(model: Mowst, m: int, g: Inputs, s: Settings, optimiser: Any, to_beat: Any) -> tuple[float, float]:
+    """Minimise Eq. 1 over expert m and its gate. The others are frozen, so they are asked only once."""
+    with torch.no_grad():
+        frozen = {id(rows): model.eval().opinions(g, rows) for rows in (g.train, g.val)}
+
+    def opinions(rows: Tensor) -> list[Opinion]:
+        said = []
+        for other, opinion in enumerate(frozen[id(rows)]):
+            if other == m or s.frozen_dropout:
+                with torch.set_grad_enabled(other == m and model.training):
+                    opinion = model.opinion(other, g, rows)
+            said.append(opinion)
+        return said
+
+    def loss() -> Tensor:
+        return objective(opinions(g.train), g.y_train, s)
+
+    return fit(model, g, s, optimiser, loss, lambda rows, y: judged(opinions(rows), y, s), to_beat).merit
+
+
+def build(g: Inputs, s: Settings) -> Mowst:
+    return Mowst(g, s).to(g.device)
+
+
+def train(g: Inputs, s: Settings) -> tuple[Mowst, dict[str, Any]]:
+    model = build(g, s)
+    pretrain(model, g, s)
+    return model, (train_in_turns if s.variant == "in-turn" else train_together)(model, g, s)
+
+
+def method(s: Settings) -> str:
+    """mowst-gcn, mowst-joint-sage, mowst-star-mlp+sgc+gcn."""
+    variant = "" if s.variant == "in-turn" else f"{s.variant}-"
+    return f"mowst-{variant}" + (s.names[1] if s.names[:-1] == ["mlp"] else "+".join(s.names))
+
+
+FAMILY = Family(
+    Settings,
+    "mowst.toml",
+    ("variant", "strong", "experts"),
+    method,
+    lambda s: ["all", s.variant, s.names[-1]],
+)
+TRAINER = Trainer(__file__, FAMILY, build, train, lambda s: s.names)
+
+if __name__ == "__main__":
+    run_script(lambda: cli.main(TRAINER, __doc__))

@@ -177,9 +177,9 @@ def with_split(
     try:
         if (graph.y == UNLABELLED).all():
             raise UserError(f"{graph.name} has no labelled node. Label nodes of at least two classes.")
-        graph = splits.with_split(graph, kind, seed, shipped)
-        listed = len(graph.train) + len(graph.val) + len(graph.test)
-        graph = own_arrays.trainable(graph, origin if kind == "public" else "")
+        split = splits.with_split(graph, kind, seed, shipped)
+        listed = len(split.train) + len(split.val) + len(split.test)
+        graph = own_arrays.trainable(split, origin if kind == "public" else "")
     except UserError:
         if not for_prediction:
             raise

@@ -81,7 +81,9 @@ def trainable(graph: Graph, origin: str) -> Graph:
     parts = {name: nodes[graph.y[nodes] != UNLABELLED] for name, nodes in parts.items()}
     where = f"the split from {origin}" if origin else f"the {graph.split} split of {graph.name}"
     fix = (
-        "Mark labelled nodes for it, or remove the split to have one drawn" if origin else "Label more nodes"
+        "Mark labelled nodes for it, or leave the split out to have one drawn"
+        if origin
+        else "Label more nodes"
     )
     for (name, nodes), role in zip(parts.items(), ("training", "validation", "test"), strict=True):
         if not len(nodes):

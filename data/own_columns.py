@@ -8,7 +8,7 @@ import re
 import shlex
 import unicodedata
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +22,7 @@ from data.own_limits import within
 from data.own_table import Column, among, first, fold, listed, shown
 
 Recipe = dict[str, Any]
-Piece = np.ndarray | sp.csc_array  # (N,) for one dense feature, or (N, k)
+Piece: TypeAlias = np.ndarray | sp.csc_array  # (N,) for one dense feature, or (N, k)
 LEFT_OUT = ("constant", "unique")  # kinds of column that make no feature
 LARGEST = float(np.finfo(np.float32).max)
 
@@ -144,7 +144,8 @@ def read_features(
     read = [interpret(column, kind, options) for column, kind in zip(columns, kinds, strict=True)]
     evidence = set().union(*(values.evidence for _, values in read if isinstance(values, numbers.Numbers)))
     marks = [float(mark) for mark in options.missing if re.fullmatch(r"-?\d+(\.\d+)?", mark)]
-    pieces, recipes, gaps, commas = [], [], {}, []
+    recipes: list[Recipe] = []
+    pieces, gaps, commas = [], {}, []
     for place, column in enumerate(columns):
         kind, values = read.pop(0)
         if kind in LEFT_OUT:
@@ -179,7 +180,8 @@ def interpret(column: Column, kind: str | None, options: Options) -> tuple[str, 
     if kind in LEFT_OUT:
         return kind, None
     if kind == "category" or (not kind and as_written(column, options)):
-        return "category", without(column, options.missing)
+        cells = without(column, [] if column.is_id else options.missing)
+        return "category" if kind or cells.null_count < len(cells) else "constant", cells
     cells, name = without(column, [*options.missing, *numbers.NUMERIC_GAPS]), typed(column.name)
     advice = "as in training." if kind else f"or use --categorical {name} or --drop {name}."
     if kind and cells.null_count == len(cells):
@@ -273,11 +275,11 @@ def one_hot(column: Column, cells: pa.ChunkedArray, categories: list[str], notes
 
 def side_by_side(pieces: list[Piece]) -> np.ndarray | sp.csr_array:
     """The pieces as `Graph.x`, without a dense copy of sparse features or a sparse copy of dense ones."""
-    widths = [piece.shape[1] if sp.issparse(piece) else 1 for piece in pieces]
+    widths = [piece.shape[1] if piece.ndim == 2 else 1 for piece in pieces]
     nodes = pieces[0].shape[0]
     if sum(piece.size for piece in pieces) <= 0.4 * nodes * sum(widths):  # a sparse size counts non-zeros
-        columns = [piece if sp.issparse(piece) else sp.csc_array(piece[:, None]) for piece in pieces]
+        columns = [piece if piece.ndim == 2 else sp.csc_array(piece[:, None]) for piece in pieces]
         return feature_matrix(sp.hstack(columns, format="csc"))
     return feature_matrix(
-        np.vstack([piece.T.toarray() if sp.issparse(piece) else piece for piece in pieces]).T
+        np.vstack([piece if isinstance(piece, np.ndarray) else piece.T.toarray() for piece in pieces]).T
     )

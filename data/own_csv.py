@@ -111,7 +111,7 @@ def node_columns(
             raise table.fault(f"the header stands below line {line}, which looks like a node. Move it up.")
 
     columns = dict(enumerate(read_columns(table)))
-    ids = columns.pop(id_place)
+    ids = replace(columns.pop(id_place), is_id=True)
     within(len(ids.cells), "nodes", table.path)
     check_ids(ids)
     if ids_in_index:
@@ -154,7 +154,7 @@ def read_features(
     if not pieces:
         notes.append("no column is a feature, so each node's id is, one-hot")
         within(len(columns.ids.cells), "features", table.path)
-        options = replace(options, categorical=(columns.ids.name,), missing=())
+        options = replace(options, categorical=(columns.ids.name,))
         pieces, more = own_columns.read_features([columns.ids], table.delimiter, options, None, notes)
         recipes += more
     within(sum(len(recipe.get("categories", [0])) for recipe in recipes), "features", table.path)
@@ -204,7 +204,8 @@ def read_edges(
             f"{table.path.name}: edges have no weights or features here, so not used: {listed(others)}"
         )
 
-    found, waiting = [], []
+    found = []
+    waiting: list[tuple[list[pa.ChunkedArray], np.ndarray]] = []
 
     def look_up() -> None:
         lines = np.concatenate([lines for _, lines in waiting])

@@ -36,6 +36,7 @@ class Column:
     cells: pa.ChunkedArray  # of text; an empty cell is ""
     lines: np.ndarray
     path: Path
+    is_id: bool = False  # then no cell is a gap
 
     def fault(self, row: int, cause: str) -> UserError:
         """`cause` continues a sentence that begins with the cell."""

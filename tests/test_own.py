@@ -68,6 +68,20 @@ def test_new_nodes_leave_the_old_features_alone(tmp_path, capsys):
     )
 
 
+def test_ids_as_features_survive_new_nodes(tmp_path):
+    trained = data.load(write(tmp_path, table()), missing=["NA"])
+    later = data.load(write(tmp_path, table() + "new,\n"), encoding=stored(trained))
+    np.testing.assert_array_equal(dense(later.x), [*dense(trained.x), [0] * 7])
+    assert later.x.sum() == 7
+
+
+def test_a_split_that_cannot_train_is_dropped_for_prediction(tmp_path):
+    folder = write(tmp_path, re.sub("(cat|dog),test", ",test", NODES))
+    assert "empty test set" in refusal(folder)
+    assert not len(data.load(folder, for_prediction=True).test)
+    assert data.load(write(tmp_path), drop=["split"]).split == "stratified"
+
+
 def test_prediction_needs_no_labels_split_or_flags(tmp_path):
     options = {"id_column": "key", "drop": ["b"], "categorical": ["a"], "directed": True}
     nodes = table(a=[1, 2] * 3 + [1], b=range(7)).replace("id,", "key,")

@@ -208,6 +208,7 @@ def test_kinds_of_column(tmp_path):
     assert features(tmp_path, raw, n=[1, 3, "-99.0", "lots", "", "NaN", 5]) == [[1, 3, 3, 3, 3, 3, 5]]
     assert features(tmp_path, raw, f10=range(7), f2=range(7, 14)) == [[*range(7, 14)], [*range(7)]]
     assert sorted(features(tmp_path)) == sorted(np.eye(7).tolist())  # no features: the ids
+    assert features(tmp_path, {"categorical": "a"}, a=[""] * 7) == features(tmp_path)
 
 
 def test_kinds_of_label(tmp_path):

@@ -1,0 +1,232 @@
+"""Find the nodes that GCN fails on: DaGCN's label-feature smoothing alignment, as a tool.
+
+    python ooc.py --dataset cora --csv nodes.csv
+
+A node is under GCN's control (UC) if smoothing an MLP's predictions and smoothing the training labels point
+to the same class, and out of it (OOC) otherwise. The counts are for the original graph, for the DSKNN graph
+that train_dagcn.py builds, and for the two combined, which here means UC on either. No test label is read.
+"""
+
+import argparse
+import json
+import statistics
+import time
+from dataclasses import asdict, fields
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import alignment
+import cli
+import cvae
+import memory
+import ops
+import presets
+import published
+import runs
+import sheets
+import theorem2
+import train_dagcn
+import views
+from alignment import Alignment
+from data.graph import Graph
+from errors import UserError, note, run_script
+from inputs import Inputs
+from runs import Record
+from storage import digest
+
+GRAPHS = ("original", "dsknn", "combined")
+DEGREES = (0, 1, 2, 3, 4, 5, 7, 10, 20, 50)  # where each bin starts
+DISTANCES = (1, 2, 3, 4, 5, 6, np.inf)
+
+
+def align_both(g: Inputs, s: train_dagcn.Settings, seed: int) -> tuple[Alignment, Alignment]:
+    """On the original graph and on the DSKNN graph."""
+    generator = None
+    if s.vng and s.similarity == "both":  # otherwise Ŝ does not depend on the CVAE
+        generator = cvae.CVAE(g, s).to(g.device).requires_grad_(False)
+        generator.load_state_dict(cvae.trained_weights(g, s))
+    return alignment.align(g, seed), alignment.align(g, seed, views.build(g, generator, s).operators[1])
+
+
+def under_control(found: tuple[Alignment, Alignment], rule: str) -> dict[str, np.ndarray]:
+    """(N,) bool for each of GRAPHS."""
+    original, second = (one.uc(rule) for one in found)
+    return dict(zip(GRAPHS, (original, second, original | second), strict=True))
+
+
+def binned(values: np.ndarray, starts: tuple[float, ...], ooc: np.ndarray) -> dict[str, list[Any]]:
+    """How many nodes fall in each bin, and how many of those are OOC."""
+
+    def name(start: float, end: float) -> str:
+        if end == np.inf:
+            return "none" if start == np.inf else f"{start}+"
+        return f"{start}" if end == start + 1 else f"{start}–{end - 1}"
+
+    places = np.searchsorted(starts, values, side="right") - 1
+    return {
+        "bins": list(map(name, starts, (*starts[1:], np.inf))),
+        "nodes": np.bincount(places, minlength=len(starts)).tolist(),
+        "ooc": np.bincount(places[ooc], minlength=len(starts)).tolist(),
+    }
+
+
+def describe(g: Inputs, graph: Graph, found: tuple[Alignment, Alignment], seed: int) -> dict[str, Any]:
+    """All that the tables and figures need. "Unlabelled" is every node outside the training set."""
+    unlabelled = np.setdiff1d(np.arange(graph.nodes), graph.train)
+
+    def count(uc: np.ndarray) -> dict[str, int]:
+        return {
+            f"{group}_{part}": int(mask[nodes].sum())
+            for part, nodes in (("test", graph.test), ("unlabelled", unlabelled))
+            for group, mask in (("uc", uc), ("ooc", ~uc))
+        }
+
+    ooc = ~found[0].uc()[unlabelled]
+    return {
+        "nodes": graph.nodes,
+        "edges": graph.edges,
+        "labels": len(graph.train),
+        "counts": {
+            rule: {name: count(uc) for name, uc in under_control(found, rule).items()}
+            for rule in alignment.RULES
+        },
+        "unreached_test": int((found[0].by_labels[graph.test] < 0).sum()),
+        "by_degree": binned(graph.degree[unlabelled], DEGREES, ooc),
+        "by_distance": binned(alignment.label_distance(g)[unlabelled], DISTANCES, ooc),
+        "theorem2": theorem2.sweep(graph.adj, graph.edges, len(graph.train), seed),
+    }
+
+
+def run(graph: Graph, chosen: presets.Resolved, seed: int, device: torch.device, out: Path) -> Record:
+    """The record of this seed: the stored one if there is one, else a new one."""
+    if not (len(graph.train) > 1 and len(graph.val)):
+        raise UserError(
+            f"{graph.name} needs two training nodes and a validation node. Label more, or change the split."
+        )
+    s = chosen.settings
+    used = ["normalise", *(one.name for one in fields(views.Viewing))]
+    record: Record = {
+        "format": runs.FORMAT,
+        "method": "ooc",
+        "dataset": graph.name,
+        "own": not presets.built_in(graph),
+        "synthetic": graph.synthetic,
+        "split": graph.split,
+        "directed": graph.directed,
+        "perturb": "",
+        "graph": presets.graph_hash(graph),
+        "task": graph.task_hash,
+        "seed": seed,
+        "preset": chosen.preset,
+        "changed": {},
+        "tag": "",
+        "settings": {name: value for name, value in asdict(s).items() if name in used},
+        "code": runs.fingerprint(__file__),
+        "device": device.type,
+        "backend": ops.backend,
+    }
+    record["id"] = digest(record)
+    if stored := runs.finished(out, record):
+        return stored
+
+    start, g = time.perf_counter(), Inputs(graph, device, s.normalise)
+    found = align_both(g, s, seed)
+    record |= {
+        "val_acc": round(100 * float((found[0].by_features == graph.y)[graph.val].mean()), 3),  # of Â² MLP(X)
+        "test_acc": None,
+        "details": describe(g, graph, found, seed),
+        "epochs": 0,
+        "seconds": round(time.perf_counter() - start, 2),
+        "peak_mib": memory.peak(device) >> 20,
+        "threads": torch.get_num_threads(),
+        "commit": runs.commit(),
+        "made": datetime.now(UTC).isoformat(timespec="milliseconds"),
+    }
+    runs.write(out, record)
+    return record
+
+
+def node_table(graph: Graph, s: Any, seed: int, device: torch.device, rule: str) -> dict[str, Any]:
+    """A row for each node. A cell is empty where there is no path to a label, or no label arrives."""
+    g = Inputs(graph, device, s.normalise)
+    found, hops = align_both(g, s, seed), alignment.label_distance(g)
+    groups = {name: np.where(uc, "UC", "OOC") for name, uc in under_control(found, rule).items()}
+    part, names = np.full(graph.nodes, "", dtype=object), np.array([*graph.label_names, ""])
+    part[graph.train], part[graph.val], part[graph.test] = "train", "val", "test"
+    return {
+        "node": graph.node_ids,
+        "split": part,
+        "group": groups["original"],
+        "degree": graph.degree,
+        "label_distance": np.where(np.isfinite(hops), hops, np.nan),
+        "class_by_features": names[found[0].by_features],
+        "class_by_labels": names[found[0].by_labels],
+        "group_dsknn": groups["dsknn"],
+        "group_combined": groups["combined"],
+    }
+
+
+def summary(records: list[Record], rule: str, standard: bool) -> str:
+    first, n = records[0], len(records)
+    lines = [
+        f"{first['dataset']}{' (synthetic)' * first['synthetic']}, {first['split']} split, {rule} rule, "
+        f"DSKNN graph of preset {first['preset']}, " + (f"mean of {n} seeds" if n > 1 else "1 seed"),
+        f"{'graph':9} {'UC test':>9} {'OOC test':>9} {'UC unlabelled':>14} {'OOC unlabelled':>15}",
+    ]
+    for name in GRAPHS:
+        counts = [record["details"]["counts"][rule][name] for record in records]
+        means = (statistics.mean(one[key] for one in counts) for key in counts[0])
+        cells = (f"{mean:{width}.{int(n > 1)}f}" for mean, width in zip(means, (9, 9, 14, 15), strict=True))
+        figure = published.cell("dagcn-counts", name, first["dataset"]) if standard else None
+        lines.append(f"{name:9} {' '.join(cells)}" + (f"  (published UC test: {figure})" if figure else ""))
+    lines.append("combined: UC on either graph.")
+    if rule == "strict" and figure:
+        lines.append("The published counts give class 0 to nodes that no label reaches: see --rule released.")
+    return "\n".join(lines)
+
+
+def parse(argv: list[str] | None) -> argparse.Namespace:
+    parser = cli.Parser(__doc__)
+    cli.add_graph_flags(parser)
+    cli.add_seed_flags(parser, 1)
+    add = parser.add_argument
+    add(
+        "--rule",
+        choices=alignment.RULES,
+        default="strict",
+        help="a node that no label reaches is OOC (strict, the default) or has class 0 (released)",
+    )
+    add("--csv", type=Path, metavar="FILE", help="write each node's group, degree and distance (first seed)")
+    add("--preset", choices=presets.PRESETS, help="of the DSKNN graph (default: as train_dagcn.py chooses)")
+    cli.add_machine_flags(parser)
+    return parser.parse_args(argv)
+
+
+def main(argv: list[str] | None = None) -> None:
+    args = parse(argv)
+    device = cli.set_up_machine(args)
+    if args.csv:
+        cli.check_writable(args.csv, "--csv")
+    graph = cli.load_graph(args, args.first_seed)
+    chosen = presets.resolve(train_dagcn.FAMILY, graph, args.preset, {}, args.out)
+
+    records: list[Record] = []
+    for seed in range(args.first_seed, args.first_seed + args.seeds):
+        graph = cli.load_graph(args, seed) if records else graph
+        records.append(record := run(graph, chosen, seed, device, args.out))
+        if args.csv and seed == args.first_seed:
+            sheets.write_csv(args.csv, node_table(graph, chosen.settings, seed, device, args.rule))
+            note(f"wrote the nodes of seed {seed} to {args.csv}")
+        if args.json:
+            for name in GRAPHS:
+                about = {"dataset": graph.name, "seed": seed, "rule": args.rule, "graph": name}
+                print(json.dumps(about | record["details"]["counts"][args.rule][name]), flush=True)
+    (note if args.json else print)(summary(records, args.rule, presets.standard(graph)))
+
+
+if __name__ == "__main__":
+    run_script(main)

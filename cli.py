@@ -126,11 +126,24 @@ def check_writable(path: Path, flag: str) -> None:
         raise UserError(f"{flag} {path} cannot be written. Name a file in a folder that you can write to.")
 
 
+def check_output(path: Path, flag: str, args: argparse.Namespace, *others: Path | str | None) -> None:
+    """As `check_writable`, and never over a file that the command reads: the graph's, or one of `others`."""
+    check_writable(path, flag)
+    if path.exists():
+        source = Path(args.dataset).expanduser()
+        files = own.files_of(source).values() if args.dataset not in data.NAMES and source.exists() else []
+        read = [Path(file).expanduser() for file in (*files, args.split_file, *others) if file]
+        if any(file.exists() and path.samefile(file) for file in read):
+            raise UserError(
+                f"{flag} {path} would overwrite a file that this command reads. Choose another name."
+            )
+
+
 def main(trainer: runner.Trainer, description: str | None, argv: list[str] | None = None) -> None:
     args = parser_for(trainer, description).parse_args(argv)
     device = set_up_machine(args)
     if args.save:
-        check_writable(args.save, "--save")
+        check_output(args.save, "--save", args, args.perturb)
     options = runner.Options(
         args.out,
         device,

@@ -20,7 +20,7 @@ import ops
 import runs
 import stash
 import training
-from data.graph import Graph
+from data.graph import Graph, feature_matrix, hash_arrays
 from errors import UserError
 from inputs import Inputs
 from layers import Network
@@ -28,6 +28,8 @@ from presets import Family, Resolved, built_in, graph_hash
 from runs import Record
 from scoring import METRICS, Prediction, accuracy
 from storage import digest, runs_dir
+
+PARTS = ("train", "val", "test")
 
 
 @dataclass(frozen=True)
@@ -169,13 +171,27 @@ def score(
 def checkpoint(
     trainer: Trainer, model: Network, graph: Graph, record: Record, options: Options
 ) -> dict[str, Any]:
-    """All that predict.py needs, in types that load under `weights_only`."""
+    """All that predict.py needs, in types that load under `weights_only`. docs/predict.md lists the fields."""
     return {
         "trainer": Path(trainer.script).stem,
         "weights": {name: value.cpu() for name, value in model.state_dict().items()},
+        "nodes": graph.nodes,
         "features": graph.features,
         "class_names": list(graph.label_names),
+        "hashes": hashes(graph, graph.nodes),
+        "split": {part: torch.tensor(getattr(graph, part), dtype=torch.int32) for part in PARTS},
         "encoding": graph.encoding,
         "reading": options.reading,
         "record": record,
+    }
+
+
+def hashes(graph: Graph, nodes: int) -> dict[str, str]:
+    """Of all edges, and of the first nodes' features, whatever their storage: what has changed since training?"""
+    x = feature_matrix(graph.x[:nodes])
+    return {
+        "edges": hash_arrays(
+            graph.adj.indptr.astype(np.int64), graph.adj.indices.astype(np.int32, copy=False)
+        ),
+        "features": hash_arrays(*([x] if isinstance(x, np.ndarray) else [x.indptr, x.indices, x.data])),
     }

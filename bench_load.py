@@ -94,7 +94,8 @@ def main() -> None:
     figures = measure(args.nodes, args.columns, args.edges)
     print(f"synthetic CSV files, {figures['csv_bytes'] / 1e6:,.0f} MB")
     for load in ("first", "again"):
-        print(f"{load}: {figures[load]['seconds']:.1f} s, peak {figures[load]['peak_bytes'] / 1e9:.2f} GB")
+        seconds, cpu, peak = figures[load].values()
+        print(f"{load}: {seconds:.1f} s ({cpu:.1f} s of CPU), peak {peak / 1e9:.2f} GB")
     if args.json:
         write_text(args.json, json.dumps(figures, indent=1) + "\n")
 

@@ -4,20 +4,22 @@
     python train_dagcn.py --dataset cora-lcc --perturb flips.csv
 
 Flip number k depends only on the flips before it and on the random stream (seed, k). So the list itself is
-the checkpoint: an interrupted attack goes on to the same result, and a smaller budget is a prefix.
+the checkpoint: an interrupted attack goes on to the same result, and a smaller budget is a prefix. Only the
+adaptive attack is optimised as a whole, for one budget.
 """
 
 import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+import adaptive
 import cli
 import flips
 import memory
@@ -26,7 +28,7 @@ import next_flip
 import runs
 from data.graph import UNLABELLED, Graph, hash_arrays
 from errors import Unavailable, UserError, note, run_script
-from next_flip import Pair, Rules
+from next_flip import Pair, Rules, first_allowed
 from storage import digest
 
 CHECKPOINT_SECONDS = 10.0
@@ -39,55 +41,48 @@ class Attack:
     method: str = "meta-self"
     degree_test: bool = False
     seed: int = 0
+    victim: str | None = None  # of the adaptive attack
 
     @property
     def name(self) -> str:
         """As `--perturb name:rate` spells it."""
-        return self.method + "+degree" * self.degree_test
+        return self.method + (f"-{self.victim}" if self.victim else "") + "+degree" * self.degree_test
 
 
-def chooser(graph: Graph, attack: Attack, device: torch.device = CPU) -> Chooser:
+def chooser(graph: Graph, attack: Attack, count: int, device: torch.device = CPU) -> Chooser:
     """The function that picks the next flip."""
     if attack.method == "random":
         return next_flip.random_flip
     if attack.method == "dice":
         return lambda rules, rng: next_flip.dice_flip(rules, graph.y, rng)
-    needed, free = metattack.memory_needed(graph, attack.method), memory.available(device)
-    if needed > free:
-        raise Unavailable(
-            f"{attack.method} on {graph.name} needs about {needed / memory.GIB:,.1f} GiB on {device}, and "
-            f"{free / memory.GIB:,.1f} GiB are free. Use a split with fewer training nodes, or --method dice."
-        )
+    if attack.victim:
+        ranked = adaptive.ranking(graph, attack.victim, count, attack.seed, device)
+        top = ranked[: 2 * count]  # nearly always enough
+        return lambda rules, rng: first_allowed(rules, *top.T) or first_allowed(rules, *ranked.T)
     gradient = metattack.attacker(graph, attack.method, np.random.default_rng([attack.seed, 0]), device)
     return lambda rules, rng: next_flip.best_flip(gradient(rules.adj(), rng), rules)
 
 
 def generate(
-    graph: Graph, attack: Attack, count: int, device: torch.device = CPU
+    graph: Graph, attack: Attack, count: int, device: torch.device = CPU, estimate: bool = True
 ) -> tuple[np.ndarray, dict[str, Any]]:
     """The first `count` flips (count, 2), and how they were made. Only those not yet cached are computed."""
     check(graph, attack, count)
-    code = digest(
-        [
-            runs.fingerprint(metattack.__file__),
-            runs.fingerprint(next_flip.__file__),
-            runs.essence(Path(__file__))[0],
-        ]
-    )
-    key = digest([code, hash_arrays(graph.y) if attack.method == "dice" else None])
-    path = flips.cache_folder(graph) / f"{attack.name}-seed{attack.seed}-{key}.csv"
-    about: dict[str, Any] = {"attack": attack.name, "seed": attack.seed, "code": code}
+    about = identity(graph, attack, count)
+    path = flips.cache_folder(graph) / f"{attack.name}-seed{attack.seed}-{digest(about)}.csv"
     done = cached(path, graph)
     about = flips.provenance(path) | about
     if len(done) >= count:
         return done[:count], about
 
-    choose, rules = chooser(graph, attack, device), Rules(graph.adj, attack.degree_test)
+    if estimate and attack.method in flips.META:
+        require_memory(graph, attack.method, device)
+    started = saved = time.perf_counter()
+    choose, rules = chooser(graph, attack, count, device), Rules(graph.adj, attack.degree_test)
     if len(done):
         note(f"going on from {len(done):,} cached flips")
     for i, j in done.tolist():
         rules.flip((i, j))
-    started = saved = time.perf_counter()
 
     def checkpoint() -> None:
         if len(rules.history) > max(len(done), flips.provenance(path).get("flips", 0)):  # a twin may be ahead
@@ -102,13 +97,26 @@ def generate(
                 fix = "Lower the budget" + ", or leave out --degree-test" * attack.degree_test
                 raise UserError(f"after {k:,} of {count:,} flips the rules allow no other. {fix}.")
             rules.flip(pair)
-            if (now := time.perf_counter()) - saved >= CHECKPOINT_SECONDS:
+            if (now := time.perf_counter()) - saved >= CHECKPOINT_SECONDS and not attack.victim:
                 checkpoint()
                 saved, left = now, (now - started) / (k + 1 - len(done)) * (count - k - 1)
                 note(f"{k + 1:,} of {count:,} flips, about {left / 60:.1f} min left")
     finally:
         checkpoint()
     return rules.pairs(), about
+
+
+def identity(graph: Graph, attack: Attack, count: int) -> dict[str, Any]:
+    """What the flips depend on, beside the graph and its training nodes. An edited script is a new attack."""
+    about: dict[str, Any] = {"attack": attack.name, "seed": attack.seed}
+    if attack.method == "dice":
+        about["labels_hash"] = hash_arrays(graph.y)
+    if attack.victim:
+        settings = asdict(adaptive.victim_settings(graph, attack.victim))
+        about.update(budget=count, task_hash=graph.task_hash, victim_settings=settings)
+    scripts = (adaptive,) if attack.victim else (metattack, next_flip)
+    code = [runs.fingerprint(str(script.__file__)) for script in scripts]
+    return about | {"code": digest([*code, runs.essence(Path(__file__))[0]])}
 
 
 def cached(path: Path, graph: Graph) -> np.ndarray:
@@ -127,12 +135,24 @@ def check(graph: Graph, attack: Attack, count: int) -> None:
     flips.require_undirected(graph)
     if attack.method not in flips.METHODS:
         raise UserError(f"unknown method {attack.method!r}: choose from {', '.join(flips.METHODS)}.")
-    if attack.method in flips.META and not len(graph.train):
+    if attack.victim not in (flips.VICTIMS if attack.method == "adaptive" else [None]):
+        raise UserError(f"--method adaptive and --victim {'|'.join(flips.VICTIMS)} go together. Give both.")
+    if attack.method not in ("dice", "random") and not len(graph.train):
         raise UserError(f"{graph.name} has no training node for the attack to learn from. Give it a split.")
     if not 0 <= count <= (most := most_flips(graph, attack.method)):
         raise UserError(
             f"{count:,} flips are impossible: {attack.method} has {most:,} pairs to choose from in "
             f"{graph.name}. Ask for 0 to {most:,}."
+        )
+
+
+def require_memory(graph: Graph, method: str, device: torch.device) -> None:
+    needed, free = metattack.memory_needed(graph, method), memory.available(device)
+    if needed > free:
+        raise Unavailable(
+            f"{method} on {graph.name} may need {needed / memory.GIB:,.1f} GiB on {device}, and "
+            f"{free / memory.GIB:,.1f} GiB are free. Use a split with fewer training nodes, or pass "
+            "--memory fast to try regardless."
         )
 
 
@@ -172,6 +192,7 @@ def parser() -> cli.Parser:
     budget.add_argument("--flips", type=cli.natural, metavar="N", help="the budget as a number of flips")
     add = parser.add_argument
     add("--method", choices=flips.METHODS, default="meta-self", help="default: meta-self")
+    add("--victim", choices=flips.VICTIMS, help="the model that --method adaptive aims at")
     add("--degree-test", action="store_true", help="keep the degree distribution plausible")
     add("--save", type=Path, metavar="CSV", help="write the flips here as well as to the cache")
     add("--seed", type=cli.natural, default=0, metavar="R", help="seed r also draws split r (default: 0)")
@@ -189,8 +210,11 @@ def main(argv: list[str] | None = None) -> None:
     count = args.flips if args.rate is None else flips.budget(graph, args.rate)
     if args.rate and not count:
         raise UserError(f"--rate {args.rate:g} of {graph.edges:,} edges is less than one flip. Use --flips.")
-    attack = Attack(args.method, args.degree_test, args.seed)
-    pairs, about = generate(graph, attack, count, device)
+    attack = Attack(args.method, args.degree_test, args.seed, args.victim)
+    try:
+        pairs, about = generate(graph, attack, count, device, estimate=args.memory == "auto")
+    except torch.OutOfMemoryError:
+        raise Unavailable(f"{device} ran out of memory. Use --device cpu to go on from here.") from None
     print(f"{attack.name} on {graph.name}: {describe(graph, pairs)}")
     if args.save:
         flips.write(args.save, graph, pairs, about)

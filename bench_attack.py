@@ -106,7 +106,7 @@ def peer_flip(graph: Graph, weights: metattack.Weights, labels: Tensor) -> tuple
 
 def time_flips(graph: Graph, flips: int) -> tuple[list[float], list[int]]:
     """Each flip's seconds, and the resident bytes after it. As for the peer, pseudo-labels are not timed."""
-    choose, rules = attacks.chooser(graph, attacks.Attack()), Rules(graph.adj)
+    choose, rules = attacks.chooser(graph, attacks.Attack(), flips), Rules(graph.adj)
     seconds, resident = [], []
     for k in range(flips):
         started = time.perf_counter()

@@ -30,12 +30,13 @@ COMMITTED = ROOT / "results" / "flips"
 
 PUBLISHED = ("prognn", "dagcn")
 META = ("meta-self", "meta-train", "meta-both", "approx-self", "approx-train", "approx-both")
-METHODS = (*META, "dice", "random")
+GREEDY = (*META, "dice", "random")  # made one flip at a time, so that a smaller budget is a prefix
+METHODS = (*GREEDY, "adaptive")
+VICTIMS = ("gcn", "mowst-star", "dagcn")
 # The name of each attack in a spec, and the flags of attacks.py that make it.
-ATTACKS = {
-    **{method: f"--method {method}" for method in METHODS},
-    **{f"{method}+degree": f"--method {method} --degree-test" for method in METHODS},
-}
+ATTACKS = {method: f"--method {method}" for method in GREEDY}
+ATTACKS |= {f"adaptive-{victim}": f"--method adaptive --victim {victim}" for victim in VICTIMS}
+ATTACKS |= {f"{name}+degree": f"{flags} --degree-test" for name, flags in ATTACKS.items()}
 
 
 def perturb(graph: Graph, spec: str) -> tuple[Graph, str]:
@@ -201,7 +202,10 @@ def find(graph: Graph, attack: str, rate: float) -> np.ndarray:
     Of one seed's lists only the last that attacks.py gave counts: the others come from code since edited.
     The lowest seed with enough flips wins.
     """
-    count, wanted = budget(graph, rate), {"attack": attack, **made_for(graph)}
+    count = budget(graph, rate)
+    wanted: dict[str, Any] = {"attack": attack, **made_for(graph)}
+    if attack.startswith("adaptive"):  # optimised as a whole, so a part of a list is not a smaller attack
+        wanted["budget"] = count
     for folder in (cache_folder(graph), COMMITTED):
         by_seed = {}
         for path in sorted(folder.glob("*.csv.json"), key=lambda path: path.stat().st_mtime_ns):

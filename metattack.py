@@ -64,7 +64,8 @@ def to_tensor(array: np.ndarray, like: Tensor) -> Tensor:
 
 
 def know(graph: Graph, device: torch.device | str = "cpu", dtype: type = np.float32) -> Knowledge:
-    device, train, x = torch.device(device), np.sort(graph.train), graph.x.astype(dtype, copy=False)
+    device, train = torch.device(device), np.sort(graph.train)
+    x: np.ndarray | sp.csr_array = graph.x.astype(dtype, copy=False)
     targets = ops.tensor(np.eye(graph.classes, dtype=dtype).take(graph.y[train], axis=1), device)
     return Knowledge(x, Sparse.of(x, device) if sp.issparse(x) else ops.tensor(x, device), train, targets)
 
@@ -103,7 +104,7 @@ def memory_needed(graph: Graph, method: str) -> int:
         steps = STEPS * labelled * (HIDDEN + 6 * classes) + 3 * min(labelled, 2 * features) ** 2
     else:
         rank, steps = min(features, STEPS * classes), 2 * STEPS * nodes * classes
-    x = 4 * graph.x.nnz if sp.issparse(graph.x) else nodes * features
+    x = graph.x.size * (4 if sp.issparse(graph.x) else 1)  # a sparse matrix's size counts its entries
     return 4 * (x + (3 * near + 3 * labelled) * features + steps + 10 * nodes * rank + 24 * graph.adj.nnz)
 
 

@@ -106,7 +106,7 @@ def best_flip(gradient: Gradient, rules: Rules) -> Pair | None:
     bounds, nodes = bound.cpu().numpy(), order.cpu().numpy()
     left, right, offset = (part.index_select(0, order) for part in (left, right, offset))
     start = 0
-    while (stop := np.count_nonzero(bounds[start:] + bounds[start : start + 1] > best) + start) > start + 1:
+    while (stop := start + int((bounds[start:] + bounds[start : start + 1] > best).sum())) > start + 1:
         height = min(max(start, 8), BLOCK_ROWS, max(1, BLOCK_SCORES // (stop - start)))
         rows, columns = slice(start, min(start + height, stop)), slice(start, stop)
         scores = (offset[rows, None] + offset[columns]).addmm_(left[rows], right[columns].T)
@@ -134,8 +134,7 @@ def best_addition(
 def random_flip(rules: Rules, rng: np.random.Generator) -> Pair | None:
     """Any allowed pair, uniformly. In a sparse graph that is nearly always an addition."""
     for draws in DRAWS:
-        i, j = rng.integers(len(rules.degree), size=(2, draws))
-        if pair := first(i, j, rules.may_add(i, j) | rules.may_remove(i, j)):
+        if pair := first_allowed(rules, *rng.integers(len(rules.degree), size=(2, draws))):
             return pair
     return None
 
@@ -155,6 +154,11 @@ def dice_flip(rules: Rules, labels: np.ndarray, rng: np.random.Generator) -> Pai
     return None
 
 
+def first_allowed(rules: Rules, i: np.ndarray, j: np.ndarray) -> Pair | None:
+    return first(i, j, rules.may_add(i, j) | rules.may_remove(i, j))
+
+
 def first(i: np.ndarray, j: np.ndarray, allowed: np.ndarray) -> Pair | None:
-    k = allowed.argmax()
-    return (int(i[k]), int(j[k])) if allowed[k] else None
+    if not allowed.any():
+        return None
+    return int(i[allowed.argmax()]), int(j[allowed.argmax()])

@@ -161,6 +161,12 @@ def test_refusals_come_before_any_work(graph, monkeypatch):
         generate(graph, 1)
 
 
+def test_a_named_memory_mode_overrides_the_estimate(monkeypatch, capsys):
+    monkeypatch.setattr(metattack, "memory_needed", lambda *_: 2**60)
+    attacks.main(["--dataset", "synthetic", "--flips", "1", "--memory", "fast"])
+    assert "1 flips" in capsys.readouterr().out
+
+
 def test_features_that_make_training_diverge_are_named(graph):
     with pytest.raises(UserError, match="diverges.*standardise"):
         generate(replace(graph, x=graph.x * 1e4), 1)
@@ -173,6 +179,8 @@ def test_features_that_make_training_diverge_are_named(graph):
         ("--rate nan", "from 0 to 1"),
         ("--rate 0.00001", "less than one flip"),
         ("--flips 999999", "impossible"),
+        ("--flips 1 --method adaptive", "go together"),
+        ("--flips 1 --victim gcn", "go together"),
         ("--flips 1 --device cuda:99", "cuda"),
         ("--flips 1 --device abacus", "abacus"),
         ("--flips 1 --save .", "cannot be written"),
@@ -205,12 +213,9 @@ def test_an_edited_script_never_returns_the_old_flips(script, tmp_path):
     shutil.copytree(ROOT / "paper", copy / "paper")
     for path in ROOT.glob("*.py"):
         shutil.copy(path, copy)
-
-    def flips_after(old, new):
-        text = (copy / "next_flip.py").read_text()
-        assert old in text
-        (copy / "next_flip.py").write_text(text.replace(old, new))
-        script("attacks.py", "--dataset=synthetic", "--flips=3", "--method=random", "--save=f.csv", root=copy)
-        return (tmp_path / "f.csv").read_text()
-
-    assert flips_after("DRAWS = (32,", "DRAWS = (32,") != flips_after("DRAWS = (32,", "DRAWS = (333,")
+    text = (ROOT / "next_flip.py").read_text()
+    (copy / "next_flip.py").write_text(text.replace("DRAWS = (", "DRAWS = (333, "))
+    graph = data.load("synthetic")
+    before = generate(graph, 3, "random")
+    script("attacks.py", "--dataset=synthetic", "--flips=3", "--method=random", "--save=f.csv", root=copy)
+    assert not np.array_equal(flips.read(tmp_path / "f.csv", graph), before)

@@ -1,0 +1,97 @@
+"""The adaptive attack: its relaxed graph against the real one, its projection, and its lists."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import adaptive
+import attacks
+import flips
+import runner
+from adaptive import Candidates, Relaxed
+from attacks import CPU, Attack
+from data import splits, synthetic
+from errors import Unavailable
+from inputs import Inputs
+
+GRAPH = splits.with_split(synthetic.small(120, 3, 40), "fractional", 0)
+EDGE = np.argwhere(GRAPH.adj.toarray())[0]
+PAIRS = np.array([EDGE, [1, 100], [2, 101], [3, 102]])
+CODES = PAIRS[:, 0] * GRAPH.nodes + PAIRS[:, 1]
+
+
+@pytest.fixture(autouse=True)
+def short_training(monkeypatch):
+    def settings(graph, victim, usual=adaptive.victim_settings):
+        small = {"cvae_steps": 3, "cvae_hidden": 8, "rank": 4} if victim == "dagcn" else {}
+        return replace(usual(graph, victim), epochs=40, hidden=8, **small)
+
+    monkeypatch.setattr(adaptive, "victim_settings", settings)
+
+
+def trained(graph, victim, seed=0):
+    settings = adaptive.victim_settings(graph, victim)
+    return runner.train(adaptive.VICTIMS[victim][0], graph, settings, seed, runner.Options())[:2]
+
+
+@pytest.mark.parametrize("victim", flips.VICTIMS)
+def test_the_relaxed_loss_is_the_victims_own_and_has_the_right_gradient(victim):
+    (g, model), candidates = trained(GRAPH, victim), Candidates(GRAPH.adj, CODES, CPU)
+
+    def loss(p):
+        return model(Relaxed(g, candidates.operator(p))).double().square().sum()
+
+    assert torch.allclose(model.loss(Relaxed(g, candidates.operator(torch.zeros(4)))), model.loss(g))
+    p = torch.full((4,), 0.5, requires_grad=True)
+    (gradient,) = torch.autograd.grad(loss(p), p)
+    slopes = torch.stack([(loss(p + step) - loss(p - step)) / 0.004 for step in 0.002 * torch.eye(4)])
+    assert (gradient - slopes).norm() < 0.01 * slopes.norm()
+
+
+def test_whole_flips_give_the_attacked_graphs_operator():
+    relaxed = Candidates(GRAPH.adj, CODES, CPU).operator(torch.tensor([1.0, 1, 0, 1]))
+    attacked = Inputs(flips.apply(GRAPH, PAIRS[[0, 1, 3]]))
+    assert torch.allclose(relaxed.dense(), attacked.operator().dense())
+
+
+@given(seed=st.integers(0, 99), budget=st.integers(1, 20))
+def test_the_projection_is_the_nearest_point_within_the_budget(seed, budget):
+    generator = torch.Generator().manual_seed(seed)
+    p, others = torch.randn(30, generator=generator), torch.rand(200, 30, generator=generator) ** 8
+    nearest = adaptive.project(p, budget)
+    assert 0 <= nearest.min() <= nearest.max() <= 1 and nearest.sum() <= budget + 1e-4
+    assert nearest.sum() > min(budget, p.clamp(0, 1).sum()) - 1e-3
+    others *= (budget / others.sum(1, keepdim=True)).clamp(max=1)
+    assert ((others - nearest) @ (p - nearest)).max() < 1e-4  # no feasible point lies towards p
+
+
+@pytest.mark.parametrize("victim", flips.VICTIMS)
+def test_a_list_is_repeatable_blind_to_test_labels_and_for_its_own_budget_only(victim, monkeypatch):
+    monkeypatch.setattr(adaptive, "STEPS", 14)
+    attack, y = Attack("adaptive", victim=victim), GRAPH.y.copy()
+    y[GRAPH.test] = 0
+    graph = (
+        replace(GRAPH, x=GRAPH.x.toarray()) if victim == "gcn" else GRAPH
+    )  # dense features take another path
+    pairs, _ = attacks.generate(graph, attack, count := flips.budget(graph, 0.1))
+    assert np.array_equal(pairs, attacks.generate(replace(graph, y=y), attack, count)[0])
+    assert abs(flips.perturb(graph, f"adaptive-{victim}:0.1")[0].adj - graph.adj).nnz == 2 * count
+    with pytest.raises(Unavailable, match=f"--method adaptive --victim {victim} --rate 0.05"):
+        flips.perturb(graph, f"adaptive-{victim}:0.05")
+
+
+def test_it_hurts_a_retrained_gcn_more_than_the_controls(monkeypatch):
+    monkeypatch.setattr(adaptive, "SAMPLE", 1000)
+    monkeypatch.setattr(adaptive, "STEPS", 100)
+
+    def accuracy(attack):
+        g, model = trained(flips.apply(GRAPH, attacks.generate(GRAPH, attack, 60)[0]), "gcn", seed=1)
+        others = np.r_[GRAPH.val, GRAPH.test]
+        return (model(g).argmax(1).numpy() == GRAPH.y)[others].mean()
+
+    controls = min(accuracy(Attack(method)) for method in ("random", "dice"))
+    assert accuracy(Attack("adaptive", victim="gcn")) < controls - 0.1

@@ -29,6 +29,10 @@ class Architecture(Checked):
     output_heads: int = setting(1, "attention heads in the last layer, averaged", least=1)
     hops: int = setting(10, "propagation steps K, where they are apart from the layers", least=1)
     alpha: float = setting(0.1, "teleport probability α", most=1)
+    penalise: str = setting("all", "the weights that decay (GCN, SAGE, GIN)", ("all", "first"))
+    lpa_weight: float = setting(1.0, "weight λ of the label propagation loss (GCN-LPA)", most=1e6)
+    hop_scale: float = setting(1.0, "λ in the factor ln(1 + λ / k) of hop k (AERO-GNN)", most=1e6)
+    attention_decay: float = setting(5e-4, "weight decay of the attention vectors (AERO-GNN)", most=1e6)
 
 
 class Network(nn.Module):
@@ -66,7 +70,7 @@ class Linear(nn.Module):
         self.weight, self.bias = uniform(inputs, inputs, outputs), uniform(inputs, outputs)
 
     def forward(self, h: Matrix | Deferred, hop: Hop | None = None) -> Tensor:
-        return (h @ self.weight).add_(self.bias)
+        return ops.times(h, self.weight).contiguous().add_(self.bias)
 
 
 def spread(hop: Hop, h: Any, weight: Tensor, g: Inputs | None = None) -> Tensor:
@@ -75,7 +79,7 @@ def spread(hop: Hop, h: Any, weight: Tensor, g: Inputs | None = None) -> Tensor:
         return g.keep("P x", lambda: hop.matrix @ h, hop.matrix.values) @ weight
     if isinstance(h, Tensor) and weight.shape[0] < weight.shape[1]:
         return (hop.matrix @ h) @ weight
-    return hop.matrix @ (h @ weight)
+    return hop.matrix @ ops.times(h, weight)
 
 
 class GCNLayer(nn.Module):

@@ -195,6 +195,13 @@ def segment_softmax(scores: Tensor, pattern: Pattern) -> Tensor:
     return SegmentSoftmax.apply(scores, pattern)
 
 
+def times(h: Any, weight: Tensor) -> Tensor:
+    """h W. A CPU is five times faster at a tall product of few columns, and at its gradient, as (Wᵀ hᵀ)ᵀ."""
+    if isinstance(h, Tensor) and h.is_cpu and len(h) > 1000 and weight.shape[1] <= 8:
+        return (weight.T.contiguous() @ h.T).T
+    return h @ weight
+
+
 def by_column(*parts: Tensor) -> Tensor:
     """The parts side by side. A narrow result is stored column by column, where a CPU can vectorise over nodes."""
     if sum(part.shape[1] for part in parts) > 16:

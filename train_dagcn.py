@@ -103,11 +103,11 @@ class DaGCN(Network):
         for view, operator in enumerate(derived.operators):  # H_P = ReLU([P X̄ W_v + b_v, P X W_x + b_x])
             virtual = derived.virtual(view, self.w_virtual, s.dropout, self.training)
             own = operator @ (ops.dropout(g.x, s.dropout, self.training) @ self.w_own)
-            hidden.append(ops.by_column(virtual, own).add_(torch.cat([self.b_virtual, self.b_own])).relu_())
+            hidden.append((ops.by_column(virtual, own) + torch.cat([self.b_virtual, self.b_own])).relu_())
         h, first = self.first(hidden)  # (N, 2h)
 
         for view, operator in enumerate(derived.operators):  # Z_P = P H W + b
-            steps = [operator @ (ops.dropout(h, s.dropout, self.training) @ self.w)]
+            steps = [operator @ ops.times(ops.dropout(h, s.dropout, self.training), self.w)]
             for _ in range(s.hops - 1 if view == 0 else 0):
                 steps.append(operator @ steps[-1])
             logits.append(ops.by_column(sum(steps[1:], steps[0])) / len(steps) + self.b)

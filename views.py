@@ -58,7 +58,7 @@ def build(g: Inputs, generator: cvae.CVAE | None, s: Viewing) -> Views:
             """(P U)(Vᵀ W). A departure: X̄ is neither redrawn nor dropped out, and P U is computed once."""
             if view not in propagated:
                 propagated[view] = operators[view] @ found["u"]
-            return propagated[view] @ (found["v"].T @ weight)
+            return ops.times(propagated[view], (weight.T @ found["v"]).T)
 
     else:
         x, bernoulli = g.put(g.graph.x), bool(generator.bernoulli)
@@ -74,7 +74,7 @@ def build(g: Inputs, generator: cvae.CVAE | None, s: Viewing) -> Views:
                 drawn /= cvae.row_scale(drawn, g, bernoulli)
             else:
                 drawn = pool[int(torch.randint(len(pool), ())) if training else view % len(pool)]
-            return operators[view] @ (ops.dropout(drawn, p, training) @ weight)
+            return operators[view] @ ops.times(ops.dropout(drawn, p, training), weight)
 
     second = (
         dsknn.operator(g, raw if s.similarity == "both" else None, s.neighbours) if s.rng else g.operator()

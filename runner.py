@@ -64,13 +64,10 @@ def train(trainer: Trainer, graph: Graph, s: Any, seed: int, options: Options) -
             f"{graph.name} needs two training nodes and a validation node. Label more, or change the split."
         )
     torch.manual_seed(seed)
-    try:
+    with memory.advising(options.device, options.memory):
         g = Inputs(graph, options.device, s.normalise)
         memory.plan(g, trainer.networks(s), s, options.memory)
         return g, *trainer.train(g, s)
-    except torch.OutOfMemoryError:
-        advice = "Lower --hidden, or use --device cpu" if options.memory == "low" else "Use --memory low"
-        raise UserError(f"{options.device} ran out of memory. {advice}.") from None
 
 
 def run(
@@ -104,7 +101,8 @@ def run(
         return found
 
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_suffix(".lock")):  # whoever comes second waits, and then finds the record
+    # Whoever comes second waits, and then finds the record.
+    with FileLock(folder.with_suffix(".lock")), memory.advising(options.device, options.memory):
         if not save and (found := runs.finished(options.out, record)):
             return found
         start = time.perf_counter()
@@ -171,7 +169,7 @@ def score(
 def checkpoint(
     trainer: Trainer, model: Network, graph: Graph, record: Record, options: Options
 ) -> dict[str, Any]:
-    """All that predict.py needs, in types that load under `weights_only`. docs/predict.md lists the fields."""
+    """All that predict.py needs, in types that load under `weights_only` (docs/predict.md)."""
     return {
         "trainer": Path(trainer.script).stem,
         "weights": {name: value.cpu() for name, value in model.state_dict().items()},
@@ -187,7 +185,7 @@ def checkpoint(
 
 
 def hashes(graph: Graph, nodes: int) -> dict[str, str]:
-    """Of all edges, and of the first nodes' features, whatever their storage: what has changed since training?"""
+    """Of all edges, and of the first nodes' features, to tell what has changed since training."""
     x = feature_matrix(graph.x[:nodes])
     return {
         "edges": hash_arrays(

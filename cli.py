@@ -141,6 +141,7 @@ def check_output(path: Path, flag: str, args: argparse.Namespace, *others: Path 
 
 def main(trainer: runner.Trainer, description: str | None, argv: list[str] | None = None) -> None:
     args = parser_for(trainer, description).parse_args(argv)
+    runs.fingerprint(trainer.script)  # taken now: the script may be edited while the graph loads
     device = set_up_machine(args)
     if args.save:
         check_output(args.save, "--save", args, args.perturb)

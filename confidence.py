@@ -18,9 +18,9 @@ from settings import setting
 
 
 def variance(p: Tensor) -> Tensor:
-    """(n,) from (n, C): (C |p|² - 1) / (C - 1), written as a distance so that rounding cannot make it negative."""
+    """(n,) from (n, C): (C |p|² - 1) / (C - 1), as a distance, which rounding cannot make negative."""
     classes = p.shape[1]
-    return (p - 1 / classes).square().sum(1) * (classes / (classes - 1))
+    return ((p - 1 / classes).square().sum(1) * (classes / (classes - 1))).clamp(max=1)
 
 
 def negative_entropy(p: Tensor) -> Tensor:
@@ -46,7 +46,7 @@ class StepGate(FixedGate):
     """G(x) = [x > 0], which the paper's proofs use."""
 
     def forward(self, d: Tensor, g: Inputs, rows: Tensor | None) -> Tensor:
-        return (d.mean(0) > 0).to(d.dtype)
+        return (d.mean(0) > 1e-6).to(d.dtype)  # a uniform softmax leaves up to 1e-7 of rounding in D
 
 
 class MonotoneGate(nn.Module):

@@ -34,7 +34,7 @@ class Generating(Checked):
     cvae_batch: int = setting(128, "edges sampled for each step", least=1)
     cvae_lr: float = setting(0.01, "its learning rate", most=1e6)
     cvae_seed: int = setting(0, "its seed: like the authors, all runs on a graph share one CVAE")
-    likelihood: str = setting("auto", "of the features; auto is bernoulli if they are sparse and none is negative",
+    likelihood: str = setting("auto", "of the features; auto is bernoulli for binary or sparse, positive ones",
                               ("auto", "bernoulli", "gaussian"))  # fmt: skip
 
 
@@ -69,7 +69,7 @@ class CVAE(nn.Module):
         return self.output((z @ self.decode_z + x_v @ self.decode_v + self.decode_bias).relu())
 
     def negative_elbo(self, x_u: Matrix, x_v: Matrix, noise: Tensor, bernoulli: bool) -> Tensor:
-        """The mean over a batch. The prior is N(0, I) as in the authors' code; their talk writes p(z | X_v)."""
+        """A batch's mean. The prior is N(0, I) as in the authors' code; their talk writes p(z | X_v)."""
         mean, log_variance = self.encode(x_u, x_v)
         log_variance = log_variance.clamp(-20, 20)
         rebuilt = self.decode(mean + noise * (log_variance / 2).exp(), x_v)
@@ -129,9 +129,9 @@ def row_scale(drawn: Tensor, g: Inputs, bernoulli: bool) -> Tensor:
 
 
 def low_rank(model: CVAE, g: Inputs, rank: int, draws: int) -> dict[str, Tensor]:
-    """The mean of a few scaled draws as X̄ ≈ U Vᵀ, with U (N, rank) and V (f, rank) orthonormal. Nothing is N x f.
+    """The scaled mean of a few draws as X̄ ≈ U Vᵀ, with U (N, rank) and an orthonormal V (f, rank).
 
-    `scale` (N, 1) takes it back to the scale of the raw features.
+    Nothing is N x f. `scale` (N, 1) takes it back to the scale of the raw features.
     """
     bernoulli = bool(model.bernoulli)
 

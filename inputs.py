@@ -40,10 +40,17 @@ def normalised(adj: sp.csr_array) -> sp.csr_array:
     return scaled(adj, scale, scale)
 
 
+def numbered(adj: sp.csr_array) -> sp.csr_array:
+    """The entries of A + I, each holding its own number: for a network that learns their values."""
+    adj = with_loops(adj)
+    return sp.csr_array((np.arange(adj.nnz, dtype=np.int32), adj.indices, adj.indptr), adj.shape)
+
+
 OPERATORS: dict[str, Callable[[sp.csr_array], sp.csr_array]] = {
     "gcn": normalised,
     "mean": lambda adj: scaled(adj, 1 / np.diff(adj.indptr).clip(min=1)),  # D^-1 A
     "loops": with_loops,  # A + I
+    "numbered": numbered,
 }
 
 

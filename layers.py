@@ -124,7 +124,7 @@ class GINLayer(nn.Module):
 
 
 class GATLayer(nn.Module):
-    """Each head: Σ_j a_ij h_j W, with a_i = softmax over i's neighbours and i of LeakyReLU(u·h_i W + v·h_j W)."""
+    """Each head: Σ_j a_ij h_j W. a_i is a softmax of LeakyReLU(u·h_i W + v·h_j W) over N(i) and i."""
 
     def __init__(self, inputs: int, width: int, heads: int, edge_dropout: float, average: bool):
         super().__init__()

@@ -2,7 +2,8 @@
 
 import resource
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import psutil
 import scipy.sparse as sp
 import torch
 
-from errors import Unavailable, note
+from errors import Unavailable, UserError, note
 from inputs import Inputs
 
 MODES = ("auto", "fast", "low")
@@ -19,7 +20,7 @@ STACKS = ("mlp", "gcn", "sage", "gin")  # the networks that have a low-memory mo
 
 
 def estimate(g: Inputs, networks: Sequence[str], s: Any, low: bool) -> int:
-    """Bytes beyond the loaded graph, counted in float32 arrays. docs/speed.md sets it beside measured peaks."""
+    """Bytes beyond the loaded graph, counted in float32 arrays. docs/speed.md has measured peaks."""
     entries, x = g.graph.adj.nnz + g.nodes, g.graph.x
     hidden, logits = g.nodes * s.hidden, g.nodes * g.classes
     floats = 3 * entries  # Â, and the slices that receptive fields take of it
@@ -68,10 +69,21 @@ def plan(g: Inputs, networks: Sequence[str], s: Any, mode: str = "auto") -> None
             "Lower --hidden or --layers, or pass --memory low to try regardless."
         )
     if low < fast and fast > 0.8 * free:
-        note(
-            f"low-memory mode: about {low / GIB:.1f} GiB rather than {fast / GIB:.1f}, with {free / GIB:.1f} free."
-        )
+        note(f"low-memory mode: about {low / GIB:.1f} GiB rather than {fast / GIB:.1f}.")
         g.low_memory = True
+
+
+@contextmanager
+def advising(device: torch.device, mode: str) -> Iterator[None]:
+    """Turn a failed allocation into a line that names the flag to use."""
+    try:
+        yield
+    except RuntimeError as error:  # on a CPU, PyTorch has no class for it
+        if not isinstance(error, torch.OutOfMemoryError) and "can't allocate memory" not in str(error):
+            raise
+        advice = "Lower --hidden" if mode == "low" else "Use --memory low, or lower --hidden"
+        advice += "" if device.type == "cpu" else ", or use --device cpu"
+        raise UserError(f"{device} ran out of memory. {advice}.") from None
 
 
 def peak(device: torch.device) -> int:

@@ -203,7 +203,7 @@ def times(h: Any, weight: Tensor) -> Tensor:
 
 
 def by_column(*parts: Tensor) -> Tensor:
-    """The parts side by side. A narrow result is stored column by column, where a CPU can vectorise over nodes."""
+    """The parts side by side. A narrow result is stored by columns, so a CPU can vectorise over nodes."""
     if sum(part.shape[1] for part in parts) > 16:
         return torch.cat(parts, 1)
     return torch.cat([part.T for part in parts]).contiguous().T

@@ -112,7 +112,7 @@ def tuned_path(folder: Path, graph: Graph, method: str) -> Path:
 
 
 def write_tuned(folder: Path, graph: Graph, method: str, chosen: Any, search: Mapping[str, Any]) -> Path:
-    """Save the settings that a search chose. `search` says how: its trials, its seeds, the validation score."""
+    """Save the settings that a search chose. `search` says how: trials, seeds, validation score."""
     path = tuned_path(folder, graph, method)
     write_text(
         path, json.dumps({"format": FORMAT, "search": search, "settings": asdict(chosen)}, indent=1) + "\n"

@@ -68,6 +68,8 @@ def roc_auc(said: Prediction, y: Tensor) -> Tensor:
         raise UserError(
             "ROC-AUC needs two classes among the validation and the test nodes. Use another --metric."
         )
+    if said.probabilities.isnan().any():  # a diverged run, which `fit` reports
+        return said.probabilities.sum()
     if scores.shape[1] == 2:
         present = [1]
     return torch.tensor([roc_auc_score(labels == one, scores[:, one]) for one in present]).mean().to(y.device)

@@ -56,7 +56,7 @@ def recall(path: Path, kind: str, device: torch.device | str = "cpu") -> dict[st
 def cached(
     kind: str, key: Any, device: torch.device, seed: int, make: Callable[[], dict[str, Any]]
 ) -> dict[str, Any]:
-    """`make()`, kept in the cache. `key` names all that it depends on: settings, graph hash, code fingerprint.
+    """`make()`, kept in the cache. `key` names all that it depends on: settings, graph, code.
 
     It draws from its own random stream, so a run gives the same numbers whether or not the cache had it.
     """

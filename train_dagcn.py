@@ -36,8 +36,11 @@ class Settings(Schedule, views.Viewing):
     tau: float = setting(0.5, "temperature τ of the sharpened target", least=0.01)
     beta: float = setting(1.0, "weight β of the distance to that target")
     agreement: float = setting(0.0, "weight I of the term that ties the two views together")
-    agreement_form: str = setting("softmax", "that term: each view's exp or softmax against the target, or the "
-                                  "talk's distance between the views", ("exp", "softmax", "distance"))  # fmt: skip
+    agreement_form: str = setting(
+        "softmax",
+        "that term: each view's exp or softmax against the target, or the talk's distance between the views",
+        ("exp", "softmax", "distance"),
+    )
     sum_to_one: bool = setting(True, "normalise the last layer's assembling weights too")
     init: str = setting(
         "uniform", "uniform in ±σ, or the authors' normal of mean -σ", ("uniform", "released")
@@ -136,7 +139,7 @@ class DaGCN(Network):
 
 
 def entropy_reduction(out: Output, s: Settings) -> Tensor:
-    """Mixing two predictions raises entropy (Lemma 1), so pull all nodes towards their own sharpened answer."""
+    """Mixing two predictions raises entropy (Lemma 1), so pull each node towards its sharpened answer."""
     target = ops.softmax(out.z.detach() / s.tau)  # y^(1/τ), normalised
 
     def distance(p: Tensor) -> Tensor:

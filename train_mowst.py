@@ -84,7 +84,7 @@ def weighted(tau: Tensor, parts: list[Tensor]) -> Tensor:
 
 
 def mixture(opinions: list[Opinion], s: Settings) -> Tensor:
-    """(n, C) q of Eq. 3. The authors train on mixed logits but score mixed probabilities; we score as we train."""
+    """(n, C) q of Eq. 3. We score as we train; the authors train on logits but score probabilities."""
     if s.mix == "logits" and s.variant == "star":
         return ops.softmax(weighted(weights(opinions), [one.log_p for one in opinions]))
     return weighted(weights(opinions), [one.log_p.exp() for one in opinions])
@@ -172,7 +172,7 @@ def train_together(model: Mowst, g: Inputs, s: Settings) -> dict[str, Any]:
 def train_in_turns(model: Mowst, g: Inputs, s: Settings) -> dict[str, Any]:
     """Algorithm 2, weakest expert first. A turn that does not beat the best so far is undone.
 
-    The gate is saved and restored with its expert; the authors' code keeps the last gate with the best experts.
+    A gate is restored with its expert; the authors' code pairs the last gate with the best experts.
     """
     optimisers = [optimiser_for(model.parameter_groups(m), s) for m in range(len(s.names))]
     merit, best_round = WORST, 0

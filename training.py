@@ -36,8 +36,11 @@ class Schedule(Checked):
     epochs: int = setting(500, "most epochs (Mowst: in each phase)", least=1)
     patience: int = setting(100, "stop after this many epochs without a gain; 0 never stops early")
     validate_every: int = setting(1, "epochs between validations", least=1)
-    select: str = setting("score", "keep the epoch that is best by validation score, validation loss or "
-                          "training loss", ("score", "loss", "train-loss"))  # fmt: skip
+    select: str = setting(
+        "score",
+        "keep the best epoch by validation score or loss, or by training loss",
+        ("score", "loss", "train-loss"),
+    )
     metric: str = setting("accuracy", "the score to select by and to report beside accuracy", METRICS)
 
 
@@ -76,6 +79,10 @@ class Fit:
     seconds: float = 0.0
     history: list[list[float]] = field(default_factory=list)
 
+    def stalled(self, patience: int) -> bool:
+        """Counted to the last validation: the epochs since then have not been judged."""
+        return bool(self.history) and 0 < patience <= self.history[-1][0] - self.best_epoch
+
     def curve(self, points: int = 40) -> dict[str, list[float]]:
         """The history, thinned for a record."""
         columns = zip(*self.history[:: math.ceil(len(self.history) / points)], strict=True)
@@ -105,7 +112,7 @@ def fit(
     rows, y = (g.train, g.y_train) if s.select == "train-loss" else (g.val, g.y_val)
 
     with tqdm(total=s.epochs, initial=state.epoch, unit="epoch", leave=False, delay=2, disable=None) as bar:
-        while state.epoch < s.epochs and not 0 < s.patience <= state.epoch - state.best_epoch:
+        while state.epoch < s.epochs and not state.stalled(s.patience):
             model.train()
             optimiser.zero_grad()
             value = loss()
@@ -121,7 +128,7 @@ def fit(
                 train_loss, val_loss, score = torch.stack([value, *judge(rows, y)]).tolist()
             if not math.isfinite(train_loss + val_loss):
                 raise UserError(
-                    f"the loss is NaN or infinite at epoch {state.epoch}. Lower --lr, or try --normalise."
+                    f"the loss is NaN or infinite at epoch {state.epoch}. Lower --lr, or use --normalise."
                 )
             state.history.append([state.epoch, train_loss, val_loss, 100 * score])
             merit = (score, -val_loss) if s.select == "score" else (-val_loss, score)

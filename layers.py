@@ -65,12 +65,14 @@ def uniform(inputs: int, *shape: int) -> nn.Parameter:
 class Linear(nn.Module):
     """h W + b. Weights are (inputs, outputs), as in the papers, and h may be sparse."""
 
-    def __init__(self, inputs: int, outputs: int):
+    def __init__(self, inputs: int, outputs: int, bias: bool = True):
         super().__init__()
-        self.weight, self.bias = uniform(inputs, inputs, outputs), uniform(inputs, outputs)
+        self.weight = uniform(inputs, inputs, outputs)
+        self.bias: Any = uniform(inputs, outputs) if bias else None
 
     def forward(self, h: Matrix | Deferred, hop: Hop | None = None) -> Tensor:
-        return ops.times(h, self.weight).contiguous().add_(self.bias)
+        out = ops.times(h, self.weight).contiguous()
+        return out if self.bias is None else out.add_(self.bias)
 
 
 def spread(hop: Hop, h: Any, weight: Tensor, g: Inputs | None = None) -> Tensor:

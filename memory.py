@@ -39,8 +39,11 @@ def estimate(g: Inputs, networks: Sequence[str], s: Any, low: bool) -> int:
             floats += 3 * entries * (name == "sage")  # D^-1 A is not its own transpose
             if name == "mlp":  # trains on its own rows; all nodes pass through it only at the end
                 stored, temporary = stored * len(g.train) / g.nodes, hidden * (2 if low else 3)
+        elif name == "aero":  # H and S of every hop, and a few numbers for each edge
+            stored, temporary = (s.hops + 2) * (2 * hidden + 5 * entries), 8 * hidden + 16 * entries
         else:
-            stored = 3 * s.layers * hidden + (s.hops + 4) * logits + 3 * s.hops * hidden * (name == "aero")
+            stored = 3 * s.layers * hidden + (s.hops + 4) * logits * (1 + 2 * (name == "dagnn"))
+            stored += (14 + 3 * (s.layers + s.hops)) * entries * (name == "gcn-lpa")
             stored += 10 * s.layers * s.heads * entries * (name == "gat")
             temporary = 3 * hidden
         kept, passing = kept + stored, max(passing, temporary)

@@ -12,6 +12,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 import ops
+from aero import AERO
+from baselines import DAGNN, GCNLPA, OmegaGCN
 from errors import UserError
 from inputs import Inputs, pick
 from layers import Architecture, GATLayer, GCNLayer, GINLayer, Linear, Network, SAGELayer, Stack
@@ -20,9 +22,10 @@ from layers import Architecture, GATLayer, GCNLayer, GINLayer, Linear, Network, 
 class MLP(Network):
     """With BatchNorm, the statistics are those of the rows trained on, not of all nodes."""
 
-    def __init__(self, g: Inputs, s: Architecture):
+    def __init__(self, g: Inputs, s: Architecture, bias: bool = True):
         super().__init__()
-        self.stack, self.input_dropout = Stack(Linear, g.features, g.classes, s), s.input_dropout
+        self.stack = Stack(partial(Linear, bias=bias), g.features, g.classes, s)
+        self.input_dropout = s.input_dropout
 
     def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
         x = ops.dropout(g.x_of(rows), self.input_dropout, self.training)
@@ -43,6 +46,9 @@ class MessagePassing(Network):
         dropped = ops.dropout(x, self.s.input_dropout, self.training)
         constant = g if dropped is x else None
         return self.stack.after_first(self.stack.layers[0](dropped, hops[0], constant), hops, g.low_memory)
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return first_decays(self) if self.s.penalise == "first" else super().parameter_groups()
 
 
 class GCN(MessagePassing):
@@ -112,11 +118,11 @@ class GAT(Network):
 
 
 class APPNP(Network):
-    """Z_0 = H = MLP(X), then K steps of Z <- (1 - α) Â Z + α H."""
+    """Z_0 = H = MLP(X), then K steps of Z <- (1 - α) Â Z + α H. The MLP has no biases."""
 
     def __init__(self, g: Inputs, s: Architecture):
         super().__init__()
-        self.mlp, self.s = MLP(g, s), s
+        self.mlp, self.s = MLP(g, s, bias=False), s
 
     def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
         z = h = self.mlp(g)
@@ -126,8 +132,13 @@ class APPNP(Network):
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         """Its authors penalise the first layer only."""
-        first, *rest = self.parameters()
-        return [{"params": [first]}, {"params": rest, "weight_decay": 0.0}]
+        return first_decays(self)
+
+
+def first_decays(network: Network) -> list[dict[str, Any]]:
+    """Parameter groups in which only the first weight matrix decays."""
+    first, *rest = network.parameters()
+    return [{"params": [first]}, {"params": rest, "weight_decay": 0.0}]
 
 
 MODELS: dict[str, Callable[[Inputs, Any], Network]] = {
@@ -138,4 +149,8 @@ MODELS: dict[str, Callable[[Inputs, Any], Network]] = {
     "gat": GAT,
     "gin": GIN,
     "appnp": APPNP,
+    "gcn-lpa": GCNLPA,
+    "dagnn": DAGNN,
+    "wgcn": OmegaGCN,
+    "aero": AERO,
 }

@@ -22,7 +22,7 @@ from inputs import Inputs, pick
 from layers import Architecture, Network, glorot
 from ops import Sparse
 
-BLOCK = 8192  # pairs at a time on a CPU, where they should stay in its cache; a GPU takes more
+BLOCK = 16384  # pairs at a time on a CPU, where they should stay in its cache; a GPU takes more
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,239 @@
+"""Make the runs of experiments.py that are missing, cheapest first, then write the report and the figures.
+
+    python reproduce.py dagcn --only cora citeseer
+
+`bash run_all.sh` calls this after its set-up. docs/running.md has the details.
+"""
+
+import argparse
+import re
+import shlex
+import subprocess
+import sys
+from collections import deque
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from tqdm import tqdm
+
+import cli
+import data
+import jobs
+from errors import UNAVAILABLE, Unavailable, UserError, note, run_script
+from experiments import FULL, STAGES, Cell
+from jobs import Job, Pool
+from progress import Progress
+from storage import ROOT, runs_dir
+
+LONG = 30 * 60  # seconds a seed above which a run on the CPU is opt-in
+BATCH = 120  # quick seeds share a process up to this many seconds; on a cluster, up to LONG
+START = 4  # seconds to start a process and load a graph
+
+Work = dict[Cell, list[int]]  # the seeds to run
+
+
+def parse(argv: list[str] | None) -> argparse.Namespace:
+    parser = cli.Parser(__doc__)
+    add = parser.add_argument
+    add("stages", nargs="*", metavar="STAGE", help=f"{', '.join(STAGES)} (default: {' and '.join(FULL)})")
+    add("--list", action="store_true", help="show the stages and what is done")
+    add("--plan", action="store_true", help="print the plan and its commands, and run none")
+    add("--only", nargs="+", action="extend", default=[], metavar="WORD", help="graphs, methods or parts")
+    add("--seeds", type=cli.positive, metavar="N", help="at most so many a cell")
+    add("--tag", default="", metavar="NAME", help="label the runs of an edited variant")
+    add("--long", action="store_true", help="on the CPU, include runs of over 30 minutes a seed")
+    add("--out", type=Path, default=runs_dir(), metavar="DIR", help="for all output (default: runs/)")
+    add("--device", default="auto", help="auto, cpu, cuda or cuda:N (default: every GPU, else the CPU)")
+    jobs.add_flags(parser, "one a GPU, else one a core")
+    args = parser.parse_intermixed_args(argv)
+    for stage in set(args.stages) - STAGES.keys():
+        parser.error(f"there is no stage {stage!r}: choose from {', '.join(STAGES)}")
+    if not re.fullmatch(r"\S*", args.tag):
+        parser.error("--tag takes one word")
+    return args
+
+
+def choose(args: argparse.Namespace) -> dict[str, list[Cell]]:
+    """The cells under --only, --seeds and --tag. Words of one kind add up; kinds narrow each other."""
+    stages = {name: list(STAGES[name](args.out)) for name in args.stages or (STAGES if args.list else FULL)}
+    words = {word for given in args.only for word in given.split(",")}
+    kinds = {
+        kind: dict.fromkeys(getattr(cell, kind) for cells in stages.values() for cell in cells)
+        for kind in ("graph", "method", "part")
+    }
+    for word in words.difference(*kinds.values()):
+        known = "; ".join(f"{kind}s {', '.join(names)}" for kind, names in kinds.items())
+        raise UserError(f"--only {word} is in no cell of {' or '.join(stages)}. Choose from: {known}.")
+
+    def adjusted(cell: Cell) -> Cell:
+        tag = f" --tag={args.tag}" if args.tag and cell.method != "ooc" else ""
+        return replace(cell, seeds=min(cell.seeds, args.seeds or cell.seeds), flags=cell.flags + tag)
+
+    def wanted(cell: Cell) -> bool:
+        return all(getattr(cell, kind) in words for kind, names in kinds.items() if words & names.keys())
+
+    stages = {name: [adjusted(cell) for cell in cells if wanted(cell)] for name, cells in stages.items()}
+    if not any(stages.values()):
+        raise UserError(
+            f"no cell has all of --only {' '.join(args.only)}. --plan without it shows the cells."
+        )
+    return {name: cells for name, cells in stages.items() if cells}
+
+
+def obtainable(graph: str) -> bool:
+    try:
+        data.download(graph)
+    except Unavailable as reason:
+        note(f"skipped {graph}: {reason}")
+        return False
+    return True
+
+
+def on_one_graph(cells: list[Cell], progress: Progress, fetch: bool) -> list[Cell]:
+    """The quick stage keeps to the first graph that can be had or, to fetch nothing, that has been used."""
+    graphs = list(dict.fromkeys(cell.graph for cell in cells))
+    used = (cell.graph for cell in cells if len(progress.missing(cell)) < cell.seeds)
+    graph = next(filter(obtainable, graphs) if fetch else used, graphs[0])
+    if fetch:
+        name = "the built-in synthetic graph" if graph == "synthetic" else graph
+        note(f"quick uses {name}. Its runs are shortened, so they are not the papers' results.")
+    return [cell for cell in cells if cell.graph == graph]
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 5400:
+        return f"{seconds / 3600:.1f} h"
+    return f"{seconds / 60:.0f} min" if seconds >= 90 else f"{seconds:.0f} s"
+
+
+def overview(stages: dict[str, list[Cell]], missing: Work) -> str:
+    lines = [f"{'stage':<8}{'part':<13}{'cells':>5}{'runs done':>13}{'left, one core':>16}"]
+    for stage, cells in stages.items():
+        for n, part in enumerate(dict.fromkeys(cell.part for cell in cells)):
+            these = [cell for cell in cells if cell.part == part]
+            total, left = sum(cell.seeds for cell in these), sum(len(missing[cell]) for cell in these)
+            time = duration(sum(cell.seconds * len(missing[cell]) for cell in these)) if left else "done"
+            name, about = ("", "") if n else (stage, f"   {STAGES[stage].__doc__}")
+            lines.append(
+                f"{name:<8}{part:<13}{len(these):>5}{f'{total - left} of {total}':>13}{time:>16}{about}"
+            )
+    return "\n".join(lines)
+
+
+def job_for(cell: Cell, seeds: list[int], out: Path) -> Job:
+    which = f"seed {seeds[0]}" if len(seeds) == 1 else f"seeds {seeds[0]}-{seeds[-1]}"
+    flags = ["--first-seed", str(seeds[0]), "--seeds", str(len(seeds)), "--out", str(out.absolute())]
+    return Job(f"{label(cell)}, {which}", [*cell.command, *flags], (cell, seeds))
+
+
+def label(cell: Cell) -> str:
+    return " ".join([cell.method, "on", cell.graph, *cell.flags.replace("--groups", "").split()])
+
+
+def cost(job: Job) -> float:
+    cell, seeds = job.about
+    return START + cell.seconds * len(seeds)
+
+
+def plan(work: Work, out: Path, batch: float) -> deque[Job]:
+    """Jobs of consecutive seeds, cheapest seed first."""
+    queue: deque[Job] = deque()
+    for cell in sorted(work, key=lambda cell: cell.seconds):
+        batches: list[list[int]] = []
+        for seed in work[cell]:
+            if batches and batches[-1][-1] == seed - 1 and (len(batches[-1]) + 1) * cell.seconds <= batch:
+                batches[-1].append(seed)
+            else:
+                batches.append([seed])
+        queue += (job_for(cell, seeds, out) for seeds in batches)
+    return queue
+
+
+def estimate(queue: deque[Job], workers: int) -> float:
+    """Seconds until the last job ends, if each goes to the worker that is free first."""
+    busy = [0.0] * workers
+    for job in queue:
+        busy[busy.index(min(busy))] += cost(job)
+    return max(busy)
+
+
+def execute(queue: deque[Job], pool: Pool, out: Path) -> tuple[list[Job], list[Job]]:
+    """Run everything. Returns the jobs that were skipped and those that failed."""
+    skipped, failed, ended = [], [], 0
+    layout = "{percentage:3.0f}% |{bar:20}| {elapsed} gone, about {remaining} to go{postfix}"
+    bar = tqdm(total=sum(map(cost, queue)), bar_format=layout, smoothing=0, leave=False, disable=None)
+    with bar, closing(pool.run(queue)) as endings:
+        for job in endings:
+            if job is None:
+                bar.set_postfix_str("; ".join(job.name for job, _ in pool.running.values()))
+                continue
+            cell, seeds = job.about
+            if job.status not in (0, UNAVAILABLE) and len(seeds) > 1:  # one bad seed must not cost the others
+                queue.extendleft(job_for(cell, [seed], out) for seed in reversed(seeds))
+                bar.total += START * (len(seeds) - 1)
+                continue
+            ended += 1
+            bar.update(cost(job))
+            text = f"{job.name}: {job.last_line()}"
+            if job.status == UNAVAILABLE:
+                skipped.append(job)
+            elif job.status:
+                failed.append(job)
+            outcome = {0: "done", UNAVAILABLE: "skipped"}.get(job.status, "FAILED")
+            bar.write(f"[{ended}/{ended + len(queue) + len(pool.running)}] {outcome} {text}", file=sys.stderr)
+    return skipped, failed
+
+
+def write_up(out: Path) -> bool:
+    commands = (
+        [sys.executable, str(ROOT / script), str(out.absolute())] for script in ("report.py", "plots.py")
+    )
+    return not sum(abs(subprocess.call(command, stdin=subprocess.DEVNULL)) for command in commands)
+
+
+def main(argv: list[str] | None = None) -> int:
+    args = parse(argv)
+    stages, progress = choose(args), Progress(args.out)
+    pool = Pool(args.out, args.device, args.workers, args.slurm)
+    if not (args.list or args.plan):
+        cli.check_writable(args.out / "report.md", "--out")
+    if "quick" in stages:
+        stages["quick"] = on_one_graph(stages["quick"], progress, fetch=not (args.list or args.plan))
+    missing = {cell: progress.missing(cell) for cells in stages.values() for cell in cells}
+    print(overview(stages, missing), flush=True)
+    if args.list:
+        return 0
+
+    long = [cell for cell in missing if missing[cell] and cell.seconds > LONG and not (args.long or pool.gpu)]
+    for cell in long:
+        print(
+            f"left out: {label(cell)}, about {duration(cell.seconds)} a seed on the CPU. --long includes it."
+        )
+    work = {cell: seeds for cell, seeds in missing.items() if seeds and cell not in long}
+    queue = plan(work, args.out, LONG if pool.cluster else BATCH)
+    if queue:
+        time = duration(estimate(queue, len(pool.devices))) + " at a CPU's pace" * pool.gpu
+        print(f"{sum(map(len, work.values()))} runs to make, {pool}: about {time}.", flush=True)
+    if args.plan:
+        for job in queue:
+            print(f"python {shlex.join(job.command)}  # {duration(cost(job))}")
+        return 0
+
+    jobs.stop_like_ctrl_c()
+    # Fetched once and here, since a cluster's nodes may have no network.
+    absent = [graph for graph in dict.fromkeys(cell.graph for cell in work) if not obtainable(graph)]
+    skipped, failed = execute(deque(job for job in queue if job.about[0].graph not in absent), pool, args.out)
+    written = write_up(args.out) if any(args.out.glob("records/*")) else True
+
+    if absent:
+        note(f"skipped for want of their files, as said above: {', '.join(absent)}")
+    for job in skipped:
+        note(f"skipped {job.name}: {job.last_line()}")
+    for job in failed:
+        note(f"FAILED {job.name}: {job.last_line()} (log: {job.log})")
+    return 1 if failed or not written else 0
+
+
+if __name__ == "__main__":
+    run_script(main)

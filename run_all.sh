@@ -1,0 +1,109 @@
+#!/usr/bin/env bash
+# Reproduce Mowst and DaGCN, from a fresh clone to runs/report.md and runs/figures/.
+#
+#   bash run_all.sh quick    A first look, in a few minutes: MLP, GCN, Mowst, Mowst* and DaGCN, shortened,
+#                            on Cora, or Citeseer, or a built-in graph if neither can be had.
+#   bash run_all.sh test     The tests. Further words go to pytest.
+#   bash run_all.sh setup    Only install, the tools for testing included.
+#   bash run_all.sh          The full reproduction, which is these stages together, cheapest run first:
+#
+#   bash run_all.sh mowst    Does a weak expert help a strong one? MLP and GCN alone, then mixed by the
+#                            MLP's confidence: trained in turns (Mowst) and at once (Mowst*).
+#   bash run_all.sh dagcn    Which nodes does GCN fail on, and does DaGCN win them back? It finds those
+#                            nodes on seven graphs, trains seven baselines and DaGCN, takes away each of
+#                            DaGCN's three parts, and varies τ and β.
+#
+# It prints its plan and the time to expect first. Interrupt it at will: the same command carries on.
+#
+#   --list            the stages and what is done       --only WORD ...   graphs, methods or parts
+#   --plan            every command, and run none       --seeds N         at most N seeds a cell
+#   --out DIR         instead of runs/                  --tag NAME        label an edited variant
+#   --workers N       runs at a time                    --long            also runs over 30 minutes a seed
+#   --device cpu      even if there is a GPU            --slurm [K=V ...] send the runs to a cluster
+#
+# PYTHON=path/to/python uses that environment as it is, instead of making .venv.
+# experiments.py lists every run, and docs/running.md has the details.
+
+set -euo pipefail
+exec </dev/null # nothing prompts
+root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")" && pwd)
+venv=$root/.venv
+
+fail() {
+    echo "error: $*" >&2
+    exit 1
+}
+
+recent() { "$1" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; }
+
+# A copy of a requirements file inside .venv says that it was installed to the end.
+installed() { [[ ! -e $venv/installing && -x $venv/bin/python ]] && cmp -s "$root/$1" "$venv/$1"; }
+
+install() (
+    local base name
+    for name in python3 python3.11 python3.12 python3.13 python3.14 python; do
+        recent "$name" && base=$name && break
+    done
+    [[ ${base:-} ]] || fail "Python 3.11 or later is needed. Install it, or set PYTHON to one that has requirements.txt."
+
+    # One installer at a time. The lock lasts while descriptor 9 is open, so not even kill -9 leaves it behind.
+    [[ -w $root ]] || fail "cannot write $venv. Copy the project to a folder of your own, or set PYTHON."
+    exec 9>>"$venv.lock"
+    if ! "$base" -c 'import fcntl; fcntl.flock(9, fcntl.LOCK_EX | fcntl.LOCK_NB)' 2>/dev/null; then
+        echo "waiting for another run_all.sh to finish installing" >&2
+        "$base" -c 'import fcntl; fcntl.flock(9, fcntl.LOCK_EX)' 2>/dev/null || true # some file systems cannot lock
+    fi
+    installed "$1" && return
+
+    # pip cannot tell a package that it was killed in the middle of from a whole one, so start afresh.
+    if [[ -e $venv/installing || ! -x $venv/bin/python || ! -e $venv/requirements.txt ]]; then
+        echo "making $venv" >&2
+        "$base" -m venv --clear "$venv" >&2 || fail "$base cannot make $venv. On Debian or Ubuntu, install python3-venv."
+    fi
+    echo "installing $1 (once; PyTorch can take some minutes)" >&2
+    touch "$venv/installing"
+    "$venv/bin/python" -m pip install --only-binary :all: --no-input --disable-pip-version-check \
+        -r "$root/requirements.txt" -r "$root/$1" >&2 ||
+        fail "pip could not install $1, for the reason above. Run this again, or set PYTHON to an environment of your own."
+    cp "$root/requirements.txt" "$venv/"
+    cp "$root/$1" "$venv/"
+    rm "$venv/installing"
+)
+
+# set_up REQUIREMENTS MODULE...: afterwards $python can import these modules.
+set_up() {
+    if [[ -z ${PYTHON:-} ]]; then
+        installed requirements.txt || install requirements.txt
+        installed "$1" || install "$1"
+        python=$venv/bin/python
+        return
+    fi
+    recent "$PYTHON" || fail "PYTHON=$PYTHON is not Python 3.11 or later. Name one that is, or unset PYTHON."
+    python=$("$PYTHON" -c 'import sys; print(sys.executable)')
+    local absent
+    absent=$("$python" -c 'import importlib.util as u, sys; print(*(m for m in sys.argv[1:] if not u.find_spec(m)))' \
+        torch scipy sklearn matplotlib filelock psutil tqdm "${@:2}")
+    [[ -z $absent ]] || fail "$PYTHON lacks $absent. Install requirements.txt${2:+ and $1} into it, or unset PYTHON."
+}
+
+for word in "$@"; do
+    if [[ $1 != test && ($word == -h || $word == --help) ]]; then
+        exec sed -n '2,/^$/s/^# \{0,1\}//p' "$root/run_all.sh"
+    fi
+done
+
+case ${1:-} in
+setup)
+    set_up requirements-dev.txt
+    ;;
+test)
+    set_up requirements-dev.txt pytest xdist hypothesis
+    if [[ -d ${GRAPH_MIRROR:-} ]]; then GRAPH_MIRROR=$(CDPATH='' cd -- "$GRAPH_MIRROR" && pwd); fi
+    cd "$root"
+    exec "$python" -m pytest -n auto --maxprocesses 4 --dist worksteal "${@:2}"
+    ;;
+*)
+    set_up requirements.txt
+    exec "$python" "$root/reproduce.py" "$@" # trains what is missing, then runs report.py and plots.py
+    ;;
+esac

@@ -55,7 +55,7 @@ def add_graph_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--dataset", default="cora", metavar="NAME|PATH", help=f"your own files, or one of {names}"
     )
-    parser.add_argument("--split", choices=data.splits.KINDS, help="default: the graph's usual one")
+    parser.add_argument("--split", choices=(*data.splits.KINDS, "stratified"), help="default: the graph's usual one")
     own.add_flags(parser)
 
 
@@ -163,7 +163,7 @@ def main(trainer: runner.Trainer, description: str | None, argv: list[str] | Non
         )
         return
 
-    records = []
+    records: list[runs.Record] = []
     for seed in range(args.first_seed, args.first_seed + args.seeds):
         graph, save = (load_graph(args, seed), None) if records else (graph, args.save)
         record = runner.run(trainer, graph, chosen, seed, options, save)

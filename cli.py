@@ -55,7 +55,9 @@ def add_graph_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--dataset", default="cora", metavar="NAME|PATH", help=f"your own files, or one of {names}"
     )
-    parser.add_argument("--split", choices=(*data.splits.KINDS, "stratified"), help="default: the graph's usual one")
+    parser.add_argument(
+        "--split", choices=(*data.splits.KINDS, "stratified"), help="default: the graph's usual one"
+    )
     own.add_flags(parser)
 
 

@@ -25,6 +25,7 @@ class Deferred:
 
     def __init__(self, z: Tensor, norm: nn.BatchNorm1d | None, p: float, training: bool):
         self.z, self.norm, self.batch_statistics = z, norm, norm is not None and training
+        self.keep: Tensor | None
         self.keep, self.scale = ops.keep_mask(z, p) if training and p > 0 else (None, 1.0)
 
     def times(self, *weights: Tensor) -> tuple[Tensor, ...]:

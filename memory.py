@@ -24,7 +24,7 @@ def estimate(g: Inputs, networks: Sequence[str], s: Any, low: bool) -> int:
     entries, x = g.graph.adj.nnz + g.nodes, g.graph.x
     hidden, logits = g.nodes * s.hidden, g.nodes * g.classes
     floats = 3 * entries  # Â, and the slices that receptive fields take of it
-    floats += 5 * x.nnz if sp.issparse(x) else x.size * (1 + (g.device.type != "cpu"))
+    floats += x.size * (5 if sp.issparse(x) else 1 + (g.device.type != "cpu"))  # sparse: its non-zeros
     kept, passing = 0.0, 0.0  # activations that wait for the backward pass; those that come and go
     for name in networks:
         floats += 7 * s.hidden * (g.features + s.hidden * getattr(s, "layers", 2))  # weights, Adam, the best

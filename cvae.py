@@ -34,7 +34,7 @@ class Generating(Checked):
     cvae_batch: int = setting(128, "edges sampled for each step", least=1)
     cvae_lr: float = setting(0.01, "its learning rate", most=1e6)
     cvae_seed: int = setting(0, "its seed: like the authors, all runs on a graph share one CVAE")
-    likelihood: str = setting("auto", "of the features; auto is bernoulli for binary or sparse, positive ones",
+    likelihood: str = setting("auto", "of the features; auto: bernoulli for binary or sparse, positive ones",
                               ("auto", "bernoulli", "gaussian"))  # fmt: skip
 
 

@@ -138,8 +138,8 @@ class GATLayer(nn.Module):
         )
         self.bias = nn.Parameter(torch.zeros(width if average else heads * width))
 
-    def forward(self, h: Matrix, hop: Hop) -> Tensor:
-        h = (h @ self.weight).unflatten(1, self.u.shape).transpose(0, 1).contiguous()  # (heads, read, width)
+    def forward(self, x: Matrix, hop: Hop) -> Tensor:
+        h = (x @ self.weight).unflatten(1, self.u.shape).transpose(0, 1).contiguous()  # (heads, read, width)
         listens, speaks = (torch.stack([self.u, self.v], 1) @ h.mT).unbind(1)  # (heads, read) each
         if hop.places is not None:
             listens = listens.index_select(1, hop.places)

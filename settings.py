@@ -27,7 +27,8 @@ class Checked:
 
     def __post_init__(self) -> None:
         for one in fields(self):
-            value, kind, about = getattr(self, one.name), type(one.default), one.metadata
+            value, about = getattr(self, one.name), one.metadata
+            kind: Any = type(one.default)
             if kind is float and type(value) is int:
                 object.__setattr__(self, one.name, value := float(value))  # 1 and 1.0 are the same run
             if type(value) is not kind:

@@ -112,7 +112,7 @@ class Mowst(Network):
         self.confidences: Any = nn.ModuleList(Confidence(g, s) for _ in s.names[:-1])
         self.s = s
         for name, expert in zip(s.names, self.experts, strict=True):
-            if type(expert).loss is not Network.loss:
+            if getattr(type(expert), "loss", None) is not Network.loss:
                 raise UserError(
                     f"{name} trains by a loss of its own, so it cannot be an expert. Choose another."
                 )

@@ -162,7 +162,7 @@ def copy(sources: list[Tensor], targets: list[Tensor]) -> None:
 
 
 class Phase:
-    """The checkpoint of one call of `fit`. An interrupted run replays its phases, each from where it stood."""
+    """The checkpoint of one call of `fit`. A resumed run replays its phases, each from where it stood."""
 
     def __init__(self, model: nn.Module, optimiser: torch.optim.Optimizer, device: torch.device):
         journal.phases += 1

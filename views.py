@@ -52,7 +52,8 @@ def build(g: Inputs, generator: cvae.CVAE | None, s: Viewing) -> Views:
 
     elif s.virtual == "low-rank":
         found = derive(g, generator, s, lambda: cvae.low_rank(generator, g, s.rank, max(1, s.draws)))
-        raw, propagated = found["u"] * found["scale"], {}
+        raw = found["u"] * found["scale"]
+        propagated: dict[int, Tensor] = {}
 
         def virtual(view: int, weight: Tensor, p: float, training: bool) -> Tensor:
             """(P U)(Vᵀ W). A departure: X̄ is neither redrawn nor dropped out, and P U is computed once."""

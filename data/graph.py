@@ -63,7 +63,7 @@ class Graph:
     @cached_property
     def content_hash(self) -> str:
         """Identifies features and edges: the key of whatever is derived without labels."""
-        x = [self.x.indptr, self.x.indices, self.x.data] if sp.issparse(self.x) else [self.x]
+        x = [self.x] if isinstance(self.x, np.ndarray) else [self.x.indptr, self.x.indices, self.x.data]
         return hash_arrays(np.array(self.x.shape), *x, self.adj.indptr, self.adj.indices)
 
     @cached_property

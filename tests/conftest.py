@@ -50,3 +50,12 @@ def real():
             pytest.skip(f"{name} is not at hand: set GRAPH_MIRROR to run the tests on real graphs")
 
     return load
+
+
+@pytest.fixture
+def device():
+    """The GPU where there is one, so that the same tests check it."""
+    import torch
+
+    torch.manual_seed(0)
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")

@@ -1,0 +1,186 @@
+"""Mowst's equations by hand, and Algorithm 2's bookkeeping."""
+
+import math
+from copy import deepcopy
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from toys import close, same_with_gradients, shaken, toy
+
+import train_mowst as mowst
+import training
+from confidence import variance
+from errors import UserError
+from inputs import Inputs
+from models import MODELS
+from train_mowst import Opinion, Settings
+
+Y = torch.tensor([0, 1])
+WEAK = Opinion(torch.tensor([[0.8, 0.2], [0.6, 0.4]]).log(), torch.tensor([0.75, 0.25]))
+MIDDLE = Opinion(torch.tensor([[0.5, 0.5], [0.7, 0.3]]).log(), torch.tensor([0.2, 0.4]))
+STRONG = Opinion(torch.tensor([[0.4, 0.6], [0.1, 0.9]]).log(), None)
+ln = math.log
+
+
+def loss_of(opinions, y=Y, **settings):
+    return mowst.objective(opinions, y, Settings(**settings)).item()
+
+
+def random_opinions(experts, nodes=30, classes=4):
+    return [
+        Opinion((3 * torch.randn(nodes, classes)).log_softmax(1), torch.rand(nodes) if m else None)
+        for m in reversed(range(experts))
+    ]
+
+
+def same_weights(first, second):
+    return all(map(torch.equal, first.state_dict().values(), second.state_dict().values()))
+
+
+@pytest.mark.parametrize("variant", ["in-turn", "joint"])
+def test_equation_1(variant):
+    expected = -(0.75 * ln(0.8) + 0.25 * ln(0.4) + 0.25 * ln(0.4) + 0.75 * ln(0.9)) / 2
+    assert loss_of([WEAK, STRONG], variant=variant, mix="logits") == pytest.approx(expected)
+
+
+def test_equation_3():
+    expected = -(ln(0.75 * 0.8 + 0.25 * 0.4) + ln(0.25 * 0.4 + 0.75 * 0.9)) / 2
+    assert loss_of([WEAK, STRONG], variant="star") == pytest.approx(expected)
+
+
+def test_equation_40():
+    tau, right = [0.75, 0.05, 0.2, 0.25, 0.3, 0.45], [0.8, 0.5, 0.4, 0.4, 0.3, 0.9]
+    pairs, three = list(zip(tau, right, strict=True)), [WEAK, MIDDLE, STRONG]
+    assert loss_of(three, variant="joint") == pytest.approx(-sum(t * ln(p) for t, p in pairs) / 2)
+    q = [sum(t * p for t, p in node) for node in (pairs[:3], pairs[3:])]
+    assert loss_of(three, variant="star") == pytest.approx(-sum(map(ln, q)) / 2)
+
+
+@given(st.integers(2, 4), st.sampled_from(["probabilities", "logits"]), st.integers(0, 2**31))
+def test_equation_3_is_below_equation_1(experts, mix, seed):
+    """Proposition 2.5, node by node."""
+    torch.manual_seed(seed)
+    opinions, y = random_opinions(experts, nodes=1), torch.randint(4, (1,))
+    assert loss_of(opinions, y, variant="star", mix=mix) <= loss_of(opinions, y, variant="joint") + 1e-5
+
+
+@pytest.mark.parametrize("experts", [2, 3])
+def test_expected_accuracy_is_the_mean_of_algorithm_1(experts):
+    torch.manual_seed(0)
+    opinions, y, draws = random_opinions(experts), torch.randint(4, (30,)), 20_000
+    answers = opinions[-1].log_p.argmax(1).expand(draws, -1)
+    for one in reversed(opinions[:-1]):  # a weaker expert is asked first, so it overrides
+        answers = torch.where(torch.rand(draws, 30) < one.c, one.log_p.argmax(1), answers)
+    expected = mowst.answer(opinions, Settings(variant="in-turn")).right(y)
+    close(expected, (answers == y).float().mean(0), 4 * 0.5 / draws**0.5)
+
+
+def test_mowst_star_answers_with_the_mixture():
+    said = mowst.answer([WEAK, STRONG], Settings(variant="star"))
+    close(said.probabilities, torch.tensor([[0.7, 0.3], [0.225, 0.775]]))
+    assert said.right(Y).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("variant", "mix"), [("joint", "probabilities"), ("star", "probabilities"), ("star", "logits")]
+)
+def test_the_whole_model_against_the_paper(device, variant, mix):
+    g = Inputs(toy(), device)
+    s = Settings(variant=variant, mix=mix, gate="fixed", dispersion="variance", dropout=0)
+    model = shaken(mowst.build(g, s))
+    z, strong_z = (expert(g)[g.train] for expert in model.experts)
+    p, strong_p = z.softmax(1), strong_z.softmax(1)
+    c = (3 * p.square().sum(1, keepdim=True) - 1) / 2
+    if variant == "joint":
+        log_q = c * p.log() + (1 - c) * strong_p.log()
+    elif mix == "logits":
+        log_q = (c * z + (1 - c) * strong_z).log_softmax(1)
+    else:
+        log_q = (c * p + (1 - c) * strong_p).log()
+    same_with_gradients(model.loss(g), torch.nn.functional.nll_loss(log_q, g.y_train), model.parameters())
+    close(model.predict(g, g.train).columns["confidence"], variance(p))
+
+
+def test_an_undecided_expert_leaves_the_answer_to_the_other(device):
+    """Proposition 2.6."""
+    g = Inputs(toy(), device)
+    model = mowst.build(g, Settings(gate="step")).eval().requires_grad_(False)
+    close(model(g), model.experts[0](g).log_softmax(1))
+    for parameter in model.experts[0].parameters():
+        parameter.fill_(0.3)
+    close(model(g), model.experts[1](g).log_softmax(1))
+
+
+def one_turn(model, m, g, to_beat=training.WORST):
+    return mowst.turn(
+        model, m, g, model.s, training.optimiser_for(model.parameter_groups(m), model.s), to_beat
+    )
+
+
+@pytest.mark.parametrize("frozen_dropout", [False, True])
+@pytest.mark.parametrize("m", [0, 1, 2])
+def test_a_turn_moves_one_expert_and_its_gate(device, m, frozen_dropout):
+    g = Inputs(toy(), device)
+    s = Settings(variant="in-turn", experts="mlp,sgc,gcn", epochs=3, frozen_dropout=frozen_dropout)
+    model = mowst.build(g, s)
+    before = deepcopy(model)
+    merit = one_turn(model, m, g)
+    for part in ("experts", "confidences"):
+        moved = [
+            not same_weights(*pair) for pair in zip(getattr(model, part), getattr(before, part), strict=True)
+        ]
+        assert moved == [other == m for other in range(len(moved))]
+    loss, score = mowst.judged(model.opinions(g, g.val), g.y_val, s)
+    assert merit == pytest.approx((score.item(), -loss.item()))
+
+
+@pytest.mark.parametrize("frozen_dropout", [False, True])
+@pytest.mark.parametrize("m", [0, 1])
+def test_a_turn_without_a_gain_is_undone_with_gate_and_statistics(device, m, frozen_dropout):
+    g = Inputs(toy(), device)
+    s = Settings(variant="in-turn", epochs=3, gate="network", batch_norm=True, frozen_dropout=frozen_dropout)
+    model = mowst.build(g, s)
+    before = deepcopy(model)
+    assert one_turn(model, m, g, (2.0, 0.0)) == (2.0, 0.0)
+    assert same_weights(model, before)
+
+
+def test_rounds_end_after_their_patience(monkeypatch):
+    scores, order = iter([0.1, 0.2, 0.2, 0.2, 0.2, 0.3, 0.3, 0.3, 0.3, 0.3]), []
+    monkeypatch.setattr(mowst, "turn", lambda model, m, *rest: order.append(m) or (next(scores), 0.0))
+    _, details = mowst.train(Inputs(toy()), Settings(variant="in-turn", round_patience=2))
+    assert details == {"rounds": 5, "best_round": 3} and order == [0, 1] * 5
+
+
+@pytest.mark.parametrize(
+    ("which", "trained"),
+    [("none", [False, False]), ("weak", [True, False]), ("strong", [False, True]), ("both", [True, True])],
+)
+def test_pretraining_trains_the_named_experts(device, which, trained):
+    g, s = Inputs(toy(), device), Settings(pretrain=which, epochs=30, select="loss")
+    model = mowst.build(g, s).eval()
+    before = deepcopy(model)
+    mowst.pretrain(model, g, s)
+    pairs = zip(model.experts, before.experts, strict=True)
+    assert [bool(new.loss(g) < old.loss(g)) for new, old in pairs] == trained
+
+
+def test_method_names_and_refusals():
+    assert mowst.method(Settings(variant="in-turn", strong="sage")) == "mowst-sage"
+    assert mowst.method(Settings(variant="joint", experts="mlp, gcn")) == "mowst-joint-gcn"
+    assert mowst.method(Settings(experts="gcn,gcn")) == "mowst-star-gcn+gcn"
+    for wrong in ({"experts": "gcn"}, {"experts": "mlp,nothing"}, {"gate_features": True}):
+        with pytest.raises(UserError):
+            Settings(**wrong)
+
+
+def test_a_network_with_its_own_loss_cannot_be_an_expert(monkeypatch):
+    class Regularised(MODELS["gcn"]):
+        def loss(self, g):
+            return 2 * super().loss(g)
+
+    monkeypatch.setitem(MODELS, "gcn", Regularised)
+    with pytest.raises(UserError, match="loss of its own"):
+        mowst.build(Inputs(toy()), Settings())

@@ -1,0 +1,135 @@
+"""Write FOLDER/report.md, with its figures, from the records in FOLDER. Nothing is trained.
+
+python report.py                            # your own runs/
+python report.py results                    # the committed runs
+python report.py --compare untagged wide    # the paired difference of two tags
+"""
+
+from pathlib import Path
+
+import cells
+import compare
+import missing
+import plots
+import report_dagcn
+import stats
+from cells import Cell, Place, Shelf, select
+from errors import run_script
+from markup import Markdown, blocks, escape, italic, section, table
+from missing import Footnotes, Reason
+from storage import write_text
+
+MOWST_ROWS = ("mlp", "gcn", "mowst-gcn", "mowst-star-gcn")  # shown even where they are missing
+
+
+def score(cell: Cell, part: str) -> str:
+    text, metric = stats.spread(cell.values(f"{part}_acc")), cell["settings"].get("metric", "accuracy")
+    if text and metric != "accuracy":
+        text += f" ({metric} {stats.spread(cell.values(f'{part}_score'))})"
+    return text
+
+
+def listing(found: list[Cell], graphs: bool = True, dated: bool = False) -> str:
+    """A row for each cell."""
+    header = ["Graph", "Method", "Tag", "Preset", "Changed", "Seeds", "Validation", "Test", "Published"]
+    rows = [
+        [cell.place.name * graphs, cell.name, cell["tag"] * graphs, cell["preset"], cell.flags, len(cell)]
+        + [score(cell, "val"), score(cell, "test"), italic(cell.published if cell.values() else "")]
+        + [cell["code"][:8] * dated, max(cell.values("made"))[:16].replace("T", " ") * dated]
+        for cell in found
+    ]
+    return table([*header, "Code", "Last run (UTC)"], rows)
+
+
+def quick(place: Place, found: list[Cell]) -> str:
+    if place.synthetic:
+        about = "It is **synthetic**: these figures show that the code runs, and say nothing of real graphs."
+    else:
+        about = "It is a real graph, not a synthetic one."
+    about += " **The runs are shortened**, so they do not test the papers' claims."
+    if any(cell.published for cell in found):
+        about += " The published figures are for full runs."
+    return blocks(f"The graph used is **{escape(place.name)}**. {about}", listing(found, graphs=False))
+
+
+def mowst(shelf: Shelf, reasons: list[Reason]) -> str:
+    notes, body = Footnotes(reasons), []
+    for place, here in cells.by_place(select(shelf.tested, tag="", perturb="", changed={})).items():
+        mixtures = [cell["method"] for cell in here if cell["method"].startswith("mowst-")]
+        gcn = select(here, method="gcn")
+        for method in dict.fromkeys([*MOWST_ROWS, *mixtures] if mixtures else []):
+            start = [place.name, cells.method_name(method)]
+            if not (found := select(here, method=method)):
+                body.append([*start, "", "", notes.gap(method, place.dataset), "", "", ""])
+            for cell in found:
+                row = [*start, cell["preset"], len(cell), score(cell, "test"), italic(cell.published)]
+                if gcn and method != "gcn":
+                    base = (select(gcn, preset=cell["preset"]) or gcn)[0]
+                    gain = stats.paired(cell, base)
+                    body.append([*row, gain.text() + f" from {base['preset']}" * (len(gcn) > 1), gain.pairs])
+                else:
+                    body.append([*row, "", ""])
+    header = ["Graph", "Method", "Preset", "Seeds", "Test", "Published", "Minus GCN [95 % interval]", "Pairs"]
+    return blocks(table(header, body), notes.text())
+
+
+def page(shelf: Shelf, reasons: list[Reason], drawn: list[str]) -> str:
+    def figure(name: str) -> Markdown:
+        return Markdown(f"[![{name}](figures/{name}.png)](figures/{name}.pdf)" if name in drawn else "")
+
+    shortened = cells.by_place(select(shelf.tested, tag=cells.QUICK))
+    return blocks(
+        "# Report",
+        "Written by `report.py` from the records in this folder. Accuracy is in %, as mean ± sd over seeds. "
+        "Figures in italics are the papers' published ones; all others were measured by these runs.",
+        section("## Quick run", "", *map(quick, shortened, shortened.values()), figure("quick")),
+        report_dagcn.sections(shelf, reasons, figure),
+        section(
+            "## Mowst",
+            "Mowst is trained in turns, and Mowst\\* on the mixed prediction. Differences pair the runs that "
+            "have the same split and seed.",
+            mowst(shelf, reasons),
+        ),
+        section(
+            "## All runs",
+            "A row averages only runs of the same code and settings. A published figure is for the paper's "
+            "own settings, whatever a row has changed.",
+            listing([cell for cell in shelf.tested if cell["tag"] != cells.QUICK]),
+            figure("accuracy"),
+        ),
+        section(
+            "## Design runs", "Made with `--no-test`, and used in no other table.", listing(shelf.design)
+        ),
+        section(
+            "## Superseded runs",
+            "The code, the preset's settings or the split changed, and the same command was run again. These "
+            "count in no other table.",
+            listing([cell for cell in shelf.superseded if cell["method"] != "ooc"], dated=True),
+        ),
+    )
+
+
+def write(folder: Path) -> Path:
+    """The figures are drawn afresh, so that the page never shows one that is older than its tables."""
+    shelf, reasons = cells.arrange(cells.read(folder)), missing.read(folder)
+    write_text(path := folder / "report.md", page(shelf, reasons, plots.draw(shelf, folder)) + "\n")
+    return path
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = plots.parser_for(__doc__)
+    parser.add_argument(
+        "--compare",
+        nargs=2,
+        metavar=("A", "B"),
+        help=f"only print B minus A, with a 95 %% interval; runs with no tag are called {compare.UNTAGGED}",
+    )
+    args = parser.parse_args(argv)
+    if args.compare:
+        print(compare.report(cells.arrange(cells.read(args.folder)), *args.compare))
+    else:
+        print(write(args.folder))
+
+
+if __name__ == "__main__":
+    run_script(main)

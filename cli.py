@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import torch
 
 import data
+import lowmem
 import memory
 import ops
 import presets
@@ -80,6 +81,7 @@ def add_machine_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def set_up_machine(args: argparse.Namespace) -> torch.device:
+    lowmem.use_huge_pages()
     torch.set_flush_denormal(True)  # weight decay breeds denormals, which slow a CPU many times over
     if args.threads:
         torch.set_num_threads(min(args.threads, 4 * (os.cpu_count() or 1)))

@@ -1,10 +1,13 @@
 """The exact low-memory mode: a hidden layer's BatchNorm, ReLU and dropout are never stored.
 
 Autograd would keep two more (N, width) arrays a layer. Here the activation is made a block of rows at a
-time, inside the product with the next weights, and made again for the backward pass.
+time, inside the product with the next weights, and made again for the backward pass. On a CPU
+this is also the faster way once the arrays outgrow its cache.
 """
 
+import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,11 +15,20 @@ from torch import Tensor, nn
 
 import ops
 
-BLOCK = 1 << 19  # entries at a time on a CPU, where they should stay in its cache; a GPU takes more
+BLOCK = 1 << 17  # entries at a time on a CPU, where they should stay in its cache; a GPU takes more
+
+
+def use_huge_pages() -> None:
+    """Have PyTorch ask Linux for 2 MiB pages: a fresh large array otherwise costs a fault every 4 KiB.
+
+    PyTorch reads the variable once, so this must come before the first tensor. Set it to 0 to opt out.
+    """
+    if Path("/sys/kernel/mm/transparent_hugepage").is_dir():
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
 def blocks(z: Tensor) -> Iterator[slice]:
-    rows = max(1, (BLOCK if z.is_cpu else 64 * BLOCK) // z.shape[1])
+    rows = max(1, (BLOCK if z.is_cpu else 256 * BLOCK) // z.shape[1])
     return (slice(start, start + rows) for start in range(0, len(z), rows))
 
 
@@ -47,21 +59,29 @@ class Deferred:
 
 @torch.no_grad()
 def track(z: Tensor, norm: Any) -> tuple[Tensor, Tensor]:
-    """The mean and variance of z's columns. Updates the running ones as BatchNorm does."""
-    mean = z.mean(0)
-    variance = torch.stack([(z[rows] - mean).square_().sum(0) for rows in blocks(z)]).sum(0) / len(z)
+    """The mean and variance of z's columns, from one pass. Updates the running ones as BatchNorm does."""
+    parts = [z[rows] for rows in blocks(z)]
+    means, squares = z.new_empty(2, len(parts), z.shape[1])
+    for part, mean, square in zip(parts, means, squares, strict=True):
+        torch.sum((part - torch.mean(part, 0, out=mean)).square_(), 0, out=square)
+    sizes = z.new_full((len(parts), 1), len(parts[0]))
+    sizes[-1] = len(parts[-1])
+    mean = (sizes * means).sum(0) / len(z)
+    variance = (squares + sizes * (means - mean).square()).sum(0) / len(z)  # within blocks, and between
     norm.running_mean.lerp_(mean, norm.momentum)
     norm.running_var.lerp_(variance * len(z) / (len(z) - 1), norm.momentum)
     norm.num_batches_tracked += 1
     return mean, variance
 
 
-def activate(z: Tensor, gain: Tensor, shift: Tensor, constants: Any, rows: slice) -> tuple[Tensor, Tensor]:
-    """These rows standardised, and their activation without dropout's scale."""
+def activations(z: Tensor, gain: Tensor, shift: Tensor, constants: Any) -> Iterator[tuple[slice, Tensor]]:
+    """Each block's rows, and their activation without dropout's scale."""
     mean, spread, keep, _, _ = constants
-    standard = (z[rows] - mean).mul_(1 / spread)
-    active = torch.addcmul(shift, standard, gain).relu_()
-    return standard, active if keep is None else active.mul_(keep[rows].to(z.dtype))
+    slope = gain / spread
+    offset = shift - mean * slope
+    for rows in blocks(z):
+        active = torch.addcmul(offset, z[rows], slope).relu_()
+        yield rows, active if keep is None else active.mul_(keep[rows].to(z.dtype))
 
 
 class ActivatedProduct(torch.autograd.Function):
@@ -71,8 +91,7 @@ class ActivatedProduct(torch.autograd.Function):
         ctx.save_for_backward(z, gain, shift, *weights)
         scaled = [weight * constants[3] for weight in weights]
         outs = tuple(z.new_empty(len(z), weight.shape[1]) for weight in weights)
-        for rows in blocks(z):
-            _, active = activate(z, gain, shift, constants, rows)
+        for rows, active in activations(z, gain, shift, constants):
             for weight, out in zip(scaled, outs, strict=True):
                 torch.mm(active, weight, out=out[rows])
         return outs
@@ -81,20 +100,22 @@ class ActivatedProduct(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor) -> Any:
         z, gain, shift, *weights = ctx.saved_tensors
         mean, spread, _, scale, batch_statistics = ctx.constants
-        d_z, d_gain, d_shift = torch.empty_like(z), torch.zeros_like(gain), torch.zeros_like(shift)
+        d_z, d_gain, d_shift = z.new_empty(z.shape), torch.zeros_like(gain), torch.zeros_like(shift)
         d_weights = [torch.zeros_like(weight) for weight in weights]
-        for rows in blocks(z):
-            standard, active = activate(z, gain, shift, ctx.constants, rows)
-            d_active = torch.zeros_like(active)
-            for weight, grad, d_weight in zip(weights, grads, d_weights, strict=True):
+        slope = gain / spread
+        for rows, active in activations(z, gain, shift, ctx.constants):
+            d = torch.empty_like(active)
+            for n, (weight, grad, d_weight) in enumerate(zip(weights, grads, d_weights, strict=True)):
                 d_weight.addmm_(active.T, grad[rows], alpha=scale)
-                d_active.addmm_(grad[rows], weight.T, alpha=scale)
-            d_normed = torch.ops.aten.threshold_backward(d_active, active, 0)
-            d_gain += standard.mul_(d_normed).sum(0)
-            d_shift += d_normed.sum(0)
-            torch.mul(d_normed, gain / spread, out=d_z[rows])
+                d.addmm_(grad[rows], weight.T, alpha=scale, beta=min(n, 1))
+            d *= active.sign_()  # the gradient passes where the activation is positive
+            d_shift += d.sum(0)
+            d_gain += torch.sub(z[rows], mean, out=active).mul_(d).sum(0)
+            torch.mul(d, slope, out=d_z[rows])
+        d_gain /= spread
         if batch_statistics:  # the gradient through the mean and the variance
-            share = gain / spread / len(z)
+            along = slope * d_gain / spread / len(z)
+            across = slope * d_shift / len(z) - mean * along
             for rows in blocks(z):
-                d_z[rows] -= torch.addcmul(share * d_shift, z[rows] - mean, share * d_gain / spread)
+                d_z[rows].addcmul_(z[rows], along, value=-1).sub_(across)
         return None, d_z, d_gain, d_shift, *d_weights

@@ -17,6 +17,7 @@ from inputs import Inputs
 MODES = ("auto", "fast", "low")
 GIB = 2**30
 STACKS = ("mlp", "gcn", "sage", "gin")  # the networks that have a low-memory mode
+LARGE = 1 << 23  # entries of a hidden layer from which that mode is also the faster one on a CPU
 
 
 def estimate(g: Inputs, networks: Sequence[str], s: Any, low: bool) -> int:
@@ -73,6 +74,8 @@ def plan(g: Inputs, networks: Sequence[str], s: Any, mode: str = "auto") -> None
         )
     if low < fast and fast > 0.8 * free:
         note(f"low-memory mode: about {low / GIB:.1f} GiB rather than {fast / GIB:.1f}.")
+        g.low_memory = True
+    elif low < fast and g.device.type == "cpu" and g.nodes * s.hidden >= LARGE:
         g.low_memory = True
 
 

@@ -175,7 +175,8 @@ def execute(queue: deque[Job], pool: Pool, out: Path) -> tuple[list[Job], list[J
                 continue
             ended += 1
             bar.update(cost(job))
-            text = f"{job.name}: {job.last_line()}"
+            said = job.last_line() if job.status else "".join(re.findall("validation .*", job.last_line()))
+            text = job.name + (said and f": {said}")
             if job.status == UNAVAILABLE:
                 skipped.append(job)
             elif job.status:
@@ -214,7 +215,7 @@ def main(argv: list[str] | None = None) -> int:
     queue = plan(work, args.out, LONG if pool.cluster else BATCH)
     if queue:
         time = duration(estimate(queue, len(pool.devices))) + " at a CPU's pace" * pool.gpu
-        print(f"{sum(map(len, work.values()))} runs to make, {pool}: about {time}.", flush=True)
+        print(f"Runs to make: {sum(map(len, work.values()))}, {pool}, in about {time}.", flush=True)
     if args.plan:
         for job in queue:
             print(f"python {shlex.join(job.command)}  # {duration(cost(job))}")

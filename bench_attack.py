@@ -37,8 +37,11 @@ from next_flip import Pair, Rules
 TOLERANCE = 1e-5  # of the largest entry of the gradient
 
 
-def run(dataset: str = "cora-lcc", flips: int = 50, large: str | None = "pubmed-prognn") -> dict[str, Any]:
-    """The figures, on the CPU with torch's current number of threads. DeepRobust makes a single flip."""
+def run(dataset: str = "cora-lcc", flips: int = 253, large: str | None = "pubmed-prognn") -> dict[str, Any]:
+    """The figures, on the CPU with torch's current number of threads. DeepRobust makes a single flip.
+
+    Our search slows a little as flips accumulate, so we time a whole attack: 253 flips are 5 % of cora-lcc.
+    """
     graph, threads = data.load(dataset), torch.get_num_threads()
     torch.set_flush_denormal(True)  # for both sides
     figures = {"dataset": graph.name, "threads": threads, **compare(graph)}

@@ -136,11 +136,14 @@ def read(path: Path, graph: Graph) -> np.ndarray:
     """The pairs in a file, refused unless every line makes sense for `graph`."""
     lines = read_lines(path)
     about, here = provenance(path), made_for(graph)
-    for key, what in (("graph_hash", "another graph"), ("split_hash", "another split")):
+    for key, what, fix in (
+        ("graph_hash", "another graph", "the data options that made it"),
+        ("split_hash", "another split", f"that --split with --first-seed {about.get('seed', 0)} --seeds 1"),
+    ):
         if about and about.get(key) != here[key]:
             raise UserError(
-                f"{path} was made for {what} ({about.get('dataset')}, seed {about.get('seed')}). Use the "
-                f"data options that made it, run attacks.py again, or delete {sidecar(path).name} to insist."
+                f"{path} was made for {what} ({about.get('dataset')}, seed {about.get('seed')}). Use {fix}, "
+                f"run attacks.py again, or delete {sidecar(path).name} to insist."
             )
     number = {name: node for node, name in enumerate(graph.node_ids.tolist())}
     names = sheets.unescape([name for row in lines.values() for name in row[:2]]).to_pylist()

@@ -1,0 +1,188 @@
+"""From a file that `--save` wrote back to a model. Nothing in the file is trusted: it may be anyone's."""
+
+import importlib
+import importlib.util
+import sys
+import zipfile
+from contextlib import suppress
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+import memory
+import runner
+import runs
+import settings
+import stash
+from data.graph import Graph, adjacency
+from errors import Unavailable, UserError
+from inputs import Inputs
+from layers import Network
+
+TRAINERS = ("train_baseline", "train_mowst", "train_dagcn")  # all that a checkpoint may have us import
+REPEATS = ("layers", "gate_layers", "hops", "draws")  # settings that are the length of a loop
+MOST_REPEATS = 1000
+RECORD = runs.REQUIRED | {"task": str, "directed": bool, "own": bool, "device": str}
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """The fields of `runner.checkpoint`, and the file that they came from."""
+
+    path: Path
+    trainer: str
+    weights: dict
+    nodes: int
+    features: int
+    class_names: list
+    hashes: dict
+    split: dict
+    encoding: dict | None
+    reading: dict
+    record: dict
+
+    def is_sound(self) -> bool:
+        def are_nodes(part: Any) -> bool:
+            plain = isinstance(part, Tensor) and part.dtype == torch.int32 and part.ndim == 1
+            fits = plain and part.layout == torch.strided and len(part) <= self.path.stat().st_size
+            return fits and bool(((part >= 0) & (part < min(self.nodes, 2**31 - 1))).all())
+
+        return (
+            all(isinstance(getattr(self, one.name), one.type) for one in fields(self))  # type: ignore[arg-type]
+            and all(key in self.record and isinstance(self.record[key], kind) for key, kind in RECORD.items())
+            and all(isinstance(value, Tensor) for value in self.weights.values())
+            and all(isinstance(name, str) for name in (*self.weights, *self.record["settings"]))
+            and all(isinstance(name, str) for name in self.class_names)
+            and min(len(self.class_names), self.nodes, self.features) > 0
+            and self.hashes.keys() >= {"edges", "features"}
+            and self.split.keys() == set(runner.PARTS)
+            and all(map(are_nodes, self.split.values()))
+        )
+
+    def damaged(self, how: str) -> UserError:
+        return UserError(f"{self.path} is damaged: {how}. Copy it again, or train again with --save.")
+
+
+def read(path: Path) -> Checkpoint:
+    if not path.is_file():
+        raise UserError(f"--checkpoint {path} is not a file. Give one that a trainer wrote with --save.")
+    try:
+        if is_packed(path):
+            raise stash.Unreadable(f"{path} is a compressed archive, not a checkpoint file")
+        content = stash.load(path, "checkpoint")
+    except stash.Unreadable as error:
+        raise UserError(f"{error}. Give a file that a trainer wrote with --save.") from None
+    saved = Checkpoint(path, *(content.get(one.name) for one in fields(Checkpoint)[1:]))  # type: ignore[arg-type]
+    if not saved.is_sound():
+        raise saved.damaged("a field is missing or of the wrong kind")
+    return saved
+
+
+def is_packed(path: Path) -> bool:
+    """PyTorch compresses nothing, so an archive that unpacks to more than its size can only be a bomb."""
+    with suppress(Exception), zipfile.ZipFile(path) as archive:  # stash.load reports what cannot be opened
+        return sum(entry.file_size for entry in archive.infolist()) > path.stat().st_size
+    return False
+
+
+def trainer_of(saved: Checkpoint, script: Path | None = None) -> runner.Trainer:
+    """One of our trainers, or the script that the user names. A checkpoint never chooses other code."""
+    if script is None:
+        if saved.trainer not in TRAINERS:
+            raise UserError(
+                f"{saved.path} was made by a script called {saved.trainer[:60]!r}, which is not one of the "
+                "three trainers. If that is your own copy of one, give its path with --trainer."
+            )
+        return importlib.import_module(saved.trainer).TRAINER
+    spec = importlib.util.spec_from_file_location("own_trainer", script)
+    if not (script.is_file() and spec and spec.loader):
+        raise UserError(f"--trainer {script} is not a Python file. Give the script that trained the model.")
+    sys.path.insert(0, str(script.resolve().parent))  # as when it ran as a script
+    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    if not isinstance(getattr(module, "TRAINER", None), runner.Trainer):
+        raise UserError(f"--trainer {script} defines no TRAINER. Give the script that trained the model.")
+    return module.TRAINER
+
+
+def settings_of(saved: Checkpoint, trainer: runner.Trainer) -> Any:
+    try:
+        s = settings.create(trainer.family.kind, saved.record["settings"])
+    except UserError as error:
+        raise misfit(saved, trainer, str(error).split(". ")[0].rstrip(".")[:200]) from None
+    for name in REPEATS:
+        if getattr(s, name, 0) > MOST_REPEATS:
+            raise saved.damaged(f"{settings.flag(name)} is {getattr(s, name)}, and the limit {MOST_REPEATS}")
+    return s
+
+
+def misfit(saved: Checkpoint, trainer: runner.Trainer, how: str) -> UserError:
+    return UserError(
+        f"{saved.path} does not fit {Path(trainer.script).name}: {how}. "
+        "If an edited script trained it, give that one with --trainer; otherwise train again."
+    )
+
+
+class Allowance(TorchFunctionMode):
+    """Raises `error` before new tensors come to hold more than so many numbers."""
+
+    MAKERS = (torch.empty, torch.zeros, torch.ones, torch.full, torch.eye, torch.rand, torch.randn)
+
+    def __init__(self, numbers: int, error: Exception):
+        super().__init__()
+        self.left, self.error = numbers, error
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func in self.MAKERS:
+            try:
+                self.left -= 16 + func(*args, **kwargs | {"device": "meta"}).numel()
+            except RuntimeError:  # the size overflows
+                self.left = -1
+            if self.left < 0:
+                raise self.error
+        return func(*args, **kwargs)
+
+
+def rebuild(
+    saved: Checkpoint, trainer: runner.Trainer, graph: Graph, device: torch.device, mode: str = "auto"
+) -> tuple[Inputs, Network]:
+    """The trained model, ready for `graph`. `mode` is --memory."""
+    s = settings_of(saved, trainer)
+    g = Inputs(graph, device, s.normalise)
+    # A model has fewer numbers than its file has bytes, but for any that follow this graph's size.
+    numbers = saved.path.stat().st_size + 8 * (graph.nodes + graph.adj.nnz)
+    with Allowance(numbers, misfit(saved, trainer, "its settings describe a far larger model than it holds")):
+        model = trainer.build(g, s)
+
+    if runner.hashes(graph, 1)["edges"] != saved.hashes["edges"] and is_tied(trainer, model, graph, s):
+        raise UserError(
+            f"{trainer.family.method(s)} learns a weight for each edge, so it serves only the graph of its "
+            f"training, and {graph.name} has other edges, nodes or node order. Train on this graph."
+        )
+    try:
+        model.load_state_dict(saved.weights)
+    except RuntimeError:
+        raise misfit(saved, trainer, "its weights have other names or shapes") from None
+    try:
+        memory.plan(g, trainer.networks(s), s, mode)
+    except Unavailable:  # its advice is for training
+        raise Unavailable(
+            f"{graph.name} and this model may not fit in the memory of {device}. "
+            "Pass --memory low to try regardless, or use another --device."
+        ) from None
+    return g, model.eval()
+
+
+def is_tied(trainer: runner.Trainer, model: Network, graph: Graph, s: Any) -> bool:
+    """Do the weights belong to edges or nodes? Then they take other shapes on a graph of two nodes."""
+    first, second = np.array([0]), np.array([1])
+    x, y = np.ones((2, graph.features), np.float32), np.zeros(2, np.int64)
+    pair = Graph("pair", x, adjacency(first, second, 2), y, graph.classes, first, second)
+    here, there = (one.state_dict().values() for one in (model, trainer.build(Inputs(pair), s)))
+    return [one.shape for one in here] != [one.shape for one in there]

@@ -1,0 +1,269 @@
+"""Where does GCN fail on your graph, and does Mowst or DaGCN help? The answer is one HTML page.
+
+    python diagnose.py --dataset example
+
+It trains an MLP, a GCN, Mowst and DaGCN for each seed, as their own scripts do with --groups, and reuses
+every run that is finished. The recommendation reads validation scores only.
+"""
+
+import argparse
+import json
+import shlex
+from collections import defaultdict
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+import torch
+
+import alignment
+import cli
+import ooc
+import presets
+import runner
+import runs
+import train_baseline
+import train_dagcn
+import train_mowst
+import verdict
+from data import own
+from data.graph import Graph
+from data.own_summary import homophily
+from errors import UserError, note, run_script
+from inputs import Inputs
+from scoring import METRICS
+from storage import ROOT, write_text
+
+METHODS = {  # cheapest first
+    "MLP": (train_baseline.TRAINER, {"model": "mlp"}),
+    "GCN": (train_baseline.TRAINER, {"model": "gcn"}),
+    "Mowst": (train_mowst.TRAINER, {}),
+    "DaGCN": (train_dagcn.TRAINER, {}),
+}
+METRIC_NAMES = {"macro-f1": "macro-F1", "roc-auc": "ROC-AUC"}
+MOST_CLASSES = 10  # rows of the table by class
+
+
+@dataclass
+class Census:
+    """Which nodes are OOC, over all seeds so far. No test label is read."""
+
+    seeds: int = 0
+    tallies: dict[str, dict[str, np.ndarray]] = field(default_factory=lambda: defaultdict(dict))
+    seen: dict[tuple[str, str], np.ndarray] = field(default_factory=dict)  # (part, group): nodes of any seed
+    guesses: list[float] = field(default_factory=list)  # validation accuracy of training's commonest class
+
+    def add(self, graph: Graph, seed: int, device: torch.device) -> None:
+        g = Inputs(graph, device)
+        out, others = ~alignment.align(g, seed).uc(), np.setdiff1d(np.arange(graph.nodes), graph.train)
+        y = graph.y[graph.val]
+        tables = {
+            "degree": ooc.binned(graph.degree[others], ooc.DEGREES, out[others]),
+            "distance": ooc.binned(alignment.label_distance(g)[others], ooc.DISTANCES, out[others]),
+            "class": {
+                "bins": graph.label_names,
+                "nodes": np.bincount(y, minlength=graph.classes),
+                "ooc": np.bincount(y[out[graph.val]], minlength=graph.classes),
+            },
+        }
+        for by, table in tables.items():
+            for name, *counts in zip(table["bins"], table["nodes"], table["ooc"], strict=True):
+                self.tallies[by][name] = self.tallies[by].get(name, 0) + np.array(counts)
+        for part, nodes in (("val", graph.val), ("test", graph.test)):
+            for group, some in (("all", nodes), ("uc", nodes[~out[nodes]]), ("ooc", nodes[out[nodes]])):
+                self.seen[part, group] = np.union1d(self.seen.get((part, group), some), some)
+        self.guesses.append(100 * float(np.mean(y == np.bincount(graph.y[graph.train]).argmax())))
+        self.seeds += 1
+
+    def shares(self, by: str) -> list[dict[str, Any]]:
+        """A row for each bin that has nodes."""
+        return [
+            {"name": name, "nodes": nodes / self.seeds, "share": 100 * out / nodes}
+            for name, (nodes, out) in self.tallies[by].items()
+            if nodes
+        ]
+
+
+@dataclass
+class Evidence:
+    graph: Graph  # under the first seed's split
+    records: dict[str, list[runs.Record]]  # by method, one a seed
+    failures: dict[str, str] = field(default_factory=dict)  # why a method is missing
+    census: Census = field(default_factory=Census)
+
+
+def overrides(args: argparse.Namespace) -> dict[str, Any]:
+    return {"metric": args.metric} | ({"epochs": args.epochs} if args.epochs else {})
+
+
+def gather(args: argparse.Namespace, device: torch.device) -> Evidence:
+    """Train what is missing. A method that cannot run on this graph is left out, with the reason."""
+    graph = cli.load_graph(args, args.first_seed)
+    options = runner.Options(args.out, device, args.memory, test=not args.no_test, groups=True)
+    found = Evidence(graph, {name: [] for name in METHODS})
+    for seed in range(args.first_seed, args.first_seed + args.seeds):
+        graph = cli.load_graph(args, seed) if found.census.seeds else graph
+        for name in list(found.records):
+            trainer, given = METHODS[name]
+            try:
+                chosen = presets.resolve(trainer.family, graph, None, given | overrides(args), args.out)
+                record = runner.run(trainer, graph, chosen, seed, options)
+            except UserError as error:
+                del found.records[name]
+                if not found.records:
+                    raise
+                found.failures[name] = str(error)
+                continue
+            found.records[name].append(record)
+            note(f"seed {seed}, {name}: {cli.scores([record])}")
+        found.census.add(graph, seed, device)
+    for name, reason in found.failures.items():
+        note(f"{name} is left out: {reason}")
+    return found
+
+
+def accuracy_on(found: Evidence, part: str, group: str) -> dict[str, Any]:
+    """One panel: each method's accuracy on a group. Seeds in which the group is empty do not count."""
+    nodes, estimates, sizes = len(found.census.seen[part, group]), {}, []
+    for name, records in found.records.items():
+        cells = [
+            record["details"][part] | {"acc": record[f"{part}_acc"]}
+            if group == "all"
+            else record["details"][part]["groups"][group]
+            for record in records
+        ]
+        sizes = [cell["nodes"] for cell in cells]
+        if values := [cell["acc"] for cell in cells if cell["nodes"]]:
+            estimates[name] = verdict.estimate(values, max(nodes, *sizes))
+    return {"nodes": np.mean(sizes), "estimates": estimates}
+
+
+def cautions(found: Evidence, metric: str, best: verdict.Estimate) -> list[str]:
+    """What could make the recommendation mislead, from training and validation labels."""
+    graph, guess, said = found.graph, float(np.mean(found.census.guesses)), []
+    sizes = np.unique(graph.y[np.concatenate([graph.train, graph.val])], return_counts=True)[1]
+    if metric == "accuracy" and best.low <= guess:
+        said.append(
+            f"No model is clearly better than always naming the commonest class, which scores {guess:.1f}%."
+        )
+    if metric == "accuracy" and sizes.max() >= 3 * sizes.min() and sizes.max() >= 1.5 * sizes.mean():
+        said.append(
+            f"The classes are unbalanced: the largest has {sizes.max() / sizes.min():.0f} times the nodes "
+            "of the smallest. If the small ones matter, run again with --metric macro-f1 or --metric roc-auc."
+        )
+    if len(graph.val) < 50:
+        said.append(
+            f"A seed has only {len(graph.val)} validation nodes, so only very large differences can show."
+        )
+    return said
+
+
+def next_command(args: argparse.Namespace, name: str) -> str:
+    """Trains and saves this method as it was trained here."""
+    trainer, given = METHODS[name]
+    words = ["python", Path(trainer.script).name, "--dataset", args.dataset]
+    flags = {"split": args.split, **own.options(args), **given, **overrides(args)}
+    for flag, value in flags.items():
+        if value and (flag, value) != ("metric", "accuracy"):
+            words += [
+                own.flag(flag),
+                *([] if value is True else value if type(value) is list else [str(value)]),
+            ]
+    return shlex.join([*words, "--save", "model.pt"])
+
+
+def findings(found: Evidence, args: argparse.Namespace) -> dict[str, Any]:
+    """All that the page shows."""
+    graph, census = found.graph, found.census
+    scores = {name: [record["val_score"] for record in records] for name, records in found.records.items()}
+    nodes = verdict.effective_nodes(graph.y[census.seen["val", "all"]], args.metric)
+    estimates = {name: verdict.estimate(values, nodes) for name, values in scores.items()}
+    advice, reference = verdict.recommend(scores, nodes), scores.get(verdict.REFERENCE)
+    first = {name: records[0] for name, records in found.records.items()}
+    part = "test" if all(record["test_acc"] is not None for record in first.values()) else "val"
+    total, out = sum(census.tallies["degree"].values(), np.zeros(2))
+    classes = sorted(census.shares("class"), key=lambda row: -row["nodes"])
+    return {
+        "graph": graph,
+        "homophily": homophily(Inputs(graph).graph),  # without test labels
+        "seeds": census.seeds,
+        "metric": METRIC_NAMES.get(args.metric, args.metric),
+        "verdict": advice,
+        "cautions": cautions(found, args.metric, max(estimates.values(), key=lambda one: one.mean)),
+        "command": next_command(args, advice.choice),
+        "validation": estimates,
+        "gains": {
+            name: verdict.gain(values, reference, nodes)
+            for name, values in scores.items()
+            if reference and name != verdict.REFERENCE
+        },
+        "ooc_share": 100 * out / total,
+        "by_degree": census.shares("degree"),
+        "by_distance": census.shares("distance"),
+        "by_class": classes[:MOST_CLASSES],
+        "more_classes": len(classes[MOST_CLASSES:]),
+        "part": {"val": "validation", "test": "test"}[part],
+        "panels": {group: accuracy_on(found, part, group) for group in ("uc", "ooc", "all")},
+        "methods": list(METHODS),
+        "records": first,
+        "failures": found.failures,
+    }
+
+
+def page(facts: dict[str, Any]) -> str:
+    """Jinja escapes every value, and the figures are tables, so a user's text stays text in them too."""
+    pages = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(ROOT),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    text = pages.get_template("diagnose.html.jinja").render(facts)
+    return text.encode(errors="replace").decode()  # a path need not be Unicode
+
+
+def parse(argv: list[str] | None) -> argparse.Namespace:
+    parser = cli.Parser(__doc__)
+    cli.add_graph_flags(parser)
+    cli.add_seed_flags(parser, 5)
+    add = parser.add_argument
+    add("--epochs", type=cli.positive, metavar="N", help="most epochs of each model (default: its preset's)")
+    add(
+        "--metric", choices=METRICS, default="accuracy", help="to select and recommend by (default: accuracy)"
+    )
+    add("--no-test", action="store_true", help="leave the test set unscored, and show validation nodes")
+    add("--html", type=Path, metavar="FILE", help="the page (default: diagnosis-GRAPH.html in --out)")
+    cli.add_machine_flags(parser)
+    return parser.parse_args(argv)
+
+
+def main(argv: list[str] | None = None) -> None:
+    args = parse(argv)
+    device = cli.set_up_machine(args)
+    if args.html:
+        cli.check_output(args.html, "--html", args)
+    found = gather(args, device)
+    facts = findings(found, args)
+    path = args.html or args.out / f"diagnosis-{runs.safe(found.graph.name)}.html"
+    write_text(path, page(facts))
+
+    advice, name = facts["verdict"], found.graph.name
+    if args.json:
+        scores = {method: asdict(one) for method, one in facts["validation"].items()}
+        about = {
+            "dataset": name,
+            "synthetic": found.graph.synthetic,
+            "metric": args.metric,
+            "page": str(path),
+        }
+        print(json.dumps(about | asdict(advice) | {"cautions": facts["cautions"], "validation": scores}))
+    else:
+        print(f"{name}{' (synthetic)' * found.graph.synthetic}: {advice.headline}")
+        print(*(f"  {line}" for line in (*advice.reasons, *facts["cautions"])), f"wrote {path}", sep="\n")
+
+
+if __name__ == "__main__":
+    run_script(main)

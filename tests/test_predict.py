@@ -1,0 +1,384 @@
+"""Checkpoints and predict.py, as a user meets them."""
+
+import csv
+import json
+import os
+import re
+import shutil
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import checkpoints
+import cli
+import data
+import predict
+import runs
+import sheets
+import stash
+import train_baseline
+import train_dagcn
+import train_mowst
+from errors import UserError
+from models import MODELS
+from scoring import Prediction
+
+ROOT = Path(__file__).resolve().parent.parent
+FIXTURES = ROOT / "tests" / "fixtures"
+OLD = FIXTURES / "checkpoint-1.pt"
+DAGCN = "--cvae-steps 5 --cvae-hidden 8 --rank 4 --neighbours 3"
+
+
+@pytest.fixture(autouse=True)
+def graph(tmp_path, monkeypatch):
+    """A folder called graph, in the working directory."""
+    monkeypatch.chdir(tmp_path)
+    return Path(shutil.copytree(FIXTURES / "graph", "graph"))
+
+
+def train(script, flags="", dataset="graph"):
+    common = f"--dataset {dataset} --seeds 1 --epochs 6 --hidden 8 --lr 0.05 --out runs --save model.pt"
+    cli.main(script.TRAINER, "", f"{common} {flags}".split())
+    return checkpoints.read(Path("model.pt")).record
+
+
+def rows_of(path):
+    with open(path, encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def rewrite(path, change):
+    rows = change(rows_of(path))
+    with open(path, "w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def predicted(*flags, checkpoint="model.pt", dataset="graph"):
+    predict.main(["--checkpoint", str(checkpoint), "--dataset", dataset, "--csv", "out.csv", *flags])
+    return rows_of("out.csv")
+
+
+def refused(match, *flags, **options):
+    with pytest.raises(UserError, match=match) as error:
+        predicted(*flags, **options)
+    assert "\n" not in str(error.value) and not Path("out.csv").exists()
+
+
+def assert_reproduced(capsys, record):
+    out, err = capsys.readouterr()
+    assert "warning" not in err
+    for title, part in (("validation", "val"), ("test", "test")):
+        found = re.search(rf"{title} accuracy ([\d.]+) ", out)
+        assert float(found[1]) == pytest.approx(record[f"{part}_acc"], abs=0.0061)
+    return out
+
+
+def add_node(graph):
+    rewrite(graph / "nodes.csv", lambda rows: [rows[5] | {"id": "new", "label": "", "region": "moon"}, *rows])
+    rewrite(graph / "edges.csv", lambda rows: [*rows, {"source": "new", "target": "c001"}])
+
+
+def altered(change):
+    content = stash.load(OLD, "checkpoint")
+    change(content)
+    stash.save(Path("model.pt"), "checkpoint", content)
+
+
+CASES = [
+    *((train_baseline, f"--model {name}") for name in MODELS),
+    (train_baseline, "--batch-norm --normalise --directed --first-seed 3 --split fractional"),
+    *((train_mowst, f"--variant {variant} --rounds 2") for variant in ("in-turn", "joint", "star")),
+    (train_mowst, "--preset released --variant star --gate-features --strong sage"),
+    (train_mowst, "--variant joint --experts mlp,sgc,gcn --gate fixed"),
+    *((train_dagcn, f"{DAGCN} {more}") for more in ("", "--virtual dense --draws 0", "--no-vng", "--no-rng")),
+]
+
+
+@pytest.mark.parametrize(("script", "flags"), CASES, ids=[f"{one.__name__} {flags}" for one, flags in CASES])
+def test_every_model_reproduces_its_record_and_takes_new_nodes(script, flags, graph, capsys):
+    record = train(script, flags)
+    shutil.rmtree(os.environ["GRAPH_CACHE"], ignore_errors=True)  # as on another machine
+    capsys.readouterr()
+    rows, nodes = predicted(), rows_of(graph / "nodes.csv")
+    out = assert_reproduced(capsys, record)
+    assert [row["id"] for row in rows] == [node["id"] for node in nodes]
+
+    test = checkpoints.read(Path("model.pt")).split["test"].tolist()
+    of_csv = 100 * np.mean([rows[node]["prediction"] == nodes[node]["label"] for node in test])
+    if record["settings"].get("variant") in ("in-turn", "joint"):
+        assert f"; {of_csv:.2f} with the likeliest expert" in out.split("test accuracy")[1]
+    else:
+        assert of_csv == pytest.approx(record["test_acc"], abs=0.001)
+
+    add_node(graph)
+    if "gcn-lpa" not in flags:
+        assert [row["id"] for row in predicted()] == ["new", *(node["id"] for node in nodes)]
+        assert "no accuracy to compare" in capsys.readouterr().out
+
+
+def test_the_files_of_format_1_still_open(capsys):
+    record = runs.parse((FIXTURES / "record-1.json").read_bytes(), "the fixture")
+    assert record == checkpoints.read(OLD).record
+    assert torch.load(OLD, weights_only=True)["format"] == 1
+    rows, expected = predicted(checkpoint=OLD), rows_of(FIXTURES / "predictions-1.csv")
+    assert_reproduced(capsys, record)
+    assert list(rows[0]) == ["id", "prediction", "probability", "confidence", "expert"]
+    for row, old in zip(rows, expected, strict=True):
+        for name, cell in old.items():
+            number = name in ("probability", "confidence")
+            assert float(row[name]) == pytest.approx(float(cell), abs=1e-4) if number else row[name] == cell
+    assert {(row["expert"], float(row["confidence"]) > 0.5) for row in rows} == {
+        ("mlp", True),
+        ("gcn", False),
+    }
+
+
+def test_a_routed_answer_is_that_of_the_expert_named():
+    """On node 0 the mixture prefers class 1, but the MLP answers, and it says 0."""
+    mlp, gcn = torch.tensor([[0.6, 0.4], [0.6, 0.4]]), torch.tensor([[0.0, 1.0], [0.1, 0.9]])
+    c = torch.tensor([[0.6], [0.2]])
+    columns, parts = {"confidence": c[:, 0], "expert": torch.tensor([0, 1])}, {"1-mlp": mlp, "2-gcn-x": gcn}
+    two = data.own.from_arrays(np.eye(8), ([0], [1]), ["a", "b"] * 4)
+    routed = predict.table(two, Prediction(c * mlp + (1 - c) * gcn, torch.cat([c, 1 - c], 1), columns, parts))
+    assert routed["prediction"].tolist() == ["a", "b"] and routed["probability"].tolist() == [0.6, 0.9]
+    assert routed["expert"].tolist() == ["mlp", "gcn-x"]
+    mixed = predict.table(
+        two, Prediction(c * mlp + (1 - c) * gcn, None, columns, {"1-mlp": mlp, "2-mlp": gcn})
+    )
+    assert mixed["prediction"].tolist() == ["b", "b"] and mixed["expert"].tolist() == ["1-mlp", "2-mlp"]
+
+
+def test_dagcn_writes_its_view_weights():
+    train(train_dagcn, DAGCN)
+    rows = predicted()
+    assert list(rows[0])[3:] == [f"{view}_weight_{layer}" for layer in (1, 2) for view in ("graph", "dsknn")]
+    sums = [float(row["graph_weight_1"]) + float(row["dsknn_weight_1"]) for row in rows]
+    assert sums == pytest.approx([1] * len(rows), abs=1e-5)
+
+
+def test_answers_follow_ids_not_the_order_of_rows_or_columns_and_need_no_labels(graph):
+    def shuffled(rows):
+        return [{name: row[name] for name in reversed(row) if name != "label"} for row in reversed(rows)]
+
+    before = predicted(checkpoint=OLD)
+    rewrite(graph / "nodes.csv", shuffled)
+    for new, old in zip(reversed(predicted(checkpoint=OLD)), before, strict=True):
+        assert (new["id"], new["prediction"]) == (old["id"], old["prediction"])
+        assert float(new["probability"]) == pytest.approx(float(old["probability"]), abs=1e-5)
+
+
+def test_no_cell_is_a_formula(graph):
+    rewrite(
+        graph / "nodes.csv", lambda rows: [r | {"id": f"={r['id']}", "label": f"@{r['label']}"} for r in rows]
+    )
+    rewrite(graph / "edges.csv", lambda rows: [{end: f"={node}" for end, node in r.items()} for r in rows])
+    train(train_baseline)
+    rows = predicted()
+    assert all(row["id"].startswith("'=") and row["prediction"].startswith("'@") for row in rows)
+    assert sheets.unescape([rows[0]["id"]]).to_pylist() == ["=c001"]
+
+
+def test_a_weight_for_each_edge_is_refused_on_as_many_other_edges(graph):
+    train(train_baseline, "--model gcn-lpa")
+    rewrite(graph / "edges.csv", lambda rows: [{"source": "c001", "target": "c120"}, *rows[1:]])
+    refused("a weight for each edge")
+    add_node(graph)
+    refused("a weight for each edge")
+
+
+@pytest.mark.parametrize(
+    ("change", "match"),
+    [
+        (lambda row: {name: cell for name, cell in row.items() if name != "age"}, "features differ.*'age'"),
+        (lambda row: row | {"height": row["visits"]}, "features differ.*'height'"),
+        (lambda row: row | {"visits": "many"}, "visits"),
+    ],
+)
+def test_other_columns_are_refused(graph, change, match):
+    rewrite(graph / "nodes.csv", lambda rows: list(map(change, rows)))
+    refused(match, checkpoint=OLD)
+
+
+def test_a_named_graph_and_its_extension_as_arrays(capsys):
+    record, named = train(train_baseline, "--first-seed 2", "synthetic"), data.load("synthetic")
+    assert len(predicted(dataset="synthetic")) == named.nodes
+    assert "(synthetic)" in assert_reproduced(capsys, record)
+
+    x, edges = named.x.toarray(), np.transpose(named.adj.nonzero())
+    np.savez("more.npz", node_features=np.vstack([x, x[:1]]), edges=np.vstack([edges, [0, named.nodes]]))
+    assert len(predicted(dataset="more.npz")) == named.nodes + 1
+    assert "warning" not in capsys.readouterr().err
+    np.savez("swapped.npz", node_features=x[:, ::-1], edges=edges)
+    predicted(dataset="swapped.npz")
+    assert "not those of training" in capsys.readouterr().err
+
+    Path("out.csv").unlink()
+    np.savez("narrow.npz", node_features=x[:, 1:], edges=edges)
+    refused("features differ", dataset="narrow.npz")
+    refused("features of graph differ")
+    refused("features of synthetic differ", dataset="synthetic", checkpoint=OLD)
+    refused("neither a graph's name nor", dataset="nowhere")
+
+
+def test_an_npz(capsys):
+    named = data.load("synthetic")
+    np.savez(
+        "g.npz", node_features=named.x.toarray(), node_labels=named.y, edges=np.transpose(named.adj.nonzero())
+    )
+    record = train(train_baseline, dataset="g.npz")
+    predicted(dataset="g.npz")
+    assert_reproduced(capsys, record)
+
+
+def test_flips_must_be_given_again(capsys):
+    Path("flips.csv").write_text("source,target,action\nc001,c120,add\n")
+    record = train(train_baseline, "--perturb flips.csv")
+    predicted("--perturb", "flips.csv")
+    assert_reproduced(capsys, record)
+    predicted()
+    assert "without those flips" in capsys.readouterr().err
+
+
+def test_an_unscored_test_set_stays_unscored(capsys):
+    train(train_baseline, "--no-test --delimiter ,")
+    capsys.readouterr()
+    predicted()
+    out, err = capsys.readouterr()
+    assert "validation accuracy" in out and "test accuracy" not in out
+    assert "training read its files with --delimiter" in err
+
+
+def test_another_accuracy_is_a_warning(capsys):
+    altered(lambda content: content["record"].update(test_acc=1.0))
+    predicted()
+    assert "warning: the test accuracy is not the recorded one" in capsys.readouterr().err
+
+
+def test_an_edited_copy_of_a_trainer_runs_only_when_the_user_names_it(capsys):
+    source = (ROOT / "train_baseline.py").read_text().replace("MODELS[s.model](g, s)", 'MODELS["sage"](g, s)')
+    Path("mine.py").write_text(source)
+
+    class Mine:
+        TRAINER = checkpoints.trainer_of(None, Path("mine.py"))
+
+    record = train(Mine)
+    refused("'mine'.*--trainer")
+    refused("other names or shapes", "--trainer", str(ROOT / "train_baseline.py"))
+    refused("there is no setting", "--trainer", str(ROOT / "train_dagcn.py"))
+    refused("defines no TRAINER", "--trainer", str(ROOT / "errors.py"))
+    refused("not a Python file", "--trainer", "model.pt")
+    predicted("--trainer", "mine.py")
+    assert_reproduced(capsys, record)
+
+
+@pytest.mark.parametrize("name", ["planted", "../planted", "os"])
+def test_a_checkpoint_cannot_choose_what_is_imported(name, monkeypatch):
+    Path("planted.py").write_text("open('ran', 'w')")
+    monkeypatch.syspath_prepend(".")
+    altered(lambda content: content.update(trainer=name))
+    refused("not one of the three trainers")
+    assert not Path("ran").exists()
+
+
+def test_a_pickle_that_would_run_code_is_refused_in_one_line(script):
+    class Payload:
+        def __reduce__(self):
+            return os.mkdir, ("ran",)
+
+    altered(lambda content: content.update(encoding=Payload()))
+    done = script(
+        "predict.py", "--checkpoint", "model.pt", "--dataset", "graph", "--csv", "out.csv", status=1
+    )
+    assert re.fullmatch(r"error: model.pt is damaged, or is not a checkpoint.*\n", done.stderr)
+    assert not Path("ran").exists() and not Path("out.csv").exists()
+
+
+def test_damaged_files_are_refused():
+    whole = OLD.read_bytes()
+    place = whole.index(max(checkpoints.read(OLD).weights.values(), key=torch.numel).numpy().tobytes())
+    flipped = whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :]
+    for content in (b"", b"id,label\n", whole[: len(whole) // 2], flipped):
+        Path("model.pt").write_bytes(content)
+        refused("damaged, or is not a checkpoint")
+    with zipfile.ZipFile("model.pt", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("data.pkl", bytes(1 << 20))
+    refused("compressed archive")
+    torch.save({"w": torch.ones(1)}, "model.pt")
+    refused("not a checkpoint")
+    altered(lambda content: content.update(format=2))
+    refused("has format 2")
+    refused("is not a file", checkpoint="absent.pt")
+    refused("is not a file", checkpoint="graph")
+
+
+@pytest.mark.parametrize("junk", ["absent", None, -1, "text", [None], {1: 2}])
+def test_any_field_may_be_wrong(junk):
+    """Each field in turn: refused in a line, or harmless. Nothing else may be raised."""
+    original, refusals = stash.load(OLD, "checkpoint"), set()
+    places = [(None, key) for key in original]
+    places += [(outer, key) for outer in ("encoding", "split", "hashes") for key in original[outer]]
+    places += [("record", key) for key in ("method", "settings", "perturb", "directed", "test_acc", "task")]
+    for outer, key in places:
+
+        def change(content, outer=outer, key=key):
+            holder = content[outer] if outer else content
+            holder.pop(key) if junk == "absent" else holder.update({key: junk})
+
+        altered(change)
+        try:
+            predicted()
+        except UserError:
+            refusals.add(key)
+    assert refusals >= {
+        "trainer",
+        "weights",
+        "features",
+        "class_names",
+        "record",
+        "settings",
+        "columns",
+        "val",
+    }
+
+
+@pytest.mark.parametrize(
+    ("setting", "match"),
+    [
+        ({"hidden": 10**9}, "far larger model"),
+        ({"hidden": 10**18}, "far larger model"),
+        ({"strong": "gin", "layers": 1000}, "far larger model"),
+        ({"layers": 10**12}, "--layers is 1000000000000"),
+        ({"strong": "appnp", "hops": 10**12}, "--hops"),
+        ({"hidden": -1}, "--hidden must be"),
+        ({"hidden": 9}, "other names or shapes"),
+    ],
+)
+def test_absurd_sizes_are_refused_before_they_are_built(setting, match):
+    altered(lambda content: content["record"]["settings"].update(setting))
+    refused(match)
+
+
+def test_nan_is_never_written():
+    altered(lambda content: [weight.fill_(torch.nan) for weight in content["weights"].values()])
+    refused("NaN")
+
+
+def test_no_input_is_overwritten(graph):
+    shutil.copy(OLD, "model.pt")
+    Path("link.csv").symlink_to(graph / "edges.csv")
+    before = {path: path.read_bytes() for path in (Path("model.pt"), *graph.iterdir())}
+    for target in ("model.pt", "graph/nodes.csv", "graph/../graph/edges.csv", "link.csv"):
+        refused("would overwrite", "--csv", target)
+    with pytest.raises(UserError, match="would overwrite"):
+        train(train_baseline, "--save graph/nodes.csv")
+    assert before == {path: path.read_bytes() for path in before}
+
+
+def test_the_record_is_the_one_in_the_runs_folder():
+    record = train(train_baseline)
+    assert json.loads(runs.path_of(Path("runs"), record).read_text()) == record

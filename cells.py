@@ -54,6 +54,7 @@ class Place:
 
     order: tuple[int, str]
     dataset: str
+    unusual: bool  # not a named graph under its usual split, which is what published figures are for
     own: bool
     graph: str
     split: str
@@ -64,21 +65,18 @@ class Place:
     @classmethod
     def of(cls, r: Record) -> "Place":
         own, directed, synthetic = (bool(r.get(key)) for key in ("own", "directed", "synthetic"))
-        order = rank(r["dataset"], DATASETS)
-        return cls(order, r["dataset"], own, r["graph"], r["split"], r["perturb"], directed, synthetic)
-
-    @property
-    def standard(self) -> bool:
-        """Is this a named graph under its usual split, the one that published figures are for?"""
-        facts = None if self.own else GRAPHS.get(self.dataset)
-        return facts is not None and self.split == facts.split
+        facts = None if own else GRAPHS.get(r["dataset"])
+        order, unusual = rank(r["dataset"], DATASETS), facts is None or r["split"] != facts.split
+        return cls(
+            order, r["dataset"], unusual, own, r["graph"], r["split"], r["perturb"], directed, synthetic
+        )
 
     @property
     def name(self) -> str:
         remarks = {
             f"own files {self.graph[:6]}": self.own,  # the hash tells two versions of a folder apart
             "synthetic data": self.synthetic,
-            f"{self.split} split": not self.standard,
+            f"{self.split} split": self.unusual,
             "directed": self.directed,
             f"under {self.perturb}": bool(self.perturb),
         }
@@ -125,7 +123,7 @@ class Cell:
     @property
     def published(self) -> str | None:
         """The paper's figure for this method or ablation, whatever else was changed."""
-        if not self.place.standard:
+        if self.place.unusual:
             return None
         for row, changed in ABLATIONS.items():
             if self["method"] == "dagcn" and changed.items() <= self["changed"].items():

@@ -208,9 +208,10 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
 
 def main(argv: list[str] | None = None) -> None:
     args = parse(argv)
+    runs.fingerprint(__file__)  # taken now: the script may be edited while the graph loads
     device = cli.set_up_machine(args)
     if args.csv:
-        cli.check_writable(args.csv, "--csv")
+        cli.check_output(args.csv, "--csv", args)
     graph = cli.load_graph(args, args.first_seed)
     chosen = presets.resolve(train_dagcn.FAMILY, graph, args.preset, {}, args.out)
 

@@ -18,7 +18,14 @@ from storage import atomic
 # Okabe and Ito's colour-blind-safe palette. Series also differ in marker or dash, for print.
 BLUE, ORANGE, GREEN, SKY, GREY = "#0072B2", "#D55E00", "#009E73", "#56B4E9", "#555555"
 OURS: dict[str, Any] = {"color": BLUE, "marker": "o", "linestyle": "none"}
-PUBLISHED: dict[str, Any] = {"color": ORANGE, "marker": "D", "markerfacecolor": "white", "linestyle": "none"}
+PUBLISHED: dict[str, Any] = {
+    "color": ORANGE,
+    "marker": "D",
+    "fillstyle": "none",
+    "markersize": 6.5,
+    "zorder": 3,
+    "linestyle": "none",
+}
 
 STYLE = {
     "font.size": 9,
@@ -48,6 +55,10 @@ def styled() -> Iterator[None]:
         yield
 
 
+def wrapped(text: str, inches: float) -> str:
+    return textwrap.fill(text, int(12 * inches), max_lines=4, placeholder="…")
+
+
 def panels(
     titles: Sequence[str], size: tuple[float, float] = (2.6, 2.2), across: int = 4, **shared: Any
 ) -> tuple[Figure, list[Axes]]:
@@ -57,7 +68,7 @@ def panels(
     figure = Figure((max(6, size[0] * columns + 0.4), size[1] * rows + 0.7), layout="constrained")
     axes = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
     for ax, title in zip(axes, titles, strict=False):
-        ax.set_title(textwrap.fill(title, int(12 * size[0]), max_lines=3, placeholder="…"))
+        ax.set_title(wrapped(title, size[0]))
     for spare in axes[len(titles) :]:
         spare.remove()
     return figure, axes[: len(titles)]

@@ -25,7 +25,7 @@ MOST_ROWS = 30  # in a panel; the report's tables hold every cell
 def label(cell: Cell) -> str:
     how = cell["preset"] if cell["tag"] == cells.QUICK else f"{cell['preset']} {cell.flags} {cell['tag']}"
     text = f"{cell.name}, {' '.join(cells.printable(how).split())}"
-    return (text if len(text) <= 40 else text[:39] + "…") + f" ({len(cell)})"
+    return (text if len(text) <= 44 else text[:43] + "…") + f" ({len(cell)})"
 
 
 def accuracy_of(found: list[Cell], remark: str = "") -> Figure | None:
@@ -37,10 +37,9 @@ def accuracy_of(found: list[Cell], remark: str = "") -> Figure | None:
     for ax, rows in zip(axes, places.values(), strict=True):
         for row, cell in enumerate(rows):
             mean, sd = stats.mean_sd(cell.values())
-            theirs = stats.parse(cell.published)
-            ax.errorbar(mean, row - 0.17 * bool(theirs), xerr=sd, label="ours", **OURS)
-            if theirs:
-                ax.plot(theirs[0], row + 0.17, label="published mean", **PUBLISHED)
+            ax.errorbar(mean, row, xerr=sd, label="ours", **OURS)
+            if theirs := stats.parse(cell.published):
+                ax.plot(theirs[0], row, label="published mean", **PUBLISHED)
         ax.set_yticks(range(len(rows)), map(label, rows))
         ax.set_ylim(len(rows) - 0.4, -0.6)
         ax.grid(axis="x")

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 import cells
 import stats
 from cells import Cell, Shelf
-from plot_style import BLUE, GREEN, GREY, ORANGE, OURS, PUBLISHED, SKY, finish, log_x, panels
+from plot_style import BLUE, GREEN, GREY, ORANGE, OURS, PUBLISHED, SKY, finish, log_x, panels, wrapped
 
 GRAPHS = {"original": "original graph", "dsknn": "DSKNN graph", "combined": "combined: UC on either"}
 SWEPT = {"tau": "τ", "beta": "β"}
@@ -25,21 +25,23 @@ def alignments(shelf: Shelf) -> list[Cell]:
     return [max(found, key=lambda cell: max(cell.values("made"))) for found in places]
 
 
+def ooc_percent(cell: Cell, graph: str) -> list[float]:
+    counts = cell.values(f"details.counts.strict.{graph}")
+    return [100 * one["ooc_unlabelled"] / (one["ooc_unlabelled"] + one["uc_unlabelled"]) for one in counts]
+
+
 def ooc_share(shelf: Shelf) -> Figure | None:
     if not (found := alignments(shelf)):
         return None
-    figure, axes = panels([f"{cell.place.name}, {seeds(cell)}" for cell in found], (2.4, 1.9), sharey=True)
-    for ax, cell in zip(axes, found, strict=True):
-        for x, (graph, colour) in enumerate(zip(GRAPHS, (BLUE, SKY, GREEN), strict=True)):
-            counts = cell.values(f"details.counts.strict.{graph}")
-            shares = [
-                100 * one["ooc_unlabelled"] / (one["ooc_unlabelled"] + one["uc_unlabelled"]) for one in counts
-            ]
-            mean, sd = stats.mean_sd(shares)
-            bar = ax.bar(x, mean, 0.7, yerr=sd, color=colour, ecolor=GREY, label=GRAPHS[graph])
-            ax.bar_label(bar, fmt="%.0f", padding=2)
-        ax.set_xticks(range(3), ["original", "DSKNN", "combined"])
-        ax.margins(y=0.15)
+    figure, (ax,) = panels([""], (1.25 * len(found) + 0.6, 2.6))
+    for shift, graph, colour in zip((-0.27, 0, 0.27), GRAPHS, (BLUE, SKY, GREEN), strict=True):
+        means, sds = zip(*(stats.mean_sd(ooc_percent(cell, graph)) for cell in found), strict=True)
+        places = np.arange(len(found)) + shift
+        bars = ax.bar(places, means, 0.25, yerr=sds, color=colour, ecolor=GREY, label=GRAPHS[graph])
+        ax.bar_label(bars, fmt="%.0f", padding=2)
+    ax.set_xticks(range(len(found)), [f"{wrapped(cell.place.name, 1.25)}\n{seeds(cell)}" for cell in found])
+    ax.set_xlim(-0.6, len(found) - 0.4)
+    ax.margins(y=0.12)
     return finish(figure, y="OOC share of unlabelled nodes (%)")
 
 
@@ -52,13 +54,13 @@ def ooc_by(shelf: Shelf, key: str, x: str) -> Figure | None:
         nodes, ooc = (np.sum(cell.values(f"details.{key}.{count}"), 0) for count in ("nodes", "ooc"))
         shown = nodes >= min(FEWEST * len(cell), nodes.max())
         places = np.arange(shown.sum())
-        ax.bar(places, 100 * ooc[shown] / nodes[shown], 0.75, color=BLUE, label="OOC share of the bin")
+        ax.bar(places, 100 * ooc[shown] / nodes[shown], 0.75, color=SKY, label="OOC share of the bin")
         ax.plot(places, 100 * nodes[shown] / nodes.sum(), "o-", color=ORANGE, markerfacecolor="white",
                 label="the bin's share of unlabelled nodes")  # fmt: skip
         bins = np.array(cell.values(f"details.{key}.bins")[0])[shown]
         ax.set_xticks(places, bins, rotation=60 * (len(bins) > 7))
         ax.set_ylim(0, 102)
-    return finish(figure, x, "%")
+    return finish(figure, x, "Share (%)")
 
 
 def ooc_by_degree(shelf: Shelf) -> Figure | None:

@@ -12,12 +12,13 @@ import compare
 import missing
 import plots
 import report_dagcn
+import runs
 import stats
 from cells import Cell, Place, Shelf, select
 from errors import run_script
 from markup import Markdown, blocks, escape, italic, section, table
 from missing import Footnotes, Reason
-from storage import write_text
+from storage import ROOT, write_text
 
 MOWST_ROWS = ("mlp", "gcn", "mowst-gcn", "mowst-star-gcn")  # shown even where they are missing
 
@@ -29,13 +30,20 @@ def score(cell: Cell, part: str) -> str:
     return text
 
 
+def origin(cell: Cell) -> list[str]:
+    """Undoing an edit makes no new record, so the edited runs stay the newest. This says when that is so."""
+    present = cell["code"] in map(runs.fingerprint, ROOT.glob("train_*.py"))
+    made = max(cell.values("made"))[:16].replace("T", " ")
+    return [cell["code"][:8] + " (the scripts as they are now)" * present, made]
+
+
 def listing(found: list[Cell], graphs: bool = True, dated: bool = False) -> str:
     """A row for each cell."""
     header = ["Graph", "Method", "Tag", "Preset", "Changed", "Seeds", "Validation", "Test", "Published"]
     rows = [
         [cell.place.name * graphs, cell.name, cell["tag"] * graphs, cell["preset"], cell.flags, len(cell)]
         + [score(cell, "val"), score(cell, "test"), italic(cell.published if cell.values() else "")]
-        + [cell["code"][:8] * dated, max(cell.values("made"))[:16].replace("T", " ") * dated]
+        + (origin(cell) if dated else ["", ""])
         for cell in found
     ]
     return table([*header, "Code", "Last run (UTC)"], rows)

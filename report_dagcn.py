@@ -17,14 +17,15 @@ CITATION = GRAPHS[:3]
 EXACT = {"virtual": "dense", "draws": 0}
 GROUPS = "details.test.groups"
 NO_GROUPS = "run without --groups"
-UNTUNED = "not run with tuned settings"
 
 
 def eligible(found: Iterable[Cell]) -> list[Cell]:
     """The untagged cells on the paper's graphs, under its splits."""
     usual = select(found, tag="", perturb="")
     return [
-        c for c in usual if c.place.standard and c["dataset"] in GRAPHS and c["method"] in (*METHODS, "ooc")
+        c
+        for c in usual
+        if not c.place.unusual and c["dataset"] in GRAPHS and c["method"] in (*METHODS, "ooc")
     ]
 
 
@@ -67,7 +68,7 @@ def grid(
     def text(method: str, preset: str, dataset: str) -> str:
         if cell := first(select(plain, preset=preset) if preset else plain, method=method, dataset=dataset):
             return show(cell) or notes.mark(NO_GROUPS)
-        return notes.gap(method, dataset, preset, *[UNTUNED] * (preset == "tuned"))
+        return notes.gap(method, dataset, preset)
 
     for method, rows in cells.grouped(rows_of(plain, methods), lambda row: row[0]).items():
         for _, preset in rows:
@@ -141,7 +142,7 @@ def ablations(found: list[Cell], reasons: list[Reason]) -> str:
                 body.append([
                     DATASETS[dataset],
                     f"--{row}" if changed else "DaGCN",
-                    counted(cell) if cell else notes.gap("dagcn", dataset, preset),
+                    counted(cell) if cell else notes.gap("dagcn", dataset, preset, row * bool(changed)),
                     italic(published.cell("dagcn-ablation", row, dataset)),
                     stats.paired(cell, full).text(1) if cell and full and changed else "",
                 ])  # fmt: skip
@@ -197,7 +198,8 @@ def cost(cell: Cell) -> str:
     seconds, peak = cell.values("seconds"), max(cell.values("peak_mib"), default=0)
     middle = statistics.median(seconds)
     digits = int(middle < 10)
-    return f"{middle:,.{digits}f} s, at most {max(seconds):,.{digits}f} s and {peak:,} MiB ({len(cell)})"
+    time = f"{middle:,.{digits}f} / {max(seconds):,.{digits}f} s"
+    return f"{time}, {peak:,} MiB ({len(cell)}, {cell['preset']})"
 
 
 def machines(found: list[Cell]) -> str:
@@ -221,10 +223,16 @@ def exact_form(found: list[Cell], reasons: list[Reason]) -> str:
         same = select(dagcn, preset=exact["preset"]) if exact else dagcn
         low = first(same, dataset=dataset, changed={})
         for name, cell in (("low-rank", low), ("exact", exact)):
-            texts = [counted(cell), cost(cell)] if cell else [notes.gap("dagcn", dataset), ""]
+            texts = [counted(cell), cost(cell)] if cell else [notes.gap("dagcn", dataset, variant=name), ""]
             gap = stats.paired(exact, low).text(1) if exact and low and cell is exact else ""
             body.append([DATASETS[dataset], name, texts[0], gap, texts[1]])
-    header = ["Graph", "Form", "Test", "Exact minus low-rank [95 % interval]", "A seed"]
+    header = [
+        "Graph",
+        "Form",
+        "Test",
+        "Exact minus low-rank [95 % interval]",
+        "Median / longest seed, peak memory",
+    ]
     return blocks(table(header, body), notes.text())
 
 
@@ -307,7 +315,7 @@ def sections(shelf: Shelf, reasons: list[Reason], figure: Callable[[str], Markdo
         ),
         section(
             "### Time and memory of a seed",
-            f"The median time, the longest, and the peak memory (seeds), on {machines(plain)}. DaGCN's "
+            f"Median / longest time, and peak memory (seeds, preset), on {machines(plain)}. DaGCN's "
             "seeds share one CVAE and DSKNN graph, so only a seed that found them uncached includes them. "
             "Memory is the peak of the whole process, or of the GPU. Runs may have shared the machine.",
             grid(plain, reasons, cost),

@@ -1,0 +1,92 @@
+"""Which records are averaged together, and the statistics on them."""
+
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from invented import record, seeds
+from scipy.stats import ttest_rel
+
+import cells
+import published
+import stats
+
+
+def only(records):
+    (cell,) = cells.arrange(records).tested
+    return cell
+
+
+@pytest.mark.parametrize(
+    "other",
+    [{"method": "gat"}, {"dataset": "citeseer"}, {"graph": "ffff"}, {"split": "fractional"}, {"tag": "wide"},
+     {"perturb": "prognn:0.2"}, {"preset": "tuned"}, {"changed": {"hidden": 4}}, {"own": True}],
+)  # fmt: skip
+def test_what_makes_another_cell(other):
+    shelf = cells.arrange(seeds() + seeds(**other))
+    assert [len(cell) for cell in shelf.tested] == [3, 3] and not shelf.superseded
+
+
+@pytest.mark.parametrize("edit", [{"code": "edited"}, {"settings": {"hidden": 4}}, {"task": "another file"}])
+def test_newer_code_settings_or_split_are_never_averaged_with_older(edit):
+    old = seeds(task="one split for all seeds")
+    records = old + seeds(tests=[50.0], **{"task": "one split for all seeds"} | edit)
+    random.Random(0).shuffle(records)
+    shelf = cells.arrange(records)
+    assert [cell.values() for cell in shelf.tested] == [[50]]
+    assert [cell.values() for cell in shelf.superseded] == [[80, 81, 82]]
+
+
+def test_a_seed_counts_once_and_keeps_its_groups():
+    cell = only(seeds(groups=True) + seeds(tests=[80.0, 81.0, 82.0, 83.0]))
+    assert cell.values() == [80, 81, 82, 83]
+    assert cell.values("details.test.groups.uc.acc") == [85, 86, 87]
+
+
+def test_design_runs_neither_join_nor_supersede_tested_ones():
+    shelf = cells.arrange(seeds() + seeds(tests=[None], code="edited") + seeds("ooc", tests=[None]))
+    assert [list(map(len, part)) for part in vars(shelf).values()] == [[3], [1], [1], []]
+
+
+def test_published_figures_belong_to_the_named_graph_under_its_usual_split():
+    assert only(seeds()).published == "81.5 ± 0.82"
+    assert only(seeds("dagcn", changed={"rng": False})).published == "83.6 ± 0.46"
+    assert only(seeds("dagcn", "photo", changed={"rng": False})).published is None
+    assert only(seeds("gcn", "cora-lcc", perturb="prognn:0.2")).published == "59.56"
+    for other in ({"own": True}, {"split": "fractional"}, {"perturb": "mine.csv"}):
+        assert only(seeds(**other)).published is None
+
+
+def test_every_published_row_fills_its_columns_with_figures():
+    for table in published.tables().values():
+        for row in table["rows"].values():
+            assert len(row) == len(table["columns"])
+            assert all(stats.parse(text) or text in ("", "out of memory") for text in row)
+
+
+def test_names_and_flags():
+    cell = only(seeds("mowst-star-mlp+sgc+gcn", changed={"vng": False, "weight_decay": 0.1, "detach": True}))
+    assert (cell.name, cell.flags) == ("Mowst* (MLP+SGC+GCN)", "--detach --no-vng --weight-decay 0.1")
+
+
+@given(st.lists(st.tuples(st.integers(0, 1000), st.integers(0, 1000)), min_size=2, max_size=12))
+def test_paired_interval_is_scipys(pairs):
+    a, b = ([value / 10 for value in side] for side in zip(*pairs, strict=True))
+    gap = stats.paired(only(seeds(tests=a)), only(seeds(tests=b)))
+    if len({x - y for x, y in pairs}) > 1:
+        expected = ttest_rel(a, b).confidence_interval(0.95)
+        assert (gap.mean - gap.margin, gap.mean + gap.margin) == pytest.approx(tuple(expected), abs=1e-6)
+    else:
+        assert gap.margin == pytest.approx(0, abs=1e-6)
+
+
+def test_only_the_same_graph_split_and_seed_are_paired():
+    base = only(seeds())
+    other = only([record(seed=1, test=84.0), record(seed=2, task="another split"), record(seed=7)])
+    assert stats.paired(other, base).text() == "+3.00 (one pair: no interval)"
+    assert stats.paired(only(seeds(graph="ffff")), base).text() == "no seed in common"
+
+
+def test_one_seed_has_no_deviation():
+    assert [stats.spread(values) for values in ([], [80], [80, 82])] == ["", "80.00", "81.00 ± 1.41"]

@@ -1,0 +1,189 @@
+"""Speed and memory, beside PyTorch Geometric and other peers. docs/speed.md gives the method and figures.
+
+    python bench.py                        # the first case; `all` takes about a quarter of an hour
+    python bench.py step-gcn --scale 0.1
+    python bench.py all --out runs/bench
+    python bench.py --tables runs/bench
+
+Run it on an otherwise idle machine. The cases:
+"""
+
+import argparse
+import importlib
+import importlib.metadata
+import json
+import os
+import platform
+import shlex
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import bench_backend
+import bench_tables
+import lowmem
+import ops
+import runs
+from bench_checks import Disagreement
+from errors import UNAVAILABLE, Unavailable, UserError, note, run_script
+from storage import write_text
+
+PACKAGES = ("torch", "numpy", "scipy", "torch_geometric", "torch_sparse", "torch_scatter")
+Rows = list[dict[str, Any]]
+
+
+def trained(function: str, *arguments: str) -> Callable[[Namespace], Rows]:
+    """A case of bench_cases.py. It is imported late: `backend` runs where the trainers' packages are not."""
+    return lambda args: getattr(importlib.import_module("bench_cases"), function)(args, *arguments)
+
+
+def attack(args: Namespace) -> Rows:
+    import bench_attack
+
+    large = None if args.dataset or args.scale < 1 else "pubmed-prognn"
+    return [bench_attack.run(args.dataset or "cora-lcc", max(2, round(50 * args.scale)), large)]
+
+
+def load(args: Namespace) -> Rows:
+    import bench_load
+
+    nodes = max(100, round(1_000_000 * args.scale))
+    return [bench_load.measure(nodes=nodes, edges=10 * nodes)]
+
+
+CASES: dict[str, tuple[str, Callable[[Namespace], Rows]]] = {
+    "gcn": ("2 x 16 GCN, an epoch with validation on Cora and Citeseer", trained("epoch", "gcn")),
+    "sage": ("the same for GraphSAGE", trained("epoch", "sage")),
+    "gat": ("8 x 8 GAT, an epoch on Cora", trained("epoch", "gat")),
+    "appnp": ("64-wide APPNP, an epoch on Cora", trained("epoch", "appnp")),
+    "step-gcn": ("3 x 256 GCN, a step at ogbn-arxiv's size", trained("step", "gcn")),
+    "step-sage": ("the same for GraphSAGE", trained("step", "sage")),
+    "step-mowst": ("the same for Mowst*-GCN, beside PyG's plain GCN", trained("step", "mowst")),
+    "scaling": ("GCN and Mowst*-GCN from a tenth of that size to all of it", trained("scaling")),
+    "dagcn": ("one DaGCN seed on Cora, from an empty cache", trained("dagcn")),
+    "dagcn-large": ("DaGCN's CVAE, DSKNN and four epochs at ogbn-arxiv's size", trained("dagcn_large")),
+    "products": ("3 x 256 Mowst*-GCN at ogbn-products' size: peak memory", trained("products")),
+    "backend": ("our kernels beside torch_sparse and torch_scatter", bench_backend.run),
+    "attack": ("a Metattack flip beside DeepRobust's (CPU)", attack),
+    "load": ("reading 1 M nodes and 10 M edges from CSV files (CPU)", load),
+}
+
+
+def parse(argv: list[str]) -> Namespace:
+    listed = "".join(f"  {name:12} {text}\n" for name, (text, _) in CASES.items())
+    parser = argparse.ArgumentParser(
+        description=f"{__doc__}{listed}", formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("cases", nargs="*", metavar="case", help="one or more of the above, or all")
+    add("--json", action="store_true", help="print one JSON record a case, and nothing else")
+    add("--out", type=Path, metavar="DIR", help="also store each record as DIR/CASE.json")
+    add("--tables", type=Path, metavar="DIR", help="run nothing: print the records in DIR as Markdown")
+    add("--scale", type=float, default=1.0, metavar="X", help="shrink generated graphs and long runs")
+    add("--dataset", metavar="NAME|PATH", help="another graph in place of Cora and Citeseer")
+    add("--rounds", type=int, metavar="N", help="timed rounds (default: 7, or 3 on large graphs)")
+    add("--threads", type=int, default=1, metavar="N", help="for every contender (default: 1)")
+    add("--device", choices=("cpu", "cuda"), default="cuda" if torch.cuda.is_available() else "cpu")
+    add("--backend", choices=ops.BACKENDS, default="auto", help="ours, as for the trainers")
+    add("--memory", choices=("auto", "fast", "low"), default="auto", help="ours, as for the trainers")
+    args = parser.parse_args(argv)
+
+    for name in args.cases:
+        if name not in (*CASES, "all"):
+            raise UserError(f"there is no case {name!r}. Choose from {', '.join(CASES)} and all.")
+    if not 0 < args.scale <= 1:
+        raise UserError(f"--scale must be above 0 and at most 1, not {args.scale:g}.")
+    if args.threads not in range(1, (cores := os.cpu_count() or 1) + 1):
+        raise UserError(f"--threads must be from 1 to {cores}, the cores here.")
+    if args.rounds is not None and args.rounds < 1:
+        raise UserError("--rounds must be at least 1.")
+    if args.device == "cuda" and not torch.cuda.is_available():
+        raise UserError("there is no GPU here. Use --device cpu.")
+    return args
+
+
+def machine(args: Namespace) -> dict[str, Any]:
+    cpu, versions = platform.processor() or platform.machine(), {"python": platform.python_version()}
+    with suppress(OSError, IndexError):
+        cpu = Path("/proc/cpuinfo").read_text().split("model name")[1].splitlines()[0].strip(" \t:")
+    for package in PACKAGES:
+        with suppress(importlib.metadata.PackageNotFoundError):
+            versions[package] = importlib.metadata.version(package)
+    hardware = {
+        "cpu": cpu,
+        "cores": os.cpu_count(),
+        "memory_gib": round(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30, 1),
+        "gpu": torch.cuda.get_device_name() if args.device == "cuda" else None,
+    }
+    return {
+        "hardware": hardware,
+        "versions": versions,
+        "threads": args.threads,
+        "huge_pages": os.environ.get("THP_MEM_ALLOC_ENABLE") == "1",
+        "backend": ops.backend,
+    }
+
+
+def measure(case: str, args: Namespace, argv: list[str]) -> dict[str, Any]:
+    flags = [word for word in argv if word not in args.cases]
+    for place, word in reversed(list(enumerate(flags))):  # where a record is stored is no part of it
+        if word == "--out" or word.startswith("--out="):
+            del flags[place : place + 1 + (word == "--out")]
+    record = {
+        "format": bench_tables.FORMAT,
+        "case": case,
+        "scale": args.scale,
+        "command": shlex.join(["python", "bench.py", case, *flags]),
+        "commit": runs.commit(),
+        "made": datetime.now(UTC).isoformat(timespec="seconds"),
+        "load_before": round(os.getloadavg()[0], 2),  # tells whether the machine was idle
+        **machine(args),
+    }
+    try:
+        return record | {"rows": CASES[case][1](args)}
+    except Disagreement as error:
+        raise UserError(f"{error}. If you edited a layer, edit bench_pyg.py to match.") from None
+
+
+def main(argv: list[str]) -> int:
+    args = parse(argv)
+    if args.tables:
+        print(bench_tables.markdown(bench_tables.read(args.tables, list(CASES))))
+        return 0
+    if args.out:  # refuse now what would otherwise fail after the work is done
+        args.out.mkdir(parents=True, exist_ok=True)
+        if not os.access(args.out, os.W_OK):
+            raise UserError(f"--out {args.out} cannot be written. Name another folder.")
+
+    lowmem.use_huge_pages()  # every contender's process inherits this, and the threads
+    os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(args.threads)
+    torch.set_num_threads(args.threads)
+    args.backend = ops.use(args.backend)
+
+    cases = list(CASES) if "all" in args.cases else args.cases or ["gcn"]
+    records = []
+    for case in cases:
+        try:
+            records.append(record := measure(case, args, argv))
+        except Unavailable as error:
+            if len(cases) == 1:
+                raise
+            note(f"skipped {case}: {error}")
+            continue
+        if args.out:
+            write_text(args.out / f"{case}.json", json.dumps(record, indent=1) + "\n")
+        if args.json:
+            print(runs.line(record), flush=True)
+    if records and not args.json:
+        print(bench_tables.markdown(records))
+    return 0 if records else UNAVAILABLE
+
+
+if __name__ == "__main__":
+    run_script(lambda: main(sys.argv[1:]))

@@ -13,7 +13,7 @@ import cells
 import runs
 from errors import UserError, note, run_script
 from runs import Record
-from storage import ROOT, runs_dir, write_text
+from storage import runs_dir, write_text
 
 LIMIT = 600_000  # bytes; a graph with more goes on in NAME.2.jsonl
 CURVES = ("gcn", "dagcn")  # the methods whose loss plots.py draws
@@ -72,7 +72,9 @@ def main(argv: list[str] | None = None) -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("folders", nargs="*", type=Path, default=[runs_dir()], help="default: runs/")
-    parser.add_argument("--to", type=Path, default=ROOT / "results", metavar="DIR", help="default: results/")
+    parser.add_argument(
+        "--to", type=Path, default=runs_dir().with_name("results"), metavar="DIR", help="default: results/"
+    )
     args = parser.parse_args(argv)
     files = archive(args.folders, args.to)
     for path, text in files.items():

@@ -67,7 +67,7 @@ def load_graph(saved: Checkpoint, dataset: str, given: dict[str, Any]) -> Graph:
         raise saved.damaged("its feature encoding does not match its model")
     if encoding["layout"] == "arrays" and not has_old_features(saved, graph):
         note(f"warning: the first {saved.nodes:,} rows of features are not those of training. Arrays "
-             "have no column names, so check that theirs have the same meaning, order and scale.")  # fmt: skip
+             "have no column names, so check the columns' meaning, order and scale.")  # fmt: skip
     return graph
 
 

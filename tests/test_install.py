@@ -1,0 +1,180 @@
+"""The three ways to install, with no network; and the README's commands for a user's own graph."""
+
+import csv
+import os
+import re
+import shutil
+import site
+import subprocess
+import sys
+import tomllib
+import venv
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+
+import launcher
+
+ROOT = Path(__file__).resolve().parent.parent
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+NEW_SCRIPT = """import sys
+import data, storage
+
+if __name__ == "__main__":
+    print(data.__file__, storage.runs_dir(), sys.argv[1:], sep="\\n")
+    sys.exit(7)
+"""
+
+
+def run(*command, cwd, status=0, **more):
+    environment = {
+        name: value for name, value in os.environ.items() if not name.startswith(("GIT_", "PYTHON"))
+    }
+    command = list(map(str, command))
+    done = subprocess.run(
+        command, cwd=cwd, env=environment | more, stdin=subprocess.DEVNULL, capture_output=True, text=True
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    """A copy, with a script and tuned settings that no list names, and output that must stay behind."""
+    left = shutil.ignore_patterns(".git", ".venv*", ".*cache", ".hypothesis", "__pycache__", "runs", "shared")
+    copy = Path(shutil.copytree(ROOT, tmp_path / "my checkout", ignore=left))
+    for name, text in {"hello.py": NEW_SCRIPT, "results/tuned/new.json": "{}", "runs/mine.py": ""}.items():
+        (copy / name).parent.mkdir(parents=True, exist_ok=True)
+        (copy / name).write_text(text)
+    return copy
+
+
+def install(way, checkout):
+    """Into a new environment that borrows this one's libraries. Returns its bin/ and its site-packages."""
+    home = checkout.parent / "an environment"
+    venv.create(home, symlinks=True)
+    (packages,) = home.glob("lib/python*/site-packages")
+    (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
+    source = "."
+    if way == "wheel":  # through a source archive, as a release is built
+        run(sys.executable, "-m", "build", "--no-isolation", cwd=checkout)
+        (source,) = checkout.glob("dist/*.whl")
+    elif way == "git":
+        if not shutil.which("git"):
+            pytest.skip("git is not installed")
+        git = [
+            "git",
+            "-c",
+            "user.name=test",
+            "-c",
+            "user.email=test@example.invalid",
+            "-c",
+            "commit.gpgsign=0",
+        ]
+        for words in (["init"], ["add", "."], ["commit", "--no-verify", "-m", "all"]):
+            run(*git, *words, cwd=checkout)
+        source = f"git+{checkout.as_uri()}"
+    flags = "--no-deps --no-build-isolation --no-index --no-cache-dir --ignore-installed"
+    run(home / "bin" / "python", "-m", "pip", "install", *flags.split(), source, cwd=checkout)
+    shutil.rmtree(checkout)
+    return home / "bin", packages
+
+
+def state(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
+
+
+@pytest.mark.parametrize("way", ["folder", "wheel", "git"])
+def test_an_installed_copy_runs_anywhere_and_keeps_to_itself(way, checkout, tmp_path):
+    patterns = ("*.py", "*.jinja", "data/*.py", "data/SHA256SUMS", "paper/*", "results/*/*", "example/*.csv")
+    needed = [path.relative_to(checkout) for pattern in patterns for path in checkout.glob(pattern)]
+    commands, packages = install(way, checkout)
+    command, scripts, before = commands / "mowst-dagcn", packages / "mowst_dagcn" / "scripts", state(packages)
+    (work := tmp_path / "my work").mkdir()
+
+    assert [path for path in needed if not (scripts / path).exists()] == []
+    assert not (scripts / "runs").exists() and not (scripts / "tests").exists()
+    assert {path.name.split("-")[0] for path in packages.iterdir()} == {"mowst_dagcn", "borrowed.pth"}
+    look = "import importlib.util as u; print([m for m in ('data', 'models', 'cli') if u.find_spec(m)])"
+    assert run(commands / "python", "-c", look, cwd=work).stdout == "[]\n"
+
+    (work / "data.py").write_text("raise SystemExit('the data.py of the user was imported')")
+    said = run(command, "hello", "two words", cwd=work, status=7, PYTHONSAFEPATH="1").stdout.splitlines()
+    assert said == [str(scripts / "data" / "__init__.py"), str(work / "runs"), "['two words']"]
+    assert "hello" in run(command, cwd=work).stdout
+    assert "run_all.sh quick" in run(command, "quick", "--help", cwd=work).stdout
+
+    if way == "wheel":  # the three hold the same files, so one trains for all
+        run(command, "quick", "--only", "synthetic", "mlp", "--seeds", "1", cwd=work)
+        assert "synthetic" in (work / "runs" / "report.md").read_text(encoding="utf-8")
+    assert state(packages) == before
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("train_mowst --seeds 1", "train_mowst.py --seeds 1"),
+        ("train-mowst", "train_mowst.py"),
+        ("predict.py", "predict.py"),
+        ("dagcn --plan", "run_all.sh dagcn --plan"),
+        ("--list", "run_all.sh --list"),
+        ("run_all", "run_all.sh"),
+    ],
+)
+def test_a_name_leads_to_its_script_or_command(words, expected):
+    name, *arguments = words.split()
+    _, file, *passed = launcher.command_for(name, arguments)
+    assert [Path(file).name, *passed] == expected.split()
+
+
+def test_every_stage_is_a_command():
+    from experiments import STAGES
+
+    for stage in STAGES:
+        assert launcher.command_for(stage, [])[1:] == [str(ROOT / "run_all.sh"), stage]
+
+
+@pytest.mark.parametrize(
+    ("name", "match"),
+    [
+        ("predcit", "Did you mean predict"),
+        ("layers", "no script"),
+        ("../x", "no script"),
+        ("test", "checkout"),
+    ],
+)
+def test_other_names_are_refused(name, match):
+    with pytest.raises(SystemExit, match=match):
+        launcher.command_for(name, [])
+
+
+def test_the_dependencies_are_those_of_requirements_txt():
+    lines = (ROOT / "requirements.txt").read_text(encoding="utf-8").splitlines()
+    pinned = dict(re.findall(r"^([\w-]+)==([\w.]+)", "\n".join(lines).lower(), re.M))
+    ranges = {one.name: one.specifier for one in map(Requirement, PROJECT["dependencies"])}
+    assert ranges.keys() == pinned.keys()
+    assert [name for name, version in pinned.items() if version not in ranges[name]] == []
+
+
+def test_the_citation_names_this_version_and_both_papers():
+    text = (ROOT / "CITATION.cff").read_text(encoding="utf-8")
+    assert f"\nversion: {PROJECT['version']}\n" in text and "Zeng" in text and "Huang" in text
+
+
+def test_the_readme_leads_from_two_tables_to_predictions(checkout):
+    section = (ROOT / "README.md").read_text(encoding="utf-8").split("\n## Your own graph\n")[1]
+    block = re.search(r"```\w*\n(.*?)```", section, re.DOTALL)[1]
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    out = run("bash", "-ec", block, cwd=checkout, PATH=path).stdout
+
+    page = Path(re.search(r"^wrote (.*\.html)$", out, re.M)[1])
+    assert "Where GCN fails on example (synthetic)" in (checkout / page).read_text(encoding="utf-8")
+    scores = re.findall(r"accuracy ([\d.]+) \(recorded: ([\d.]+)\)", out)
+    assert len(scores) == 2 and all(abs(float(now) - float(then)) < 0.011 for now, then in scores)
+    with open(checkout / "example" / "nodes.csv") as nodes, open(checkout / "predictions.csv") as answers:
+        pairs = list(zip(csv.DictReader(nodes), csv.DictReader(answers), strict=True))
+    assert all(node["id"] == answer["id"] and answer["prediction"] for node, answer in pairs)
+    right = [node["label"] == answer["prediction"] for node, answer in pairs if node["label"]]
+    assert sum(right) > 0.75 * len(right)

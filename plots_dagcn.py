@@ -1,6 +1,7 @@
 """DaGCN's figures. Each takes a folder's cells, and gives None if they hold nothing to draw."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -183,7 +184,7 @@ def theorem2(shelf: Shelf) -> Figure | None:
     if not (found := alignments(shelf)):
         return None
     figure, axes = panels([cell.place.name for cell in found], sharey=True)
-    series = {
+    series: dict[str, dict[str, Any]] = {
         "formula": {"color": ORANGE, "label": "the talk's formula"},
         "random_graph": OURS | {"linestyle": "--", "label": "random graph, simulated"},
         "real_graph": {"color": GREEN, "marker": "^", "linestyle": ":", "label": "this graph, random labels"},

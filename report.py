@@ -41,11 +41,11 @@ def listing(found: list[Cell], graphs: bool = True, dated: bool = False) -> str:
     """A row for each cell."""
     header = ["Graph", "Method", "Tag", "Preset", "Changed", "Seeds", "Validation", "Test", "Published"]
     rows = [
-        [cell.place.name * graphs, cell.name, cell["tag"] * graphs, cell["preset"], cell.flags, len(cell)]
-        + [score(cell, "val"), score(cell, "test"), italic(cell.published if cell.values() else "")]
-        + (origin(cell) if dated else ["", ""])
+        [cell.place.name * graphs, cell.name, cell["tag"] * graphs, cell["preset"], cell.flags, len(cell),
+         score(cell, "val"), score(cell, "test"), italic(cell.published if cell.values() else ""),
+         *(origin(cell) if dated else ["", ""])]
         for cell in found
-    ]
+    ]  # fmt: skip
     return table([*header, "Code", "Last run (UTC)"], rows)
 
 
@@ -70,11 +70,12 @@ def mowst(shelf: Shelf, reasons: list[Reason]) -> str:
             if not (found := select(here, method=method)):
                 body.append([*start, "", "", notes.gap(method, place.dataset), "", "", ""])
             for cell in found:
-                row = [*start, cell["preset"], len(cell), score(cell, "test"), italic(cell.published)]
+                row = [*start, cell["preset"], str(len(cell)), score(cell, "test"), italic(cell.published)]
                 if gcn and method != "gcn":
                     base = (select(gcn, preset=cell["preset"]) or gcn)[0]
                     gain = stats.paired(cell, base)
-                    body.append([*row, gain.text() + f" from {base['preset']}" * (len(gcn) > 1), gain.pairs])
+                    which = f" from {base['preset']}" * (len(gcn) > 1)
+                    body.append([*row, gain.text() + which, str(gain.pairs)])
                 else:
                     body.append([*row, "", ""])
     header = ["Graph", "Method", "Preset", "Seeds", "Test", "Published", "Minus GCN [95 % interval]", "Pairs"]

@@ -1,24 +1,18 @@
 """Why a run is absent: the reasons in FOLDER/missing.toml, and their footnotes in a table.
 
-Write the file by hand, or from a script that skips a run:
-
-    missing.add(out, [missing.Reason("not run on CPU: over 30 minutes a seed", "aero", "physics")])
+reproduce.py writes the file when it skips a run or one fails. It can be written by hand too.
 """
 
-import json
 import tomllib
-from collections.abc import Iterable
-from dataclasses import asdict, astuple, dataclass, field
+from dataclasses import astuple, dataclass, field
 from pathlib import Path
 from string import ascii_lowercase
 
 import markup
-from cells import printable
 from errors import UserError
-from storage import write_text
 
 FORMAT = 1
-NO_RECORD = "no record in this folder, and no reason in its missing.toml"
+NO_RECORD = "this folder has no untagged run of it with the preset otherwise unchanged"
 
 
 @dataclass(frozen=True)
@@ -47,21 +41,6 @@ def read(folder: Path) -> list[Reason]:
         ) from None
 
 
-def add(folder: Path, reasons: Iterable[Reason]) -> None:
-    """Append those that are news. What is there stays as it was written."""
-    path, latest, new = folder / "missing.toml", {astuple(one)[1:]: one.reason for one in read(folder)}, ""
-    for one in reasons:
-        if latest.get(astuple(one)[1:]) != printable(one.reason):
-            latest[astuple(one)[1:]] = printable(one.reason)
-            given = {key: printable(value) for key, value in asdict(one).items() if value or key == "reason"}
-            new += "\n[[missing]]\n"
-            new += "".join(f"{key} = {json.dumps(given[key], ensure_ascii=False)}\n" for key in given)
-    if new:
-        write_text(
-            path, (path.read_text(encoding="utf-8") if path.is_file() else f"format = {FORMAT}\n") + new
-        )
-
-
 @dataclass
 class Footnotes:
     """The gaps of one table."""
@@ -70,11 +49,11 @@ class Footnotes:
     used: list[str] = field(default_factory=list)
 
     def gap(self, method: str, dataset: str, preset: str = "", variant: str = "") -> str:
-        """The text for an empty cell. Of the reasons that fit, the last counts."""
+        """The text for an empty cell. Of the reasons that fit, the first counts."""
         run, reason = (method, dataset, preset, variant), NO_RECORD
         if preset == "tuned" and not variant:
             reason = "not run with tuned settings, which come from search.py"
-        for one in self.reasons:
+        for one in reversed(self.reasons):
             if all(given in ("", value) for given, value in zip(astuple(one)[1:], run, strict=True)):
                 reason = one.reason
         return self.mark(reason)

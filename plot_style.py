@@ -65,10 +65,10 @@ def panels(
     """A titled panel of `size` inches for each title, in rows of at most `across`."""
     rows = math.ceil(len(titles) / across)
     columns = math.ceil(len(titles) / rows)
-    figure = Figure((max(6, size[0] * columns + 0.4), size[1] * rows + 0.7), layout="constrained")
+    figure = Figure((max(6.5, size[0] * columns + 0.4), size[1] * rows + 1.1), layout="constrained")
     axes = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
     for ax, title in zip(axes, titles, strict=False):
-        ax.set_title(wrapped(title, size[0]))
+        ax.set_title(wrapped(title, min(size[0], 3) if columns > 1 else 3))
     for spare in axes[len(titles) :]:
         spare.remove()
     return figure, axes[: len(titles)]

@@ -41,7 +41,7 @@ class Difference:
     def text(self, digits: int = 2) -> str:
         if self.pairs == 0:
             return "no seed in common"
-        mean, low, high = (f"{self.mean + side:+.{digits}f}" for side in (0, -self.margin, self.margin))
+        mean, low, high = (f"{self.mean + side:+z.{digits}f}" for side in (0, -self.margin, self.margin))
         return f"{mean} [{low}, {high}]" if self.pairs > 1 else f"{mean} (one pair: no interval)"
 
 

@@ -76,7 +76,7 @@ def test_an_undone_edit_is_pointed_out():
 def test_presets_get_rows_and_gaps_get_reasons():
     records = seeds("dagcn", "pubmed", [70.0]) + seeds("dagcn", "pubmed", [81.5], preset="tuned")
     records += seeds("gat", "photo", [90.0], preset="general") + seeds("gat", "photo", [91.0], preset="tuned")
-    text = page(records, [Reason("replaced", "aero", "cs"), Reason("not run on CPU", "aero", "cs")])
+    text = page(records, [Reason("not run on CPU", "aero", "cs"), Reason("older", "aero", "cs")])
     main = {row["Method"]: row for row in rows(text, "Test accuracy")}
     assert main["DaGCN, released"]["Pubmed"] == "70.0 (1, released)"
     assert main["DaGCN, tuned"]["Pubmed"] == "81.5 (1, tuned)"
@@ -130,12 +130,9 @@ def test_users_text_stays_text():
     assert row["Tag"] in row["Graph"] and row["Tag"] in row["Changed"]
 
 
-def test_reasons_are_appended_once_and_read_back(tmp_path):
-    (tmp_path / "missing.toml").write_text("format = 1  # mine")
-    reasons = [Reason('needs "9" GiB in C:\\ 🙂', "aero", "cs"), Reason("no files", dataset="photo")]
-    missing.add(tmp_path, reasons)
-    missing.add(tmp_path, reasons)
-    assert missing.read(tmp_path) == reasons and "# mine" in (tmp_path / "missing.toml").read_text()
+def test_reasons_are_read(tmp_path):
+    (tmp_path / "missing.toml").write_text('format = 1\n[[missing]]\nreason = "no files"\ndataset = "photo"')
+    assert missing.read(tmp_path) == [Reason("no files", dataset="photo")]
 
 
 @pytest.mark.parametrize(

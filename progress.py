@@ -1,19 +1,26 @@
-"""Which seeds of a cell are done: those with a sound record of today's code, settings and graph."""
+"""Which seeds of a cell are done, and why a cell is not.
+
+A seed is done if it has a sound record of today's code, settings and graph.
+"""
 
 import importlib
+import json
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 
+from filelock import FileLock
+
 import cli
 import data
+import missing
 import presets
 import runs
 import settings
 from experiments import Cell
-from storage import ROOT
+from storage import ROOT, write_text
 
 
 class Progress:
@@ -23,7 +30,7 @@ class Progress:
         for record in runs.read_all(out):
             self.records[record["method"], record["dataset"]].append(record)
 
-    def missing(self, cell: Cell) -> list[int]:
+    def to_do(self, cell: Cell) -> list[int]:
         """The script itself has the last word on these: it skips a seed that turns out to be there."""
         records = self.records[cell.method, cell.graph]
         try:
@@ -61,3 +68,21 @@ class Progress:
 @cache
 def task_hash(graph: str, split: str, seed: int) -> str:
     return data.load(graph, seed, split).task_hash
+
+
+def explain(out: Path, considered: Iterable[Cell], reasons: dict[Cell, str]) -> None:
+    """Tell report.py why these cells are missing. What it was told of other methods and graphs stands."""
+    settled = {(cell.method, cell.graph) for cell in considered}
+    out.mkdir(parents=True, exist_ok=True)
+    with FileLock(out / ".missing.lock"):
+        old = missing.read(out)
+        new = [missing.Reason(why, cell.method, cell.graph) for cell, why in reasons.items()]
+        new = [*dict.fromkeys(new), *(one for one in old if (one.method, one.dataset) not in settled)]
+        if new != old:
+            lines = [f"format = {missing.FORMAT}"]
+            for one in new:  # a JSON string is a TOML string
+                texts = {
+                    key: json.dumps(text, ensure_ascii=False) for key, text in asdict(one).items() if text
+                }
+                lines += ["", "[[missing]]", *(f"{key} = {text}" for key, text in texts.items())]
+            write_text(out / "missing.toml", "\n".join(lines) + "\n")

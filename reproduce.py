@@ -23,7 +23,7 @@ import jobs
 from errors import UNAVAILABLE, Unavailable, UserError, note, run_script
 from experiments import FULL, STAGES, Cell
 from jobs import Job, Pool
-from progress import Progress
+from progress import Progress, explain
 from storage import ROOT, runs_dir
 
 LONG = 30 * 60  # seconds a seed above which a run on the CPU is opt-in
@@ -81,21 +81,23 @@ def choose(args: argparse.Namespace) -> dict[str, list[Cell]]:
     return {name: cells for name, cells in stages.items() if cells}
 
 
-def obtainable(graph: str) -> bool:
+def fetch(graph: str) -> str:
+    """Bring a graph's files into the cache. Returns why they cannot be had, or nothing."""
     try:
         data.download(graph)
     except Unavailable as reason:
         note(f"skipped {graph}: {reason}")
-        return False
-    return True
+        return str(reason)
+    return ""
 
 
-def on_one_graph(cells: list[Cell], progress: Progress, fetch: bool) -> list[Cell]:
-    """The quick stage keeps to the first graph that can be had or, to fetch nothing, that has been used."""
+def on_one_graph(cells: list[Cell], progress: Progress, dry: bool) -> list[Cell]:
+    """The quick stage keeps to the first graph that can be had or, if `dry`, that it has used."""
     graphs = list(dict.fromkeys(cell.graph for cell in cells))
-    used = (cell.graph for cell in cells if len(progress.missing(cell)) < cell.seeds)
-    graph = next(filter(obtainable, graphs) if fetch else used, graphs[0])
-    if fetch:
+    if dry:
+        graph = next((cell.graph for cell in cells if len(progress.to_do(cell)) < cell.seeds), graphs[0])
+    else:
+        graph = next((graph for graph in graphs[:-1] if not fetch(graph)), graphs[-1])
         name = "the built-in synthetic graph" if graph == "synthetic" else graph
         note(f"quick uses {name}. Its runs are shortened, so they are not the papers' results.")
     return [cell for cell in cells if cell.graph == graph]
@@ -107,13 +109,13 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds >= 90 else f"{seconds:.0f} s"
 
 
-def overview(stages: dict[str, list[Cell]], missing: Work) -> str:
+def overview(stages: dict[str, list[Cell]], to_do: Work) -> str:
     lines = [f"{'stage':<8}{'part':<13}{'cells':>5}{'runs done':>13}{'left, one core':>16}"]
     for stage, cells in stages.items():
         for n, part in enumerate(dict.fromkeys(cell.part for cell in cells)):
             these = [cell for cell in cells if cell.part == part]
-            total, left = sum(cell.seeds for cell in these), sum(len(missing[cell]) for cell in these)
-            time = duration(sum(cell.seconds * len(missing[cell]) for cell in these)) if left else "done"
+            total, left = sum(cell.seeds for cell in these), sum(len(to_do[cell]) for cell in these)
+            time = duration(sum(cell.seconds * len(to_do[cell]) for cell in these)) if left else "done"
             name, about = ("", "") if n else (stage, f"   {STAGES[stage].__doc__}")
             lines.append(
                 f"{name:<8}{part:<13}{len(these):>5}{f'{total - left} of {total}':>13}{time:>16}{about}"
@@ -158,9 +160,9 @@ def estimate(queue: deque[Job], workers: int) -> float:
     return max(busy)
 
 
-def execute(queue: deque[Job], pool: Pool, out: Path) -> tuple[list[Job], list[Job]]:
-    """Run everything. Returns the jobs that were skipped and those that failed."""
-    skipped, failed, ended = [], [], 0
+def execute(queue: deque[Job], pool: Pool, out: Path) -> list[Job]:
+    """Run everything. Returns the jobs that were skipped or failed."""
+    ended = []
     layout = "{percentage:3.0f}% |{bar:20}| {elapsed} gone, about {remaining} to go{postfix}"
     bar = tqdm(total=sum(map(cost, queue)), bar_format=layout, smoothing=0, leave=False, disable=None)
     with bar, closing(pool.run(queue)) as endings:
@@ -173,47 +175,48 @@ def execute(queue: deque[Job], pool: Pool, out: Path) -> tuple[list[Job], list[J
                 queue.extendleft(job_for(cell, [seed], out) for seed in reversed(seeds))
                 bar.total += START * (len(seeds) - 1)
                 continue
-            ended += 1
+            ended.append(job)
             bar.update(cost(job))
-            said = job.last_line() if job.status else "".join(re.findall("validation .*", job.last_line()))
-            text = job.name + (said and f": {said}")
-            if job.status == UNAVAILABLE:
-                skipped.append(job)
-            elif job.status:
-                failed.append(job)
-            outcome = {0: "done", UNAVAILABLE: "skipped"}.get(job.status, "FAILED")
-            bar.write(f"[{ended}/{ended + len(queue) + len(pool.running)}] {outcome} {text}", file=sys.stderr)
-    return skipped, failed
+            bar.write(
+                f"[{len(ended)}/{len(ended) + len(queue) + len(pool.running)}] {outcome(job)}", sys.stderr
+            )
+    return [job for job in ended if job.status]
 
 
-def write_up(out: Path) -> bool:
-    commands = (
-        [sys.executable, str(ROOT / script), str(out.absolute())] for script in ("report.py", "plots.py")
-    )
-    return not sum(abs(subprocess.call(command, stdin=subprocess.DEVNULL)) for command in commands)
+def outcome(job: Job) -> str:
+    if job.status:
+        return f"{'skipped' if job.status == UNAVAILABLE else 'FAILED'} {job.name}: {job.last_line()}"
+    return ": ".join([job.name, *re.findall("validation .*", job.last_line())])
+
+
+def write_up(out: Path) -> int:
+    """report.py has plots.py draw the figures too."""
+    if not any(out.glob("records/*")):
+        note("there is no report, since no run has finished.")
+        return 0
+    return subprocess.call([sys.executable, str(ROOT / "report.py"), str(out.absolute())])
 
 
 def main(argv: list[str] | None = None) -> int:
     args = parse(argv)
-    stages, progress = choose(args), Progress(args.out)
-    pool = Pool(args.out, args.device, args.workers, args.slurm)
-    if not (args.list or args.plan):
-        cli.check_writable(args.out / "report.md", "--out")
+    out, dry = args.out, args.list or args.plan
+    stages, progress = choose(args), Progress(out)
+    pool = Pool(out, args.device, args.workers, args.slurm)
+    if not dry:
+        cli.check_writable(out / "report.md", "--out")
     if "quick" in stages:
-        stages["quick"] = on_one_graph(stages["quick"], progress, fetch=not (args.list or args.plan))
-    missing = {cell: progress.missing(cell) for cells in stages.values() for cell in cells}
-    print(overview(stages, missing), flush=True)
+        stages["quick"] = on_one_graph(stages["quick"], progress, dry)
+    to_do = {cell: progress.to_do(cell) for cells in stages.values() for cell in cells}
+    print(overview(stages, to_do), flush=True)
     if args.list:
         return 0
 
-    long = [cell for cell in missing if missing[cell] and cell.seconds > LONG and not (args.long or pool.gpu)]
-    for cell in long:
-        print(
-            f"left out: {label(cell)}, about {duration(cell.seconds)} a seed on the CPU. --long includes it."
-        )
-    work = {cell: seeds for cell, seeds in missing.items() if seeds and cell not in long}
-    queue = plan(work, args.out, LONG if pool.cluster else BATCH)
-    if queue:
+    work, reasons = {cell: seeds for cell, seeds in to_do.items() if seeds}, {}
+    for cell in [cell for cell in work if cell.seconds > LONG and not (args.long or pool.gpu)]:
+        reasons[cell] = f"not run on CPU: a seed takes over {duration(LONG)}, and --long includes it"
+        print(f"Left out: {label(cell)}, about {duration(cell.seconds)} a seed. --long includes it.")
+        del work[cell]
+    if queue := plan(work, out, LONG if pool.cluster else BATCH):
         time = duration(estimate(queue, len(pool.devices))) + " at a CPU's pace" * pool.gpu
         print(f"Runs to make: {sum(map(len, work.values()))}, {pool}, in about {time}.", flush=True)
     if args.plan:
@@ -223,17 +226,17 @@ def main(argv: list[str] | None = None) -> int:
 
     jobs.stop_like_ctrl_c()
     # Fetched once and here, since a cluster's nodes may have no network.
-    absent = [graph for graph in dict.fromkeys(cell.graph for cell in work) if not obtainable(graph)]
-    skipped, failed = execute(deque(job for job in queue if job.about[0].graph not in absent), pool, args.out)
-    written = write_up(args.out) if any(args.out.glob("records/*")) else True
+    absent = {graph: why for graph in dict.fromkeys(cell.graph for cell in work) if (why := fetch(graph))}
+    trouble = execute(deque(job for job in queue if job.about[0].graph not in absent), pool, out)
+    reasons |= {cell: absent[cell.graph] for cell in work if cell.graph in absent}
+    explain(out, to_do, reasons | {job.about[0]: outcome(job) for job in trouble})
+    unwritten = write_up(out)
 
     if absent:
         note(f"skipped for want of their files, as said above: {', '.join(absent)}")
-    for job in skipped:
-        note(f"skipped {job.name}: {job.last_line()}")
-    for job in failed:
-        note(f"FAILED {job.name}: {job.last_line()} (log: {job.log})")
-    return 1 if failed or not written else 0
+    for job in trouble:
+        note(f"{outcome(job)} (log: {job.log})")
+    return 1 if unwritten or any(job.status != UNAVAILABLE for job in trouble) else 0
 
 
 if __name__ == "__main__":

@@ -37,7 +37,7 @@ fail() {
 recent() { "$1" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; }
 
 # A copy of a requirements file inside .venv says that it was installed to the end.
-installed() { [[ ! -e $venv/installing && -x $venv/bin/python ]] && cmp -s "$root/$1" "$venv/$1"; }
+installed() { [[ ! -e $venv.installing && -x $venv/bin/python ]] && cmp -s "$root/$1" "$venv/$1"; }
 
 install() (
     local base name
@@ -55,19 +55,22 @@ install() (
     fi
     installed "$1" && return
 
-    # pip cannot tell a package that it was killed in the middle of from a whole one, so start afresh.
-    if [[ -e $venv/installing || ! -x $venv/bin/python || ! -e $venv/requirements.txt ]]; then
-        echo "making $venv" >&2
+    local pip=("$venv/bin/python" -m pip install --only-binary :all: --no-input --disable-pip-version-check
+        -r "$root/requirements.txt" -r "$root/$1")
+    local refused="pip could not install $1, for the reason above. Run this again, or set PYTHON to an environment of your own."
+    echo "installing $1 into $venv (once; PyTorch can take some minutes)" >&2
+    if [[ -e $venv.installing || ! -x $venv/bin/python ]]; then
+        # pip cannot tell a package that it was killed in the middle of from a whole one, so start afresh.
+        touch "$venv.installing"
         "$base" -m venv --clear "$venv" >&2 || fail "$base cannot make $venv. On Debian or Ubuntu, install python3-venv."
+    else
+        "${pip[@]}" --dry-run --quiet >&2 || fail "$refused" # with no network, a sound .venv stays sound
+        touch "$venv.installing"
     fi
-    echo "installing $1 (once; PyTorch can take some minutes)" >&2
-    touch "$venv/installing"
-    "$venv/bin/python" -m pip install --only-binary :all: --no-input --disable-pip-version-check \
-        -r "$root/requirements.txt" -r "$root/$1" >&2 ||
-        fail "pip could not install $1, for the reason above. Run this again, or set PYTHON to an environment of your own."
+    "${pip[@]}" >&2 || fail "$refused"
     cp "$root/requirements.txt" "$venv/"
     cp "$root/$1" "$venv/"
-    rm "$venv/installing"
+    rm "$venv.installing"
 )
 
 # set_up REQUIREMENTS MODULE...: afterwards $python can import these modules.
@@ -104,6 +107,6 @@ test)
     ;;
 *)
     set_up requirements.txt
-    exec "$python" "$root/reproduce.py" "$@" # trains what is missing, then runs report.py and plots.py
+    exec "$python" "$root/reproduce.py" "$@" # trains what is missing, then writes the report and its figures
     ;;
 esac

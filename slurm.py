@@ -5,10 +5,12 @@
 A job that starts again repeats its command, which skips finished runs and resumes from its last checkpoint.
 """
 
+import getpass
 import shlex
 import shutil
 import subprocess
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from errors import UserError
 
 JOBS = 16  # in the queue at a time, unless --workers says otherwise
 RESTARTS = 20  # after running out of time; those after pre-emption are not counted
+LOOK_EVERY = 30.0  # seconds between a job's looks at the queue
 DEFAULTS = {"job_name": "mowst-dagcn", "time": 240, "gpus_per_node": 1, "cpus_per_task": 2, "mem": "32G"}
 
 
@@ -43,9 +46,11 @@ class Cluster:
         except ImportError:
             raise UserError("--slurm needs submitit. Install requirements.txt.") from None
         self.submitit, self.folder, self.asked = submitit, folder, parameters(words)
-        self.local = (
-            self.asked.pop("cluster", "slurm") == "local"
-        )  # submitit's stand-in, for trying things out
+        if (cluster := self.asked.pop("cluster", None)) not in (None, "local"):
+            raise UserError(
+                f"--slurm cluster can only be local, for a trial on this machine, not {cluster!r}."
+            )
+        self.local = cluster == "local"
         self.gpu = not self.local and ("gpus_per_node" in self.asked or "gpu" in str(self.asked.get("gres")))
         if not (self.local or shutil.which("sbatch") and shutil.which("srun")):
             raise UserError("--slurm needs sbatch and srun on PATH. Run this on the cluster's login node.")
@@ -71,7 +76,7 @@ class Cluster:
         work = self.submitit.helpers.FunctionSequence()  # unlike a plain function, requeued when out of time
         work.add(subprocess.call, line, shell=True)
         try:
-            return Submitted(self.executor().submit(work), log)
+            return Submitted(self.executor().submit(work), log, self.local)
         except self.submitit.core.utils.FailedJobError as error:
             raise UserError(
                 f"Slurm refused a job ({str(error).strip()}). Change what --slurm asks for."
@@ -84,15 +89,29 @@ class Submitted:
 
     job: Any
     log: Path
+    local: bool
+    looked: float = field(default_factory=time.monotonic)
+    absences: int = 0
 
     def poll(self) -> int | None:
-        if not self.job.done():
+        vanished = self.job.done() if self.local else self.left_queue()
+        if self.job.paths.result_pickle.exists():
+            if self.job.exception() is None:
+                return self.job.result()[0]
+        elif not vanished:
             return None
-        if self.job.exception() is None:
-            return self.job.result()[0]
         with self.log.open("a", encoding="utf-8") as log:
-            print(f"job {self.job.job_id} ended as {self.job.state}: see {self.job.paths.stderr}", file=log)
+            print(f"job {self.job.job_id} was cancelled or killed: see {self.job.paths.stderr}", file=log)
         return 1
+
+    def left_queue(self) -> bool:
+        """Absent twice, so that a result has time to show on NFS. submitit's own check needs accounting."""
+        if time.monotonic() - self.looked >= LOOK_EVERY:
+            command = ["squeue", "--all", "--noheader", "--format=%i", f"--user={getpass.getuser()}"]
+            asked, self.looked = subprocess.run(command, capture_output=True, text=True), time.monotonic()
+            if asked.returncode == 0:
+                self.absences = 0 if self.job.job_id in asked.stdout.split() else self.absences + 1
+        return self.absences >= 2
 
     def terminate(self) -> None:
         self.job.cancel(check=False)

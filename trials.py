@@ -31,7 +31,6 @@ from storage import digest
 FORMAT = 1  # of a study's folder
 RUNGS = [100 * 2**n for n in range(10)]  # epochs of the first seed at which a trial may be pruned
 optuna.logging.set_verbosity(optuna.logging.ERROR)
-warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
 
 
 def without_test(graph: Graph) -> Graph:
@@ -146,7 +145,8 @@ class Search:
         """Seeded by the trial's number, so that an interruption changes nothing."""
         sampler: Any = optuna.samplers.TPESampler(seed=trial.number, n_startup_trials=8, multivariate=False)
         if self.points:
-            sampler = optuna.samplers.PartialFixedSampler(self.points[trial.number], sampler)
+            with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+                sampler = optuna.samplers.PartialFixedSampler(self.points[trial.number], sampler)
         elif trial.number == 0:
             return {}
         self.study.sampler = sampler

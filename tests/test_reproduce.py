@@ -1,0 +1,268 @@
+"""The stages, the plan, and the executor under faults. Most runs here are a stand-in script without torch."""
+
+import importlib
+import os
+import shlex
+import signal
+import sys
+from collections import deque
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from conftest import ROOT
+from hypothesis import given
+from hypothesis import strategies as st
+from processes import finish, gone, started, until
+
+import cli
+import data
+import experiments
+import jobs
+import missing
+import ooc
+import progress
+import reproduce
+import runs
+import settings
+import train_baseline
+from errors import Unavailable, UserError
+from experiments import STAGES, Cell
+
+STAND_IN = """
+import argparse, os, pathlib, sys, time
+parser = argparse.ArgumentParser()
+for flag in ("--does", "--out", "--device", "--first-seed", "--seeds"):
+    parser.add_argument(flag)
+args = parser.parse_known_args()[0]
+out, first = pathlib.Path(args.out), int(args.first_seed)
+for seed in range(first, first + int(args.seeds)):
+    if args.does == "skip":
+        print("error: it does not fit", file=sys.stderr)
+        sys.exit(3)
+    if args.does == "fail" and seed == 1:
+        sys.exit("error: the loss is NaN")
+    if args.does == "die":
+        os.kill(os.getpid(), 9)
+    with (out / "made").open("a") as made:
+        print(args.does, seed, os.environ["OMP_NUM_THREADS"], args.device, os.getpid(), file=made)
+    if args.does == "hang":
+        time.sleep(300)
+"""
+
+
+@pytest.fixture
+def stage(tmp_path, monkeypatch):
+    """Run a stage of stand-ins. Returns the exit status and the (deed, seed) pairs made."""
+    (tmp_path / "stand_in.py").write_text(STAND_IN)
+    monkeypatch.setattr(jobs, "ROOT", tmp_path)
+    monkeypatch.setattr(jobs, "stop_like_ctrl_c", lambda: None)
+    for method in ("gcn", "gat", "mlp"):
+        monkeypatch.setitem(experiments.COMMANDS, method, "stand_in.py")
+
+    def run(cells, *flags):
+        monkeypatch.setitem(STAGES, "trial", lambda out: iter(cells))
+        (made := tmp_path / "made").write_text("")
+        status = reproduce.main(
+            ["trial", "--out", str(tmp_path), "--device", "cpu", "--workers", "1", *flags]
+        )
+        return status, [(words[0], int(words[1])) for words in map(str.split, made.read_text().splitlines())]
+
+    return run
+
+
+def doing(deed, method="gcn", graph="synthetic", seeds=1, seconds=1):
+    return Cell("main", method, graph, f"--does {deed}", seeds, seconds)
+
+
+def test_every_cell_is_a_valid_command_for_the_method_it_names(tmp_path):
+    cells = [cell for stage in STAGES.values() for cell in stage(tmp_path)]
+    assert len({tuple(cell.command) for cell in cells}) == len(cells)
+    for cell in cells:
+        script, *words = cell.command
+        data.describe(cell.graph)
+        if cell.method == "ooc":
+            assert ooc.parse(words).dataset == cell.graph
+            continue
+        trainer = importlib.import_module(Path(script).stem).TRAINER
+        args, kind = cli.parser_for(trainer, None).parse_args(words), trainer.family.kind
+        assert trainer.family.method(settings.create(kind, settings.given(args, kind))) == cell.method
+
+
+def test_the_dagcn_stage_has_the_whole_table_and_a_tuned_row_where_there_are_settings(tmp_path, monkeypatch):
+    monkeypatch.setattr(experiments, "ROOT", tmp_path)
+    main = [cell for cell in experiments.dagcn(tmp_path) if cell.part == "main"]
+    assert len({(cell.method, cell.graph) for cell in main}) == len(main) == 8 * 7
+    assert all(cell.seeds == (10 if cell.seconds < 120 else 3) for cell in main)
+    assert all(cell.seconds <= reproduce.LONG for cell in main if cell.method in ("gcn", "dagcn"))
+    for name in ("tuned/photo-per-class-dagcn.json", "results/tuned/pubmed-public-dagcn.json"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).touch()
+    assert {cell.graph for cell in experiments.dagcn(tmp_path) if "tuned" in cell.flags} == {
+        "photo",
+        "pubmed",
+    }
+
+
+def test_only_adds_within_a_kind_and_narrows_across_kinds():
+    args = reproduce.parse(["dagcn", "--only", "cora,cs", "gcn", "gat", "--seeds", "2", "--tag", "mine"])
+    cells = reproduce.choose(args)["dagcn"]
+    assert {(cell.graph, cell.method) for cell in cells} == {
+        (g, m) for g in ("cora", "cs") for m in ("gcn", "gat")
+    }
+    assert all(cell.seeds == 2 and cell.command[-1] == "--tag=mine" for cell in cells)
+
+
+@pytest.mark.parametrize(
+    "words, message",
+    [
+        (["--only", "coraa"], "coraa is in no cell"),
+        (["--only", "cs", "ablation"], "no cell has all"),
+        (["--device", "tpu"], "no device 'tpu'"),
+        (["--out", __file__], "cannot be written"),
+    ],
+)
+def test_bad_flags(words, message, tmp_path):
+    with pytest.raises(UserError, match=message):
+        reproduce.main(["--out", str(tmp_path), *words])
+
+
+def test_an_unknown_stage(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        reproduce.main(["quik"])
+    assert "choose from quick" in capsys.readouterr().err
+
+
+@given(st.lists(st.tuples(st.integers(1, 200), st.sets(st.integers(0, 9))), max_size=6))
+def test_a_plan_holds_each_missing_seed_once_cheapest_first(wanted):
+    work = {doing(n, seconds=seconds): sorted(seeds) for n, (seconds, seeds) in enumerate(wanted)}
+    planned, prices = {cell: [] for cell in work}, []
+    for job in reproduce.plan(work, Path("out"), 120):
+        first, count = (int(job.command[job.command.index(flag) + 1]) for flag in ("--first-seed", "--seeds"))
+        planned[cell := job.about[0]] += range(first, first + count)
+        prices.append(cell.seconds)
+        assert count == 1 or count * cell.seconds <= 120
+    assert planned == work and prices == sorted(prices)
+
+
+def test_the_estimate_cannot_split_one_job():
+    queue = reproduce.plan({doing("a", seconds=1000): [0], doing("b", seconds=200): [0, 1]}, Path(), 120)
+    assert reproduce.estimate(queue, 1) == 1400 + 3 * reproduce.START
+    assert reproduce.estimate(queue, 8) == 1000 + reproduce.START
+
+
+def test_the_plan_comes_first_and_then_the_cheapest_run(stage, tmp_path, capsys):
+    cells = [doing("slow", seconds=50), doing("fast", seeds=2)]
+    assert stage(cells, "--plan") == stage(cells, "--list") == (0, [])
+    assert "Runs to make: 3, 1 at a time on the CPU, in about 60 s." in capsys.readouterr().out
+    assert stage(cells) == (0, [("fast", 0), ("fast", 1), ("slow", 0)])
+    assert all(" 1 cpu " in line for line in (tmp_path / "made").read_text().splitlines())
+
+
+def test_a_failed_seed_stops_no_other_but_shows_in_the_status(stage, tmp_path, capsys):
+    status, made = stage(
+        [doing("fail", seeds=3), doing("die", "gat", seconds=2), doing("ok", "mlp", seconds=3)]
+    )
+    assert status == 1 and set(made) == {("fail", 0), ("fail", 2), ("ok", 0)}
+    *_, first, second = capsys.readouterr().err.splitlines()
+    assert "FAILED gcn" in first and "seed 1: the loss is NaN" in first and "killed by signal 9" in second
+    assert "NaN" in Path(first.split("(log: ")[1][:-1]).read_text()
+
+
+def test_what_cannot_run_is_skipped_with_its_reason_until_it_can(stage, tmp_path, monkeypatch):
+    monkeypatch.setenv("GRAPH_MIRROR", "")
+    cells = [doing("skip"), doing("ok", graph="cora"), doing("long", "gat", seconds=2000), doing("ok", "mlp")]
+    assert stage(cells) == (0, [("ok", 0)])
+    reasons = {(one.method, one.dataset): one.reason for one in missing.read(tmp_path)}
+    assert "it does not fit" in reasons["gcn", "synthetic"] and "cannot get" in reasons["gcn", "cora"]
+    assert "not run on CPU" in reasons["gat", "synthetic"] and len(reasons) == 3
+
+    assert stage(cells, "--long", "--only", "gat") == (0, [("long", 0)])
+    assert [one.method for one in missing.read(tmp_path)] == ["gcn", "gcn"]
+
+
+def test_each_gpu_gets_one_worker(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    assert jobs.Pool(tmp_path, "auto", None, None).devices == ["cuda:0", "cuda:1"]
+    assert jobs.Pool(tmp_path, "cuda:1", 2, None).devices == ["cuda:1", "cuda:1"]
+    assert jobs.Pool(tmp_path, "auto", None, None).gpu and not jobs.Pool(tmp_path, "cpu", None, None).gpu
+
+
+def test_workers_run_side_by_side_and_stop_with_the_pool(tmp_path):
+    (tmp_path / "stand_in.py").write_text(STAND_IN)
+    command = [
+        str(tmp_path / "stand_in.py"),
+        "--does=hang",
+        f"--out={tmp_path}",
+        "--first-seed=0",
+        "--seeds=1",
+    ]
+    queue, made = deque(jobs.Job("hang", command) for _ in range(3)), tmp_path / "made"
+    endings = jobs.Pool(tmp_path, "cpu", 2, None).run(queue)
+    until(lambda: next(endings) or (made.exists() and made.read_text().count("\n") == 2))
+    endings.close()
+    assert len(queue) == 1
+    until(lambda: all(gone(int(line.split()[-1])) for line in made.read_text().splitlines()))
+
+
+@pytest.mark.parametrize(
+    "at_hand, used", [({"cora"}, "cora"), ({"citeseer"}, "citeseer"), (set(), "synthetic")]
+)
+def test_quick_takes_the_first_graph_that_can_be_had(at_hand, used, tmp_path, monkeypatch, capsys):
+    def download(name):
+        if name not in at_hand:
+            raise Unavailable("no network")
+
+    monkeypatch.setattr(data, "download", download)
+    cells = reproduce.on_one_graph(list(experiments.quick(tmp_path)), progress.Progress(tmp_path), dry=False)
+    assert [cell.graph for cell in cells] == [used] * 5
+    assert used in capsys.readouterr().err.split("quick uses")[1]
+
+
+def test_done_means_a_sound_record_of_this_code_these_settings_and_this_graph(tmp_path, monkeypatch):
+    cell = Cell("main", "gcn", "synthetic", "--epochs 2", 3, 1)
+
+    def to_do(cell=cell):
+        return progress.Progress(tmp_path).to_do(cell)
+
+    job = reproduce.job_for(cell, [0, 1], tmp_path)
+    cli.main(train_baseline.TRAINER, None, job.command[1:])
+    cli.main(train_baseline.TRAINER, None, [*job.command[1:], "--first-seed", "2", "--no-test"])
+    assert to_do() == [2]
+    for flag in ("--hidden 8", "--groups", "--tag mine", "--split fractional"):
+        assert to_do(replace(cell, flags=f"{cell.flags} {flag}")) == [0, 1, 2]
+    for module, name in ((runs, "fingerprint"), (progress, "task_hash")):
+        with monkeypatch.context() as patch:
+            patch.setattr(module, name, lambda *given: "edited")
+            assert to_do() == [0, 1, 2]
+    next(tmp_path.glob("records/*/gcn-0-*.json")).write_text('{"format": 1, "id"')
+    assert to_do() == [0, 2]
+
+
+def test_the_runs_of_ooc_count_as_done(tmp_path):
+    cell = Cell("groups", "ooc", "synthetic", "", 2, 1)
+    ooc.main(reproduce.job_for(cell, [1], tmp_path).command[1:])
+    assert progress.Progress(tmp_path).to_do(cell) == [0]
+
+
+@pytest.mark.parametrize("how, status", [("ctrl-c", 130), ("kill", 130), ("kill -9", -9)])
+def test_an_interrupted_executor_leaves_no_worker_behind(how, status, tmp_path):
+    if how == "kill -9" and sys.platform != "linux":
+        pytest.skip("only Linux ends a child with its parent")
+    (tmp_path / "stand_in.py").write_text(STAND_IN)
+    driver = (
+        "import errors, experiments, jobs, pathlib, reproduce;"
+        f"jobs.ROOT = pathlib.Path({str(tmp_path)!r});"
+        "experiments.COMMANDS['gcn'] = 'stand_in.py --does hang';"
+        "errors.run_script(reproduce.main)"
+    )
+    words, made = shlex.split("quick --only synthetic gcn --out"), tmp_path / "made"
+    with started(sys.executable, "-c", driver, *words, tmp_path, cwd=ROOT) as process:
+        worker = int(until(lambda: made.exists() and made.read_text().split())[-1])
+        if how == "ctrl-c":
+            os.killpg(process.pid, signal.SIGINT)
+        else:
+            process.send_signal(signal.SIGTERM if how == "kill" else signal.SIGKILL)
+        assert ("the same command carries on" in finish(process, status)) == (status == 130)
+        until(lambda: gone(worker))

@@ -1,0 +1,167 @@
+"""run_all.sh. The set-up runs against stand-ins for venv and pip, in a folder with spaces in its name."""
+
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+from conftest import ROOT
+from processes import finish, started, until
+
+import experiments
+import runs
+
+# Notes each call of venv and pip. pip leaves half a package while the file `stall` exists.
+PYTHON = """#!/bin/sh
+case "$1 $2" in
+"-m venv")
+    echo venv >>"$STATE/calls"
+    [ "$3" = --clear ] && rm -rf "$4"; mkdir -p "$4/bin"; cp "$0" "$4/bin/python";;
+"-m pip")
+    [ -e "$STATE/refuse" ] && exit 1
+    case "$*" in *--dry-run*) exit 0;; esac
+    echo "$*" >>"$STATE/arguments"; echo pip >>"$STATE/calls"
+    half="$(dirname "$0")/half-$$"; touch "$half"
+    while [ -e "$STATE/stall" ]; do sleep 0.05; done
+    rm "$half";;
+"-m pytest") echo "$* in $PWD with $GRAPH_MIRROR";;
+*) exec {python} "$@";;
+esac
+"""
+
+
+class Project:
+    def __init__(self, folder):
+        self.state, self.root = folder, folder / "my project"
+        (tools := folder / "tools").mkdir()
+        (tools / "python3").write_text(PYTHON.format(python=shlex.quote(sys.executable)))
+        (tools / "python3").chmod(0o755)
+        self.root.mkdir()
+        for name in ("run_all.sh", "requirements.txt", "requirements-dev.txt"):
+            shutil.copy(ROOT / name, self.root)
+        (self.root / "reproduce.py").write_text(
+            "import sys; print('ran', sys.argv[1:], repr(sys.stdin.read()))"
+        )
+        self.env = {**os.environ, "PYTHON": "", "STATE": str(folder), "PATH": f"{tools}:{os.environ['PATH']}"}
+
+    def start(self, *words, **env):
+        return started("bash", self.root / "run_all.sh", *words, env=self.env | env, cwd=self.state)
+
+    def run(self, *words, status=0, **env):
+        with self.start(*words, **env) as process:
+            return finish(process, status)
+
+    def calls(self):
+        return (self.state / "calls").read_text().split() if (self.state / "calls").exists() else []
+
+    def halves(self):
+        return list(self.root.glob(".venv/bin/half-*"))
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+def test_installs_once_from_wheels_and_passes_the_words_on(project):
+    assert "ran ['quick', '--out', 'a b'] ''" in project.run("quick", "--out", "a b")
+    assert "ran []" in project.run()
+    assert project.calls() == ["venv", "pip"]
+    arguments = (project.state / "arguments").read_text()
+    assert "--only-binary :all:" in arguments and "requirements-dev" not in arguments
+
+
+def test_changed_requirements_are_installed_into_the_same_environment(project):
+    project.run()
+    (project.root / "requirements.txt").write_text("torch==2.13.0\n")
+    project.run()
+    assert project.calls() == ["venv", "pip", "pip"]
+
+
+def test_the_test_command_adds_its_tools_and_keeps_a_relative_mirror(project):
+    (project.state / "graphs").mkdir()
+    text = project.run("test", "-k", "ops", GRAPH_MIRROR="graphs")
+    assert f"-k ops in {project.root} with {project.state / 'graphs'}" in text
+    assert "requirements-dev.txt" in (project.state / "arguments").read_text()
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("command", ["quick", "setup"])
+def test_an_interrupted_install_is_not_trusted(project, how, command):
+    if command == "setup":  # into an environment that was sound
+        project.run()
+    (project.state / "stall").touch()
+    with project.start(command) as process:
+        until(project.halves)
+        os.killpg(process.pid, how)
+        assert process.wait() != 0
+    (project.state / "stall").unlink()
+    assert "ran ['quick']" in project.run("quick")
+    assert not project.halves() and project.calls()[-2:] == ["venv", "pip"]
+
+
+def test_a_failed_install_says_so_and_is_tried_again(project):
+    (project.state / "refuse").touch()
+    text = project.run("quick", status=1)
+    assert "error: pip could not install requirements.txt" in text and "ran" not in text.split()
+    (project.state / "refuse").unlink()
+    assert "ran ['quick']" in project.run("quick")
+
+
+def test_a_sound_environment_survives_a_failed_addition(project):
+    project.run("quick")
+    (project.state / "refuse").touch()
+    project.run("test", status=1)
+    assert "ran ['quick']" in project.run("quick")
+
+
+def test_a_venv_of_the_users_own_is_added_to_not_cleared(project):
+    shutil.copytree(project.state / "tools", project.root / ".venv/bin")
+    (project.root / ".venv/bin/python3").rename(project.root / ".venv/bin/python")
+    project.run("quick")
+    assert project.calls() == ["pip"]
+
+
+def test_two_at_once_install_once(project):
+    (project.state / "stall").touch()
+    with project.start("quick") as first:
+        until(project.halves)
+        with project.start("quick") as second:
+            assert "waiting for another" in second.stdout.readline()
+            (project.state / "stall").unlink()
+            assert "ran ['quick']" in finish(first) and "ran ['quick']" in finish(second)
+    assert project.calls() == ["venv", "pip"]
+
+
+def test_closed_standard_input(project):
+    command = ["bash", "-c", 'bash "$0" quick <&-', project.root / "run_all.sh"]
+    assert subprocess.check_output(command, env=project.env, text=True) == "ran ['quick'] ''\n"
+
+
+def test_python_names_an_environment_to_use_as_it_is(project):
+    assert "ran ['quick']" in project.run("quick", PYTHON=sys.executable)
+    assert "is not Python 3.11" in project.run("quick", PYTHON="/no/such/python", status=1)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", project.state / "bare"], check=True)
+    assert "lacks torch" in project.run("quick", PYTHON="bare/bin/python", status=1)
+    assert project.calls() == []
+
+
+def test_help_tells_of_every_stage_and_installs_nothing(project):
+    text = project.run("dagcn", "--help")
+    assert all(f"bash run_all.sh {stage} " in text for stage in experiments.STAGES)
+    assert project.calls() == []
+
+
+def test_two_real_runs_at_once_on_one_folder(tmp_path):
+    words = ["quick", "--only", "synthetic", "gcn", "--seeds", "2", "--device", "cpu", "--out", "my runs"]
+    options = {"env": os.environ | {"PYTHON": sys.executable}, "cwd": tmp_path}
+    command = ["bash", ROOT / "run_all.sh", *words]
+    with started(*command, **options) as first, started(*command, **options) as second:
+        texts = finish(first), finish(second)
+    assert all("synthetic graph" in text and "shortened" in text for text in texts)
+    out = tmp_path / "my runs"
+    assert sorted(record["seed"] for record in runs.read_all(out)) == [0, 1]
+    assert "GCN" in (out / "report.md").read_text() and any(out.glob("figures/*.png"))

@@ -1,0 +1,206 @@
+"""search.py: blind to the test set, exact in its budget, and unchanged by interruptions."""
+
+import itertools
+import json
+import signal
+import sys
+from dataclasses import replace
+
+import pytest
+from conftest import ROOT
+from optuna.trial import TrialState
+from processes import finish, started, until
+
+import cli
+import data
+import jobs
+import runner
+import search
+import spaces
+import training
+import trials
+from errors import Unavailable, UserError
+from models import MODELS
+
+SHORT = ["--dataset", "synthetic", "--device", "cpu", "--set", "epochs=3"]
+
+
+@pytest.fixture
+def tune(tmp_path, capsys, monkeypatch):
+    """Run a search here. Returns a summary for each method."""
+    monkeypatch.setattr(jobs, "stop_like_ctrl_c", lambda: None)
+
+    def run(words, out="out", status=0):
+        capsys.readouterr()
+        assert search.main([*SHORT, "--json", "--out", str(tmp_path / out), *words.split()]) == status
+        return [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+
+    return run
+
+
+@pytest.fixture
+def prepared(tmp_path):
+    def prepare(words, out="out"):
+        args = search.parse([*SHORT, "--out", str(tmp_path / out), *words.split()])
+        return search.prepare(args, cli.load_graph(args, 0), runner.Options(args.out))
+
+    return prepare
+
+
+@pytest.fixture
+def space(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return (tmp_path / "s.toml").write_text
+
+
+def history(one):
+    return [(trial.state, trial.params, trial.value) for trial in one.study.trials]
+
+
+def test_each_trainer_gets_the_same_budget_and_reads_its_winner_back(tune, tmp_path, capsys):
+    found = tune("--method gcn mowst-star-sage dagcn --trials 3 --seeds 1 --set cvae_steps=2")
+    assert [one["trials"] for one in found] == [3, 3, 3] and not any(tmp_path.rglob("records"))
+    flags = [["--model", "gcn"], ["--variant", "star", "--strong", "sage"], []]
+    for one, trainer, naming in zip(found, spaces.TRAINERS.values(), flags, strict=True):
+        words = ["--preset", "tuned", "--seeds", "1", "--json", "--out", str(tmp_path / "out"), *naming]
+        cli.main(trainer, None, [*SHORT[:4], *words])
+        record = json.loads(capsys.readouterr().out)
+        assert record["method"] == one["method"] and one["chosen"].items() <= record["settings"].items()
+        assert record["val_acc"] == one["val_score"] >= one["start_val_score"]
+
+
+def test_no_trial_sees_a_test_node_or_its_label(tune, monkeypatch):
+    seen, train = [], runner.train
+    monkeypatch.setattr(runner, "train", lambda *given: seen.append(given) or train(*given))
+    tune("--method gcn --trials 2")
+    assert len(seen) == 4
+    for _, graph, _, seed, _ in seen:
+        hidden = data.load("synthetic", seed).test
+        assert len(hidden) and not len(graph.test) and (graph.y[hidden] == data.UNLABELLED).all()
+
+
+def test_an_interrupted_search_ends_like_an_unbroken_one(tune, prepared, monkeypatch):
+    words = "--method gcn --trials 10"  # past TPE's random start
+    tune(words, out="whole")
+    train, calls = runner.train, itertools.count()
+
+    def fragile(*given):
+        if next(calls) in (3, 9):
+            raise KeyboardInterrupt
+        return train(*given)
+
+    monkeypatch.setattr(runner, "train", fragile)
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            tune(words)
+    with (prepared(words)[0].folder / "study.jsonl").open("a") as journal:
+        journal.write('{"op_code":8,"work')  # as a full disk leaves it
+    tune(words)
+    assert history(prepared(words)[0]) == history(prepared(words, "whole")[0])
+
+    monkeypatch.setattr(runner, "train", None)
+    assert tune(words)[0]["trials"] == 10
+    assert tune("--method gcn --trials 1")[0]["best_trial"] == 0  # a smaller budget is kept to
+
+
+def test_a_study_belongs_to_its_code_settings_and_graph_but_not_its_budget(prepared, monkeypatch):
+    folder = prepared("--method gcn")[0].folder
+    assert prepared("--method gcn --trials 99")[0].folder == folder
+    for words in ("--set layers=3", "--seeds 3", "--split fractional", "--no-prune"):
+        assert prepared(f"--method gcn {words}")[0].folder != folder
+    monkeypatch.setattr(trials.runs, "fingerprint", lambda script: "edited")
+    assert prepared("--method gcn")[0].folder != folder
+
+
+def test_a_hopeless_trial_is_pruned_in_the_middle_of_training(prepared, monkeypatch):
+    monkeypatch.setattr(trials, "RUNGS", [4, 8])
+    (one,) = prepared("--method gcn --seeds 1 --set epochs=12")
+    one = replace(one, space={"lr": [0.05, 0.0]}, points=[{"lr": 0.05}] * 5 + [{"lr": 0.0}], budget=6)
+    one.work(lambda: None, wait=True)
+    *good, bad = one.ended()
+    assert [trial.state for trial in good] == [TrialState.COMPLETE] * 5
+    assert bad.state == TrialState.PRUNED and list(bad.intermediate_values) == [0]
+
+
+def test_mowst_is_not_judged_by_its_pretraining(prepared, monkeypatch):
+    phases = []
+    monkeypatch.setattr(trials, "RUNGS", [1, 3, 4])
+    monkeypatch.setattr(trials.Search, "judge", lambda *given: phases.append(training.journal.phases))
+    prepared("--method mowst-star-gcn --trials 1 --seeds 1 --set pretrain=both")[0].work(
+        lambda: None, wait=True
+    )
+    assert phases == [3, 3]
+
+
+def test_the_published_grid(prepared):
+    gcn, mowst = prepared("--method gcn mowst-star-gcn --grid")
+    pairs = set(itertools.product((0.1, 0.01, 0.001), (0.1, 0.2, 0.3, 0.4, 0.5)))
+    assert {(point["lr"], point["dropout"]) for point in gcn.points} == pairs and gcn.budget == 15
+    assert len({tuple(point.values()) for point in mowst.points}) == mowst.budget == 225 and not mowst.prune
+    assert prepared("--method mowst-gcn --grid --set pretrain=none")[0].budget == 15
+
+
+def test_a_failed_trial_counts_and_stops_no_other(tune, space):
+    space("[all]\nheads = [2, 4, 7]\n")
+    (found,) = tune("--method gat --grid --space s.toml --seeds 1")
+    assert (found["trials"], found["failed"]) == (3, 1) and found["chosen"]["heads"] in (2, 4)
+    space("[all]\nheads = [7]\n")
+    assert [one["method"] for one in tune("--method gat gcn --grid --space s.toml", status=1)] == ["gcn"]
+
+
+def test_a_machine_that_is_too_small_spends_no_budget(tune, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(Unavailable):
+        patch.setattr(runner.memory, "available", lambda device: 0)
+        tune("--method gcn --trials 2")
+    assert tune("--method gcn --trials 2")[0]["failed"] == 0
+
+
+def test_every_method_has_a_sound_space(prepared):
+    names = [*MODELS, "mowst-gcn", "mowst-joint-sage", "mowst-star-mlp+sgc+gcn", "dagcn"]
+    assert [one.method for one in prepared("--method " + " ".join(names))] == names
+
+
+@pytest.mark.parametrize(
+    "words, toml, message",
+    [
+        ("--method gnc", "", "no method 'gnc'"),
+        ("--method dagcn --grid", "", "nothing to vary"),
+        ("--method gcn --grid --trials 16", "", "only 15 points"),
+        ("--method gcn --set hiden=3", "", "Did you mean hidden"),
+        ("--method gcn --set hidden", "", "NAME=VALUE"),
+        ("--method gcn --set model=gat", "", "change the method"),
+        ("--method gcn --set dropout=2", "", "at most 0.99"),
+        ("--method gcn --space s.toml", "[all", "not valid TOML"),
+        ("--method gcn --space s.toml", "lr = [0.1]", "not a table"),
+        ("--method gcn --space s.toml", "[gnc]\nlr = [0.1]", "gnc is not a table"),
+        ("--method gcn --space s.toml", "[all]\nlr = 0.1", "list of choices"),
+        ("--method gcn --space s.toml", "[all]\nhidden = [0]", "at least 1"),
+        ("--method gcn --space s.toml", "[all]\nlr = {low = 0, high = 1, log = true}", "low > 0"),
+        ("--method gcn --space s.toml --grid", "[all]\nlr = {low = 0, high = 1}", "lr is a range"),
+    ],
+)
+def test_bad_input(words, toml, message, prepared, space):
+    space(toml)
+    with pytest.raises(UserError, match=message):
+        prepared(words)
+
+
+def test_a_damaged_study_is_named(tune, prepared):
+    tune("--method gcn --trials 1")
+    path = prepared("--method gcn")[0].folder / "study.jsonl"
+    path.write_text("nonsense\n" + path.read_text())
+    with pytest.raises(UserError, match="study.jsonl is damaged"):
+        tune("--method gcn --trials 1")
+
+
+def test_workers_on_a_cluster_share_a_grid_and_take_over_from_a_killed_one(tune, prepared, tmp_path):
+    words = "--method gcn --grid --seeds 1 --set epochs=10"
+    (one,) = prepared(words)
+    command = [sys.executable, ROOT / "search.py", *SHORT, "--out", tmp_path / "out", *words.split()]
+    with started(*command) as process:
+        until(lambda: one.study.get_trials(states=[TrialState.RUNNING]) or process.poll() is not None)
+        process.kill()
+        finish(process, -signal.SIGKILL)
+    assert tune(f"{words} --workers 2 --slurm cluster=local")[0]["trials"] == 15
+    assert [trial.params for trial in one.study.trials] == one.points
+    assert len(list(tmp_path.glob("out/logs/*/*.log"))) == 2

@@ -56,16 +56,13 @@ class Cluster:
             raise UserError("--slurm needs sbatch and srun on PATH. Run this on the cluster's login node.")
 
     def executor(self) -> Any:
+        kind = self.submitit.LocalExecutor if self.local else self.submitit.SlurmExecutor
+        executor, others = kind(self.folder, max_num_timeout=RESTARTS), dict(self.asked)
+        minutes = others.pop("time")  # submitit tells a time-out from a pre-emption by it
         if self.local:
-            executor = self.submitit.LocalExecutor(self.folder, max_num_timeout=RESTARTS)
-            executor.update_parameters(timeout_min=self.asked["time"])
-            return executor
-        executor, others = (
-            self.submitit.SlurmExecutor(self.folder, max_num_timeout=RESTARTS),
-            dict(self.asked),
-        )
-        # submitit counts time-outs by `time`. The other keys go to sbatch as they are, and it judges them.
-        executor.update_parameters(time=others.pop("time"), additional_parameters=others | {"requeue": True})
+            executor.update_parameters(timeout_min=minutes)
+        else:  # the other keys go to sbatch as they are, and it judges them
+            executor.update_parameters(time=minutes, additional_parameters=others | {"requeue": True})
         return executor
 
     def submit(self, command: list[str], log: Path, environment: dict[str, str]) -> "Submitted":

@@ -59,7 +59,7 @@ class Census:
         g = Inputs(graph, device)
         out, others = ~alignment.align(g, seed).uc(), np.setdiff1d(np.arange(graph.nodes), graph.train)
         y = graph.y[graph.val]
-        tables = {
+        tables: dict[str, dict[str, Any]] = {
             "degree": ooc.binned(graph.degree[others], ooc.DEGREES, out[others]),
             "distance": ooc.binned(alignment.label_distance(g)[others], ooc.DISTANCES, out[others]),
             "class": {
@@ -114,13 +114,13 @@ def gather(args: argparse.Namespace, device: torch.device) -> Evidence:
                 del found.records[name]
                 if not found.records:
                     raise
-                found.failures[name] = str(error)
+                found.failures[name] = f"{Path(trainer.script).name} says: {error}"
                 continue
             found.records[name].append(record)
             note(f"seed {seed}, {name}: {cli.scores([record])}")
         found.census.add(graph, seed, device)
     for name, reason in found.failures.items():
-        note(f"{name} is left out: {reason}")
+        note(f"{name} is left out. {reason}")
     return found
 
 
@@ -152,6 +152,10 @@ def cautions(found: Evidence, metric: str, best: verdict.Estimate) -> list[str]:
         said.append(
             f"The classes are unbalanced: the largest has {sizes.max() / sizes.min():.0f} times the nodes "
             "of the smallest. If the small ones matter, run again with --metric macro-f1 or --metric roc-auc."
+        )
+    if any("epochs" in records[0]["changed"] for records in found.records.values()):
+        said.append(
+            "--epochs replaces the presets' own. Too few can change the ranking: DaGCN starts slowly."
         )
     if len(graph.val) < 50:
         said.append(

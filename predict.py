@@ -79,8 +79,8 @@ def has_old_features(saved: Checkpoint, graph: Graph) -> bool:
 def with_saved_split(saved: Checkpoint, graph: Graph) -> Graph:
     """A split drawn afresh on other nodes would put training nodes in the test set, so they get none."""
     fits = graph.nodes == saved.nodes
-    parts = {part: nodes.long().numpy() if fits else no_nodes() for part, nodes in saved.split.items()}
-    return replace(graph, **parts)
+    train, val, test = (saved.split[part].long().numpy() if fits else no_nodes() for part in runner.PARTS)
+    return replace(graph, train=train, val=val, test=test)
 
 
 def without_chance(said: Prediction) -> Prediction:

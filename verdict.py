@@ -75,7 +75,8 @@ def listed(names: Sequence[str]) -> str:
 
 def recommend(scores: Mapping[str, Sequence[float]], nodes: float) -> Verdict:
     """From each method's validation score by seed, cheapest method first, and the number of nodes."""
-    best = max(scores, key=lambda name: statistics.mean(scores[name]))  # a tie goes to the cheaper
+    # A tie goes to GCN, and else to the cheaper method.
+    best = max(scores, key=lambda name: (round(statistics.mean(scores[name]), 2), name == REFERENCE))
     seeds = len(scores[best])
     gains = {name: gain(scores[best], values, nodes) for name, values in scores.items() if name != best}
     close = [name for name, one in gains.items() if one.low <= 0]

@@ -123,6 +123,12 @@ def test_the_recommendation(dagcn, nodes, choice, clear, words):
     assert (found.choice, found.clear) == (choice, clear) and words in found.headline
 
 
+def test_a_tie_goes_to_gcn_and_without_gcn_there_is_no_verdict():
+    assert verdict.recommend({"MLP": [70, 72], "GCN": [72, 70]}, 100).headline.startswith("Keep GCN")
+    alone = verdict.recommend({"MLP": [50, 50], "DaGCN": [90, 90]}, 1000)
+    assert (alone.choice, alone.clear) == ("DaGCN", False) and "No comparison" in alone.headline
+
+
 def test_the_page_shows_the_records_and_finished_runs_are_reused(monkeypatch, capsys):
     text, records = page_of(GRAPH), list(runs.read_all(Path("runs")))
     assert len(records) == 8 and "This graph is synthetic" in text
@@ -163,7 +169,7 @@ def test_test_labels_do_not_move_the_recommendation():
 
 def test_a_tiny_graph_without_edges_has_an_empty_group_and_no_dagcn():
     text = page_of(folder(["a", "b"] * 4, [(0, 0)]), "--seeds", "1")
-    assert "No test node is UC" in text and "DaGCN was not run: mine has no edges" in text
+    assert "No test node is UC" in text and "train_dagcn.py says: mine has no edges" in text
     assert "only 2 validation nodes" in text and "No verdict from one seed" in text
     assert "synthetic" not in text
 

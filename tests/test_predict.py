@@ -16,6 +16,7 @@ import checkpoints
 import cli
 import data
 import predict
+import runner
 import runs
 import sheets
 import stash
@@ -100,13 +101,17 @@ CASES = [
 
 
 @pytest.mark.parametrize(("script", "flags"), CASES, ids=[f"{one.__name__} {flags}" for one, flags in CASES])
-def test_every_model_reproduces_its_record_and_takes_new_nodes(script, flags, graph, capsys):
+def test_every_model_reproduces_its_record_and_takes_new_nodes(script, flags, graph, capsys, monkeypatch):
+    trained, score = [], runner.score
+    monkeypatch.setattr(runner, "score", lambda said, *rest: trained.append(said) or score(said, *rest))
     record = train(script, flags)
     shutil.rmtree(os.environ["GRAPH_CACHE"], ignore_errors=True)  # as on another machine
     capsys.readouterr()
     rows, nodes = predicted(), rows_of(graph / "nodes.csv")
     out = assert_reproduced(capsys, record)
     assert [row["id"] for row in rows] == [node["id"] for node in nodes]
+    expected = predict.without_chance(trained[0]).probabilities.max(1).values.tolist()
+    assert [float(row["probability"]) for row in rows] == pytest.approx(expected, abs=1e-5)
 
     test = checkpoints.read(Path("model.pt")).split["test"].tolist()
     of_csv = 100 * np.mean([rows[node]["prediction"] == nodes[node]["label"] for node in test])

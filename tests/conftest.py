@@ -1,9 +1,11 @@
 """Shared fixtures. Every test gets a private cache, one thread and no upstream downloads."""
 
+import json
 import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
@@ -19,6 +21,14 @@ settings.load_profile("quick")
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("GRAPH_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture(autouse=True)
+def denormals_restored():
+    """A trainer's `main` flushes them for the whole process, and Hypothesis then refuses to draw floats."""
+    yield
+    if "torch" in sys.modules:
+        sys.modules["torch"].set_flush_denormal(False)
 
 
 @pytest.fixture
@@ -59,3 +69,25 @@ def device():
 
     torch.manual_seed(0)
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+@pytest.fixture
+def trainer(tmp_path, capsys):
+    """Run a trainer's command line in this process, which saves importing torch again.
+
+    Unless the flags say otherwise, it trains one seed on `synthetic` and writes to tmp_path/out.
+    """
+    import cli
+    from errors import run_script
+
+    def run(module, *flags, status=0):
+        usual = ["--dataset", "synthetic", "--seeds", 1, "--out", tmp_path / "out"]
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            run_script(lambda: cli.main(module.TRAINER, module.__doc__, [*map(str, [*usual, *flags])]))
+        out, err = capsys.readouterr()
+        assert stop.value.code == status, err
+        records = [json.loads(line) for line in out.splitlines()] if "--json" in flags else []
+        return SimpleNamespace(out=out, err=err, records=records)
+
+    return run

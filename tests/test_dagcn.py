@@ -128,7 +128,7 @@ def test_blockwise_dsknn_is_brute_force(device, monkeypatch, dense, virtual, k):
 
 
 def dense_dagcn(model, x, virtual, operators):
-    """Z and each view's Z_P, as docs/dagcn.md writes them."""
+    """Z and each view's Z_P, with N x N operators."""
     s = model.s
 
     def assembled(module, h, normalised):

@@ -79,6 +79,13 @@ def test_the_plan_chooses_and_refuses(monkeypatch, capsys):
     assert planned(0, "low") and not planned(0, "fast")
 
 
+def test_a_cpu_takes_the_mode_for_speed_once_a_layer_is_large(monkeypatch):
+    g, s = Inputs(toy()), train_baseline.Settings(batch_norm=True)
+    monkeypatch.setattr(memory, "LARGE", g.nodes * s.hidden)
+    memory.plan(g, ["gcn"], s)
+    assert g.low_memory
+
+
 def test_a_network_without_the_mode_is_not_put_in_it(monkeypatch):
     g, s = Inputs(toy()), train_dagcn.Settings()
     monkeypatch.setattr(memory, "available", lambda device: memory.estimate(g, ["dagcn"], s, False))

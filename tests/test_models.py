@@ -35,7 +35,7 @@ def stacked(stack, h, layer_of):
 
 
 def linear(layer, h):
-    return h @ layer.weight + layer.bias
+    return h @ layer.weight + (0 if layer.bias is None else layer.bias)
 
 
 def by_formula(name, model, x, a):

@@ -72,6 +72,12 @@ def test_column_major_helpers(device, width):
     same_with_gradients(ops.by_column(z, 2 * z), torch.cat([z, 2 * z], 1), [z])
 
 
+@pytest.mark.parametrize(("rows", "width"), [(1200, 3), (1200, 9), (10, 3)])
+def test_a_tall_product_in_either_order(device, rows, width):
+    h, weight = (torch.randn(shape, device=device, requires_grad=True) for shape in [(rows, 5), (5, width)])
+    same_with_gradients(ops.times(h, weight), h @ weight, [h, weight])
+
+
 @pytest.mark.parametrize("p", [0.1, 0.5, 0.6, 0.99])
 def test_dropout_rate_and_mean(device, p):
     ones = torch.ones(50_000, 8, device=device)

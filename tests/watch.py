@@ -1,6 +1,9 @@
 """Watch every tensor operation of a block of code."""
 
+from collections import Counter
+
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -16,3 +19,15 @@ class Largest(TorchDispatchMode):
             if isinstance(one, torch.Tensor) and one.layout == torch.strided:
                 self.entries = max(self.entries, one.numel())
         return out
+
+
+class Called(TorchFunctionMode):
+    """How often each of PyTorch's functions and registered operations was called from Python, by name."""
+
+    def __init__(self):
+        super().__init__()
+        self.counts = Counter()
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        self.counts[function.__name__] += 1
+        return function(*args, **kwargs or {})

@@ -1,0 +1,222 @@
+"""The trainers' command line, and how presets and flags become settings."""
+
+import json
+import re
+import statistics
+from dataclasses import asdict, fields, replace
+
+import pytest
+from methods import METHODS
+from toys import toy
+
+import cli
+import data
+import presets
+import published
+import settings
+import train_baseline
+import train_dagcn
+import train_mowst
+from errors import UserError
+from storage import ROOT
+
+SCRIPTS = [train_baseline, train_mowst, train_dagcn]
+
+
+def named(name):
+    """Presets go by a graph's name and split, so a stand-in serves."""
+    return replace(toy(), name=name, split=data.describe(name).split)
+
+
+@pytest.fixture
+def resolve(tmp_path, monkeypatch):
+    for file in (script.FAMILY.file for script in SCRIPTS):
+        presets.tables(file)
+    monkeypatch.setattr(presets, "ROOT", tmp_path / "checkout")  # without the committed tuned settings
+
+    def run(script, graph, preset=None, **given):
+        graph = named(graph) if isinstance(graph, str) else graph
+        return presets.resolve(script.FAMILY, graph, preset, given, tmp_path / "out")
+
+    return run
+
+
+def picked(chosen, *names):
+    return tuple(getattr(chosen.settings, name) for name in names)
+
+
+@pytest.mark.parametrize("method", ["gcn", "mowst-gcn", "dagcn"])
+def test_json_is_one_object_a_seed_and_nothing_else(trainer, method):
+    done = trainer(*METHODS[method], "--json", "--seeds", 2, "--first-seed", 4, "--hidden", 6)
+    assert [record["seed"] for record in done.records] == [4, 5] and "2 seeds" in done.err
+    for record in done.records:
+        assert (record["method"], record["dataset"], record["settings"]["hidden"]) == (method, "synthetic", 6)
+        assert 1 < record["val_acc"] <= 100 and 1 < record["test_acc"] <= 100
+        assert record["epochs"] >= 8 and record["seconds"] >= 0 and record["changed"]["hidden"] == 6
+
+
+@pytest.mark.parametrize("method", ["gcn", "mowst-gcn", "dagcn"])
+def test_no_test_leaves_no_trace_of_the_test_set(trainer, method):
+    flags = [*METHODS[method], "--json", "--device", "cpu"]
+    (scored,), done = trainer(*flags).records, trainer(*flags, "--no-test")
+    (blind,) = done.records
+    assert blind["test_acc"] is blind["test_score"] is None and "test" not in blind["details"]
+    assert blind["details"]["val"] == scored["details"]["val"] and "test not scored" in done.err
+
+
+def test_the_summary_gives_mean_and_deviation(trainer):
+    scores = [record["test_acc"] for record in trainer(*METHODS["gcn"], "--seeds", 3, "--json").records]
+    (line,) = trainer(*METHODS["gcn"], "--seeds", 3).out.splitlines()
+    assert f"test {statistics.mean(scores):.2f} ± {statistics.stdev(scores):.2f}" in line
+    assert "(synthetic)" in line and "preset general, epochs 8" in line and "published" not in line
+
+
+def test_a_published_figure_stands_beside_its_own_split_only(trainer, monkeypatch):
+    for split, shown in [("public", True), ("fractional", False)]:
+        monkeypatch.setattr(cli, "load_graph", lambda *_, split=split: replace(named("cora"), split=split))
+        assert ("(published: 81.5" in trainer(*METHODS["gcn"]).out) == shown
+    assert published.accuracy("dagcn", "cora").startswith("84.8")
+    assert published.accuracy("dagcn", "cora", "mine.csv") is published.accuracy("dagcn", "synthetic") is None
+
+
+def test_groups_add_up_and_leave_the_run_alone(trainer):
+    flags = [*METHODS["gcn"], "--json", "--device", "cpu"]
+    (plain,), (grouped,) = trainer(*flags).records, trainer(*flags, "--groups").records
+    groups = grouped["details"]["test"].pop("groups")
+    assert grouped["details"]["test"] == plain["details"]["test"] and grouped["epochs"] == plain["epochs"]
+    for pair in [("uc", "ooc"), ("uc_released", "ooc_released"), ("lpa_right", "lpa_wrong")]:
+        right = sum(groups[name]["nodes"] * groups[name]["acc"] for name in pair)
+        assert right / plain["details"]["test"]["nodes"] == pytest.approx(plain["test_acc"], abs=0.01)
+
+
+def test_show_prints_the_settings_and_trains_nothing(trainer, tmp_path):
+    shown = json.loads(trainer(train_dagcn, "--show", "--no-erl", "--tau", 0.25).out)
+    assert (shown["preset"], shown["erl"], shown["tau"]) == ("general", False, 0.25)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("script", "flags", "status", "cause"),
+    [
+        (train_baseline, "--seeds 0", 2, "--seeds"),
+        (train_baseline, "--first-seed -1", 2, "--first-seed"),
+        (train_baseline, "--threads many", 2, "--threads"),
+        (train_baseline, "--epochs 1.5", 2, "--epochs"),
+        (train_baseline, "--epoch 3", 2, "--epoch"),
+        (train_baseline, "--preset best", 2, "released"),
+        (train_baseline, "--epochs 0", 1, "--epochs must be at least 1"),
+        (train_baseline, "--dropout 1", 1, "at most 0.99"),
+        (train_baseline, "--lr nan", 1, "--lr"),
+        (train_baseline, "--model gnc", 1, "gcn"),
+        (train_baseline, "--model gat --heads 7", 1, "--heads"),
+        (train_baseline, "--device cuda:99", 1, "--device cpu"),
+        (train_baseline, "--dataset corra", 1, "Did you mean cora"),
+        (train_baseline, "--preset tuned", 1, "search.py"),
+        (train_baseline, "--hidden 1000000000", 3, "GiB"),
+        (train_baseline, "--hidden 1000000000000000 --memory fast", 1, "ran out of memory"),
+        (train_baseline, "--save .", 1, "--save"),
+        (train_baseline, "--save file/model.pt", 1, "--save"),
+        (train_baseline, "--out file", 1, "file"),
+        (train_mowst, "--variant turns", 1, "in-turn"),
+        (train_mowst, "--experts mlp", 1, "--experts"),
+        (train_mowst, "--gate fixed --gate-features", 1, "--gate network"),
+        (train_dagcn, "--tau 0", 1, "--tau"),
+        (train_dagcn, "--beta inf", 1, "finite"),
+    ],
+)
+def test_a_bad_flag_gives_one_line(trainer, monkeypatch, tmp_path, script, flags, status, cause):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "file").touch()
+    done = trainer(script, *flags.split(), status=status)
+    (line,) = done.err.splitlines()
+    assert line.startswith("error: ") and cause in line and done.out == ""
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_every_flag_has_help_and_a_place_in_the_docs(trainer, script):
+    shown = trainer(script, "--help").out
+    assert all(settings.flag(one.name) in shown and one.metadata["help"] for one in fields(script.Settings))
+    pages = "".join(
+        (ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("settings.md", "own-graph.md")
+    )
+    flags = [action.option_strings[0] for action in cli.parser_for(script.TRAINER, "")._actions[1:]]
+    assert [flag for flag in flags if not re.search(rf"{flag}(?![\w-])", pages)] == []
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_every_table_names_real_graphs_and_resolves(resolve, script):
+    levels, tables = {"general", "released", "paper"}, presets.tables(script.FAMILY.file)
+    for section, entries in tables.items():
+        naming = {train_baseline: "model", train_mowst: "strong"}.get(script)
+        naming = "variant" if section in ("in-turn", "joint", "star") else naming
+        given = {naming: section} if naming and section != "all" else {}
+        for level in " ".join(entries).split():
+            assert level in levels or level in data.NAMES
+            for preset in ("general", "released", "paper"):
+                assert (
+                    resolve(script, "synthetic" if level in levels else level, preset, **given).changed == {}
+                )
+
+
+@pytest.mark.parametrize(
+    ("graph", "expected"),
+    [
+        ("cora", (8, 0.01, 0.6, 0.5, 1.3, 1, 2000, True)),
+        ("citeseer", (8, 0.01, 0.6, 0.5, 1.1, 1, 2000, False)),
+        ("pubmed", (4, 0.02, 0.5, 0.6, 0.1, 0, 2000, True)),
+        ("computers", (64, 0.01, 0.5, 0.4, 1.3, 0, 500, True)),
+        ("photo", (64, 0.01, 0.6, 0.5, 0.1, 0, 500, True)),
+        ("cs", (128, 0.01, 0.6, 0.5, 1.3, 0, 500, True)),
+        ("physics", (128, 0.01, 0.6, 0.5, 1.3, 0, 500, True)),
+    ],
+)
+def test_dagcns_released_settings_are_the_authors(resolve, graph, expected):
+    chosen = resolve(train_dagcn, graph, "released")
+    assert (
+        picked(chosen, "hidden", "lr", "dropout", "tau", "beta", "agreement", "epochs", "sum_to_one")
+        == expected
+    )
+    assert picked(chosen, "floor", "hops", "select", "patience", "weight_decay") == (0, 1, "loss", 0, 5e-4)
+
+
+def test_mowsts_presets(resolve):
+    choices = "gate", "detach", "mix", "pretrain", "optimiser"
+    released, paper = resolve(train_mowst, "penn94"), resolve(train_mowst, "penn94", "paper")
+    assert released.preset == "released" and picked(released, "variant", "select") == ("star", "loss")
+    assert picked(released, *choices) == ("network", True, "logits", "strong", "adamw")
+    assert picked(paper, *choices) == ("monotone", False, "probabilities", "none", "adam")
+    assert picked(resolve(train_mowst, "flickr"), "variant", "select", "hidden") == ("in-turn", "score", 128)
+    assert picked(resolve(train_mowst, "flickr", variant="star"), "variant", "select") == ("star", "loss")
+
+
+def test_the_default_is_released_then_tuned_then_general(resolve, tmp_path):
+    cora, other = named("cora"), replace(named("cora"), split="fractional")
+    assert [resolve(train_baseline, graph).preset for graph in (cora, other)] == ["released", "general"]
+    for folder, hidden in [("checkout/results", 11), ("out", 12)]:  # a user's own search comes first
+        for graph in (cora, other):
+            presets.write_tuned(tmp_path / folder, graph, "gcn", train_baseline.Settings(hidden=hidden), {})
+        assert resolve(train_baseline, other).settings == train_baseline.Settings(hidden=hidden)
+    assert [resolve(train_baseline, graph).preset for graph in (cora, other)] == ["released", "tuned"]
+    assert resolve(train_baseline, cora, "tuned", lr=0.5).changed == {"lr": 0.5}
+    assert resolve(train_baseline, other, model="sage").preset == "general"
+
+    presets.tuned_path(tmp_path / "out", other, "gcn").write_text('{"format": 1, "settings"')
+    with pytest.raises(UserError, match="damaged"):
+        resolve(train_baseline, other)
+
+
+def test_tuned_settings_of_a_users_graph_go_by_its_content(resolve, tmp_path):
+    presets.write_tuned(tmp_path / "out", toy(), "dagcn", train_dagcn.Settings(hidden=3), {})
+    assert [resolve(train_dagcn, toy(seed=seed)).preset for seed in range(2)] == ["tuned", "general"]
+
+
+def test_only_real_differences_from_the_preset_count_as_changes(resolve):
+    chosen = resolve(train_baseline, "cora", model="gcn", hidden=16, lr=1, normalise=False)
+    assert chosen.changed == {"lr": 1.0, "normalise": False} and type(asdict(chosen.settings)["lr"]) is float
+
+
+def test_a_misspelt_or_mistyped_setting_in_a_file_is_refused():
+    with pytest.raises(UserError, match="Did you mean hidden"):
+        settings.create(train_baseline.Settings, {"hiden": 3})
+    with pytest.raises(UserError, match="--hidden must be of type int"):
+        settings.create(train_baseline.Settings, {"hidden": True})

@@ -1,0 +1,153 @@
+"""Device placement without a GPU. Meta tensors have a device and no values, so they show two mistakes:
+a tensor left on the host, and a value read back in the middle of a step. They say nothing about speed.
+
+Where there is a GPU, the `device` fixture runs the tests of the models and the trainers on it.
+"""
+
+import pytest
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from toys import toy
+from watch import Called
+
+import alignment
+import cvae
+import dsknn
+import inputs
+import ops
+import train_baseline
+import train_dagcn
+import train_mowst
+import views
+from inputs import Inputs
+from models import MODELS
+from scoring import METRICS
+
+META = torch.device("meta")
+READS = ("item", "tolist", "cpu", "numpy", "__bool__", "__float__", "__int__")
+
+
+class OneDevice(TorchDispatchMode):
+    """As on CUDA, only a scalar may join an operation from the host. The meta device is more lenient."""
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        arrays = [one for one in tree_leaves((args, kwargs)) if isinstance(one, torch.Tensor) and one.dim()]
+        assert len({one.device for one in arrays}) <= 1, f"{operation} mixes devices"
+        return operation(*args, **kwargs or {})
+
+
+class Uploads(TorchFunctionMode):
+    """Lets an uploaded array be read back, as building a receptive field does, and counts uploads."""
+
+    def __init__(self, monkeypatch):
+        super().__init__()
+        self.hosts, self.readable = {}, True
+        for module in (ops, inputs):
+            monkeypatch.setattr(module, "tensor", self.upload)
+
+    def upload(self, array, device):
+        there = torch.from_numpy(array).to(device)
+        self.hosts[id(there)] = there, array
+        return there
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if function is torch.Tensor.cpu and self.readable:
+            return torch.from_numpy(self.hosts[id(args[0])][1])
+        return function(*args, **kwargs or {})
+
+
+@pytest.fixture
+def uploads(monkeypatch):
+    with Uploads(monkeypatch) as mode, OneDevice():
+        yield mode
+
+
+def two_epochs(model, g, uploads):
+    """The first may prepare things. The second may move nothing between the host and the device."""
+    for epoch in range(2):
+        before, uploads.readable = len(uploads.hosts), epoch == 0
+        model.train().loss(g).backward()
+        with torch.no_grad():
+            said = model.eval().predict(g, g.val)
+            figures = [
+                said.loss(g.y_val),
+                *(METRICS[name](said, g.y_val) for name in ("accuracy", "macro-f1")),
+            ]
+    assert len(uploads.hosts) == before
+    assert all(one.is_meta for one in [*figures, *said.columns.values(), *model.parameters()])
+    assert all(one.grad.is_meta for one in model.parameters() if one.requires_grad)
+
+
+def test_these_checks_can_fail(uploads):
+    there = torch.ones(3, 3, device=META)
+    with pytest.raises(AssertionError, match="mixes devices"):
+        there.index_select(0, torch.tensor([1]))
+    with pytest.raises(RuntimeError, match="meta"):
+        there.sum().item()
+
+
+@pytest.mark.parametrize("dense", [False, True])
+@pytest.mark.parametrize("name", MODELS)
+def test_baselines(uploads, name, dense):
+    g = Inputs(toy(dense=dense), META)
+    g.low_memory = dense
+    s = train_baseline.Settings(model=name, batch_norm=True, input_dropout=0.1, edge_dropout=0.1, hops=2)
+    two_epochs(train_baseline.build(g, s), g, uploads)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"variant": "star", "gate": "network", "gate_features": True, "mix": "logits"},
+        {"variant": "joint", "experts": "mlp,sgc,sage"},
+        {"variant": "in-turn", "gate": "step"},
+    ],
+    ids=lambda settings: settings["variant"],
+)
+def test_mowst(uploads, settings):
+    g = Inputs(toy(), META)
+    two_epochs(train_mowst.build(g, train_mowst.Settings(**settings)), g, uploads)
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"virtual": "dense", "draws": 0}, {"virtual": "dense"}, {"vng": False}]
+)
+def test_dagcn(uploads, monkeypatch, settings):
+    """The cache and SciPy need values, so what passes through them is stood in for."""
+    monkeypatch.setattr(views, "derive", lambda g, generator, s, make: make())
+    monkeypatch.setattr(dsknn, "similarity_graph", lambda g, virtual, k: toy(directed=True).adj)
+    g, s = Inputs(toy(), META), train_dagcn.Settings(**settings, agreement=1.0, floor=0.5, hops=2)
+    model = train_dagcn.build(g, s)
+    if s.vng:
+        model.generator.bernoulli = torch.tensor(True)
+    two_epochs(model, g, uploads)
+
+
+@pytest.mark.parametrize("dense", [False, True])
+def test_cvae_dsknn_and_label_propagation(uploads, dense):
+    graph = toy(dense=dense)
+    g, noise = Inputs(graph, META), torch.randn(60, 10, device=META)
+    model = cvae.CVAE(g, cvae.Generating()).to(META)
+    model.negative_elbo(g.x, g.x, noise, not dense).backward()
+    results = [*dsknn.nearest(g, None, 3).values(), alignment.propagate_labels(g, g.operator(), 2)]
+    assert all(one.is_meta for one in [*results, *(one.grad for one in model.parameters())])
+
+
+@pytest.mark.parametrize(
+    ("script", "settings"),
+    [
+        (train_baseline, {}),
+        (train_mowst, {}),
+        (train_dagcn, {"cvae_steps": 2, "cvae_hidden": 8}),
+    ],
+)
+def test_the_loop_waits_for_the_device_once_a_validation(device, script, settings):
+    def reads(epochs):
+        with Called() as called:
+            script.train(Inputs(toy(), device), script.Settings(**settings, epochs=epochs, validate_every=2))
+        return sum(called.counts[name] for name in READS)
+
+    reads(2)  # fills the cache
+    assert reads(10) - reads(4) == 3

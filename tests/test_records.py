@@ -1,0 +1,157 @@
+"""A run's identity: a rerun skips, an edited script never returns the old number, and prose is ignored."""
+
+import json
+import runpy
+import shutil
+from types import SimpleNamespace
+
+import pytest
+import torch
+from methods import METHODS
+
+import cli
+import runner
+import runs
+import stash
+import train_baseline
+from errors import UserError
+from storage import ROOT
+
+GCN = (*METHODS["gcn"], "--json")
+SCRIPTS = ("train_baseline.py", "train_mowst.py", "train_dagcn.py")
+
+
+def new_process():
+    runs.fingerprint.cache_clear()
+    runs.essence.cache_clear()
+
+
+def edit(path, old, new):
+    text = path.read_text(encoding="utf-8")
+    assert old in text
+    path.write_text(text.replace(old, new), encoding="utf-8")
+
+
+def test_a_rerun_skips_finished_seeds(trainer, monkeypatch, tmp_path):
+    first, trained, train = trainer(*GCN).records, [], runner.train
+    monkeypatch.setattr(runner, "train", lambda *given: trained.append(given[3]) or train(*given))
+    both = trainer(*GCN, "--seeds", 2).records
+    assert trained == [1] and both[:1] == first == trainer(*GCN, "--memory", "low", "--threads", 1).records
+    assert list(runs.read_all(tmp_path / "out")) == both
+    assert not any(path.is_dir() for path in (tmp_path / "out" / "unfinished").iterdir())
+
+
+def test_whatever_defines_a_run_is_in_its_identity(trainer):
+    changes = [[], ["--hidden", 5], ["--first-seed", 1], ["--split", "fractional"], ["--tag", "b"],
+               ["--no-test"], ["--model", "sage"], ["--metric", "macro-f1"]]  # fmt: skip
+    assert len({trainer(*GCN, *flags).records[0]["id"] for flags in changes}) == len(changes)
+
+
+def test_an_edited_script_never_returns_the_old_number(trainer, tmp_path):
+    path = tmp_path / "train_baseline.py"
+    shutil.copy(ROOT / path.name, path)
+
+    def record():
+        new_process()
+        return trainer(SimpleNamespace(**runpy.run_path(str(path))), *GCN[1:]).records[0]
+
+    first = record()
+    edit(path, "def build(", "# A remark.\ndef build(")
+    assert record() == first
+    edit(path, "    network = build(g, s)\n", "    network = MODELS['mlp'](g, s).to(g.device)\n")
+    edited = record()
+    assert edited["code"] != first["code"] and edited["details"] != first["details"]
+    assert len(list(runs.read_all(tmp_path / "out"))) == 2
+
+
+def test_an_edit_while_the_graph_loads_is_not_credited_to_the_running_code(trainer, monkeypatch, tmp_path):
+    path, load = tmp_path / "train_baseline.py", cli.load_graph
+    shutil.copy(ROOT / path.name, path)
+    module = SimpleNamespace(**runpy.run_path(str(path)))
+    monkeypatch.setattr(cli, "load_graph", lambda *given: edit(path, "best_epoch", "epoch") or load(*given))
+    assert trainer(module, *GCN[1:]).records[0]["code"] == runs.fingerprint(train_baseline.__file__)
+
+
+@pytest.mark.parametrize(
+    ("file", "addition", "invalidated"),
+    [
+        ("ops.py", "LIMIT = 3", SCRIPTS),
+        ("training.py", "def later():\n    pass", SCRIPTS),
+        ("confidence.py", "LIMIT = 3", ("train_mowst.py",)),
+        ("dsknn.py", "LIMIT = 3", ("train_dagcn.py",)),
+        ("ops.py", "\n\n# a comment", ()),
+        ("plots.py", "LIMIT = 3", ()),
+        ("report.py", "LIMIT = 3", ()),
+    ],
+)
+def test_an_edit_invalidates_the_methods_that_run_it(monkeypatch, tmp_path, file, addition, invalidated):
+    before, essence = {script: runs.fingerprint(ROOT / script) for script in SCRIPTS}, runs.essence
+    original = (ROOT / file).read_text(encoding="utf-8") if (ROOT / file).exists() else ""
+    (tmp_path / file).write_text(f"{original}\n{addition}\n", encoding="utf-8")
+    monkeypatch.setattr(runs, "essence", lambda path: essence(tmp_path / file if path.name == file else path))
+    after = {script: runs.fingerprint.__wrapped__(ROOT / script) for script in SCRIPTS}
+    assert tuple(script for script in SCRIPTS if before[script] != after[script]) == invalidated
+
+
+def test_docstrings_and_layout_do_not_count_and_a_late_import_does(tmp_path):
+    def fingerprint(name, script, helper="RATE = 1"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "mine.py").write_text(script)
+        (tmp_path / name / "my_helper.py").write_text(helper)
+        return runs.fingerprint(tmp_path / name / "mine.py")
+
+    plain = "def f(x):\n    import my_helper\n    return [x, 'a']"
+    dressed = (
+        '"""Mine."""\n\ndef f(\n  x,\n):\n  """Doc."""\n  import my_helper\n  return [x,\n  "a"]  # why\n'
+    )
+    assert fingerprint("a", plain) == fingerprint("b", dressed) != fingerprint("c", plain, "RATE = 2")
+
+
+def test_records_read_from_lines_and_a_later_format_is_refused(trainer, tmp_path, capsys):
+    records, path = trainer(*GCN, "--seeds", 2).records, tmp_path / "packed" / "records" / "all.jsonl"
+    path.parent.mkdir(parents=True)
+    path.write_text(f"{runs.line(records[0])}\nnot a record\n{runs.line(records[1])}\n")
+    assert list(runs.read_all(tmp_path / "packed")) == records and "line 2" in capsys.readouterr().err
+    path.write_text(json.dumps(records[0] | {"format": runs.FORMAT + 1}))
+    with pytest.raises(UserError, match="later release"):
+        list(runs.read_all(tmp_path / "packed"))
+
+
+@pytest.mark.parametrize("name", ["../../up", "..", "a/b\\c", "", "x" * 500, "grafo ñ"])
+def test_a_graphs_name_stays_inside_the_records_folder(tmp_path, name):
+    runs.write(tmp_path, {"dataset": name, "method": "gcn", "seed": 0, "id": "1"})
+    assert len(list(tmp_path.glob("records/*/gcn-0-1.json"))) == 1
+
+
+def test_every_key_of_a_record_and_a_checkpoint_is_documented(trainer, tmp_path):
+    (record,) = trainer(*GCN, "--save", tmp_path / "model.pt").records
+    saved = torch.load(tmp_path / "model.pt", weights_only=True)
+    page = "".join(
+        (ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("records.md", "predict.md")
+    )
+    assert saved["record"] == record
+    assert [key for key in [*record, *saved, *record["details"]] if f"`{key}`" not in page] == []
+
+
+def test_tensor_files_refuse_another_kind_a_later_format_and_objects(monkeypatch, tmp_path):
+    path = tmp_path / "file.pt"
+    stash.save(path, "cvae", {"w": torch.ones(2)})
+    assert stash.load(path, "cvae")["w"].tolist() == [1, 1]
+    with pytest.raises(stash.Unreadable, match="not a checkpoint"):
+        stash.load(path, "checkpoint")
+    monkeypatch.setattr(stash, "FORMAT", 0)
+    with pytest.raises(stash.Unreadable, match="has format 1"):
+        stash.load(path, "cvae")
+    stash.save(path, "cvae", {"w": SimpleNamespace()})
+    with pytest.raises(stash.Unreadable, match="damaged"):
+        stash.load(path, "cvae")
+
+
+def test_the_cache_has_its_own_random_stream(device):
+    def draws(outer_seed, seed=7):
+        torch.manual_seed(outer_seed)
+        made = stash.cached("noise", "key", device, seed, lambda: {"x": torch.rand(3, device=device)})
+        return made["x"].tolist(), torch.rand(3, device=device).tolist()
+
+    assert draws(0) == draws(0)  # cold, then warm
+    assert draws(1)[0] == draws(0)[0] != draws(0, seed=8)[0]

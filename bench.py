@@ -15,7 +15,9 @@ import json
 import os
 import platform
 import shlex
+import subprocess
 import sys
+import tempfile
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import suppress
@@ -32,7 +34,7 @@ import ops
 import runs
 from bench_checks import Disagreement
 from errors import UNAVAILABLE, Unavailable, UserError, note, run_script
-from storage import write_text
+from storage import ROOT, write_text
 
 PACKAGES = ("torch", "numpy", "scipy", "torch_geometric", "torch_sparse", "torch_scatter")
 Rows = list[dict[str, Any]]
@@ -51,10 +53,14 @@ def attack(args: Namespace) -> Rows:
 
 
 def load(args: Namespace) -> Rows:
-    import bench_load
-
+    """As a command: called from here, its workers would hold PyTorch, which would count in their peak."""
     nodes = max(100, round(1_000_000 * args.scale))
-    return [bench_load.measure(nodes=nodes, edges=10 * nodes)]
+    with tempfile.TemporaryDirectory() as scratch:
+        figures = Path(scratch, "load.json")
+        command = [sys.executable, ROOT / "bench_load.py", "--nodes", nodes, "--edges", 10 * nodes]
+        if subprocess.run([*map(str, command), "--json", figures], stdout=subprocess.DEVNULL).returncode:
+            raise UserError("bench_load.py failed, for the reason above.")
+        return [json.loads(figures.read_bytes())]
 
 
 CASES: dict[str, tuple[str, Callable[[Namespace], Rows]]] = {

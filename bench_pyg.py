@@ -54,7 +54,7 @@ class Example(nn.Module):
         self.norms: Any = nn.ModuleList(nn.BatchNorm1d(width) for width in widths[1:-1] if s.batch_norm)
         self.propagate = APPNP(s.hops, s.alpha, s.edge_dropout)
         self.load_state_dict(dict(self.translated(*pair) for pair in weights.items()))
-        self.edge_index = entries(g.graph.adj, g.device).flip(0)  # source, target
+        self.edge_index: Any = entries(g.graph.adj, g.device).flip(0)  # source, target
         self.prepare(g)
 
     def layer(self, inputs: int, outputs: int, last: bool) -> nn.Module:
@@ -75,7 +75,7 @@ class Example(nn.Module):
         return f"layers.{number}.{NAMES[self.kind].get(name, name)}", value
 
     def prepare(self, g: Inputs) -> None:
-        self.x = torch.from_numpy(g.host_x.toarray() if sp.issparse(g.host_x) else g.host_x).to(g.device)
+        self.x = g.x if isinstance(g.x, Tensor) else g.x.dense()
 
     def convolve(self, number: int, h: Tensor) -> Tensor:
         return self.layers[number](h) if self.kind == "appnp" else self.layers[number](h, self.edge_index)

@@ -194,3 +194,9 @@ def test_bad_records(tmp_path, text, message):
 
 def test_from_the_command_line_with_real_processes(script):
     assert "size of ogbn-products x 0.0001 (synthetic)" in script("bench.py", "products", *TINY).stdout
+
+
+def test_the_load_case(capsys):
+    assert "| from the cache | 100 nodes, 1,000 edges (synthetic) |" in bench_tables.markdown(
+        records(capsys, "load")
+    )

@@ -197,4 +197,4 @@ def theorem2(shelf: Shelf) -> Figure | None:
         ax.axvline(cell["details"]["labels"], color=GREY, linewidth=0.7, label="the split's labels")
         log_x(ax, labels)
         ax.set_ylim(-0.03, 1.03)
-    return finish(figure, "Labelled nodes q", "Chance of no label within two hops")
+    return finish(figure, "Labelled nodes q", "P(no label within two hops)")

@@ -38,7 +38,9 @@ def atomic(path: Path) -> Iterator[Path]:
     except OSError as error:
         if error.errno is None:  # not the file system's: a time-out inside the block, say
             raise
-        raise UserError(f"cannot write {path}: {error.strerror}. Free space or choose another path.") from None
+        raise UserError(
+            f"cannot write {path}: {error.strerror}. Free space or choose another path."
+        ) from None
     finally:
         with suppress(OSError):
             partial.unlink()

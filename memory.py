@@ -87,7 +87,7 @@ def advising(device: torch.device, mode: str) -> Iterator[None]:
     except RuntimeError as error:  # on a CPU, PyTorch has no class for it
         if not isinstance(error, torch.OutOfMemoryError) and "can't allocate memory" not in str(error):
             raise
-        advice = "Lower --hidden" if mode == "low" else "Use --memory low, or lower --hidden"
+        advice = "Lower --hidden" if mode == "low" else "Use --memory low (GCN, SAGE), or lower --hidden"
         advice += "" if device.type == "cpu" else ", or use --device cpu"
         raise UserError(f"{device} ran out of memory. {advice}.") from None
 

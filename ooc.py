@@ -11,8 +11,7 @@ import argparse
 import json
 import statistics
 import time
-from dataclasses import asdict, fields
-from datetime import UTC, datetime
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +21,9 @@ import torch
 import alignment
 import cli
 import cvae
-import memory
-import ops
 import presets
 import published
+import runner
 import runs
 import sheets
 import theorem2
@@ -33,7 +31,7 @@ import train_dagcn
 import views
 from alignment import Alignment
 from data.graph import Graph
-from errors import UserError, note, run_script
+from errors import note, run_script
 from inputs import Inputs
 from runs import Record
 from storage import digest
@@ -103,32 +101,11 @@ def describe(g: Inputs, graph: Graph, found: tuple[Alignment, Alignment], seed: 
 
 def run(graph: Graph, chosen: presets.Resolved, seed: int, device: torch.device, out: Path) -> Record:
     """The record of this seed: the stored one if there is one, else a new one."""
-    if not (len(graph.train) > 1 and len(graph.val)):
-        raise UserError(
-            f"{graph.name} needs two training nodes and a validation node. Label more, or change the split."
-        )
+    runner.require_labels(graph)
     s = chosen.settings
     used = ["normalise", *(one.name for one in fields(views.Viewing))]
-    record: Record = {
-        "format": runs.FORMAT,
-        "method": "ooc",
-        "dataset": graph.name,
-        "own": not presets.built_in(graph),
-        "synthetic": graph.synthetic,
-        "split": graph.split,
-        "directed": graph.directed,
-        "perturb": "",
-        "graph": presets.graph_hash(graph),
-        "task": graph.task_hash,
-        "seed": seed,
-        "preset": chosen.preset,
-        "changed": {},
-        "tag": "",
-        "settings": {name: value for name, value in asdict(s).items() if name in used},
-        "code": runs.fingerprint(__file__),
-        "device": device.type,
-        "backend": ops.backend,
-    }
+    record = runner.identity(__file__, "ooc", graph, chosen, seed, device)
+    record["settings"] = {name: record["settings"][name] for name in used}
     record["id"] = digest(record)
     if stored := runs.finished(out, record):
         return stored
@@ -140,11 +117,7 @@ def run(graph: Graph, chosen: presets.Resolved, seed: int, device: torch.device,
         "test_acc": None,
         "details": describe(g, graph, found, seed),
         "epochs": 0,
-        "seconds": round(time.perf_counter() - start, 2),
-        "peak_mib": memory.peak(device) >> 20,
-        "threads": torch.get_num_threads(),
-        "commit": runs.commit(),
-        "made": datetime.now(UTC).isoformat(timespec="milliseconds"),
+        **runner.cost(g, time.perf_counter() - start),
     }
     runs.write(out, record)
     return record

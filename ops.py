@@ -202,11 +202,9 @@ def times(h: Any, weight: Tensor) -> Tensor:
     return h @ weight
 
 
-def by_column(*parts: Tensor) -> Tensor:
-    """The parts side by side. A narrow result is stored by columns, so a CPU can vectorise over nodes."""
-    if sum(part.shape[1] for part in parts) > 16:
-        return torch.cat(parts, 1)
-    return torch.cat([part.T for part in parts]).contiguous().T
+def by_column(h: Tensor) -> Tensor:
+    """The same matrix. A narrow one is stored by columns, so that a CPU can vectorise over the nodes."""
+    return h if h.shape[1] > 32 else h.T.contiguous().T
 
 
 def log_softmax(logits: Tensor) -> Tensor:

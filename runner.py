@@ -57,12 +57,16 @@ class Options:
     reading: dict[str, Any] = field(default_factory=dict)  # how the user's files were read, for a checkpoint
 
 
-def train(trainer: Trainer, graph: Graph, s: Any, seed: int, options: Options) -> tuple[Inputs, Network, Any]:
-    """Train one model and store nothing."""
+def require_labels(graph: Graph) -> None:
     if not (len(graph.train) > 1 and len(graph.val)):
         raise UserError(
             f"{graph.name} needs two training nodes and a validation node. Label more, or change the split."
         )
+
+
+def train(trainer: Trainer, graph: Graph, s: Any, seed: int, options: Options) -> tuple[Inputs, Network, Any]:
+    """Train one model and store nothing."""
+    require_labels(graph)
     torch.manual_seed(seed)
     with memory.advising(options.device, options.memory):
         g = Inputs(graph, options.device, s.normalise)
@@ -70,34 +74,57 @@ def train(trainer: Trainer, graph: Graph, s: Any, seed: int, options: Options) -
         return g, *trainer.train(g, s)
 
 
+def identity(
+    script: str, method: str, graph: Graph, chosen: Resolved, seed: int, device: torch.device
+) -> Record:
+    """The part of a record that is known before the run, and that its id is a hash of."""
+    return {
+        "format": runs.FORMAT,
+        "method": method,
+        "dataset": graph.name,
+        "own": not built_in(graph),
+        "synthetic": graph.synthetic,
+        "split": graph.split,
+        "directed": graph.directed,
+        "perturb": "",
+        "graph": graph_hash(graph),
+        "task": graph.task_hash,
+        "seed": seed,
+        "preset": chosen.preset,
+        "changed": chosen.changed,
+        "tag": "",
+        "settings": asdict(chosen.settings),
+        "code": runs.fingerprint(script),
+        "device": device.type,
+        "backend": ops.backend,
+    }
+
+
+def cost(g: Inputs, seconds: float) -> Record:
+    """The part that says what a finished run took, and when it was made."""
+    return {
+        "seconds": round(seconds, 2),
+        "peak_mib": memory.peak(g.device) >> 20,
+        "low_memory": g.low_memory,
+        "threads": torch.get_num_threads(),
+        "commit": runs.commit(),
+        "made": datetime.now(UTC).isoformat(timespec="milliseconds"),
+    }
+
+
 def run(
     trainer: Trainer, clean: Graph, chosen: Resolved, seed: int, options: Options, save: Path | None = None
 ) -> Record:
     """The record of this run: the stored one if there is one, else a new one. `save` always trains."""
     graph, perturb = flips.perturb(clean, options.perturb) if options.perturb else (clean, "")
-    record: Record = {
-        "format": runs.FORMAT,
-        "method": trainer.family.method(chosen.settings),
-        "dataset": graph.name,
-        "own": not built_in(clean),
-        "synthetic": graph.synthetic,
-        "split": graph.split,
-        "directed": graph.directed,
-        "perturb": perturb,
-        "graph": graph_hash(clean if ":" in perturb else graph),  # two files of flips may share a name
-        "task": graph.task_hash,
-        "seed": seed,
-        "preset": chosen.preset,
-        "changed": chosen.changed,
-        "tag": options.tag,
-        "settings": asdict(chosen.settings),
-        "code": runs.fingerprint(trainer.script),
-        "device": options.device.type,
-        "backend": ops.backend,
-    }
+    method = trainer.family.method(chosen.settings)
+    record = identity(trainer.script, method, graph, chosen, seed, options.device)
+    record |= {"perturb": perturb, "tag": options.tag}
+    if ":" in perturb:  # a named attack is one cell on every split; two files of flips may share a name
+        record["graph"] = graph_hash(clean)
     record["id"] = digest([record, options.test, options.groups])
     folder = options.out / "unfinished" / record["id"]
-    if not save and (found := runs.finished(options.out, record)):
+    if not save and (found := runs.finished(options.out, record, quiet=True)):
         return found
 
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -124,16 +151,7 @@ def run(
                     record[f"{part}_acc"] = round(
                         100 * data.ogb_accuracy(graph.name, graph.y[nodes], answers), 3
                     )
-        record |= {
-            "epochs": journal.epochs,
-            "seconds": round(seconds, 2),
-            "peak_mib": memory.peak(g.device) >> 20,
-            "low_memory": g.low_memory,
-            "threads": torch.get_num_threads(),
-            "commit": runs.commit(),
-            "made": datetime.now(UTC).isoformat(timespec="milliseconds"),
-            "details": details,
-        }
+        record |= {"epochs": journal.epochs, **cost(g, seconds), "details": details}
         runs.write(options.out, record)
         if save:
             stash.save(save, "checkpoint", checkpoint(trainer, model, graph, record, options))

@@ -95,7 +95,7 @@ def write(out: Path, record: Record) -> None:
     write_text(path_of(out, record), line(record) + "\n")
 
 
-def parse(text: bytes, where: str) -> Record | None:
+def parse(text: bytes, where: str, quiet: bool = False) -> Record | None:
     """A record, or None and a note if it is damaged."""
     try:
         record = json.loads(text)
@@ -107,14 +107,15 @@ def parse(text: bytes, where: str) -> Record | None:
             return record
     except (ValueError, KeyError, TypeError, RecursionError):
         pass
-    note(f"{where} is damaged and does not count. Running its command again replaces it.")
+    if not quiet:
+        note(f"{where} is damaged and does not count. Running its command again replaces it.")
     return None
 
 
-def finished(out: Path, record: Record) -> Record | None:
+def finished(out: Path, record: Record, quiet: bool = False) -> Record | None:
     """The stored record with this one's identity."""
     path = path_of(out, record)
-    found = parse(path.read_bytes(), str(path)) if path.is_file() else None
+    found = parse(path.read_bytes(), str(path), quiet) if path.is_file() else None
     return found if found and found["id"] == record["id"] else None
 
 

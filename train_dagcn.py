@@ -105,8 +105,9 @@ class DaGCN(Network):
         hidden, logits = [], []
         for view, operator in enumerate(derived.operators):  # H_P = ReLU([P X̄ W_v + b_v, P X W_x + b_x])
             virtual = derived.virtual(view, self.w_virtual, s.dropout, self.training)
-            own = operator @ (ops.dropout(g.x, s.dropout, self.training) @ self.w_own)
-            hidden.append((ops.by_column(virtual, own) + torch.cat([self.b_virtual, self.b_own])).relu_())
+            own = ops.dropout(g.x, s.dropout, self.training) @ self.w_own
+            spread = ops.by_column(operator @ torch.cat([virtual, own], 1))
+            hidden.append((spread + torch.cat([self.b_virtual, self.b_own])).relu_())
         h, first = self.first(hidden)  # (N, 2h)
 
         for view, operator in enumerate(derived.operators):  # Z_P = P H W + b

@@ -13,7 +13,7 @@ import runs
 import stash
 from data.graph import hash_arrays
 from inputs import Inputs
-from ops import Sparse
+from ops import Matrix, Sparse
 from settings import setting
 
 
@@ -37,51 +37,49 @@ class Viewing(cvae.Generating):
 @dataclass(frozen=True)
 class Views:
     operators: tuple[Sparse, Sparse]  # Â, Ŝ
-    # (view, W, dropout rate, training) -> P drop(X̄) W, (N, hidden)
-    virtual: Callable[[int, Tensor, float, bool], Tensor]
+    # X̄ W is computed as left (right W). Given a view, and whether it is for training, this returns left.
+    left: Callable[[int, bool], Matrix]
+    right: Tensor | None = None
+
+    def virtual(self, view: int, weight: Tensor, p: float, training: bool) -> Tensor:
+        """(N, h) drop(X̄) W.
+
+        A departure: the low-rank form drops entries of U, and never redraws. It needs that noise: without it
+        the network leans on X̄, and does worse on validation than with no virtual neighbours at all.
+        """
+        weight = weight if self.right is None else (weight.T @ self.right.T).T
+        return ops.times(ops.dropout(self.left(view, training), p, training), weight)
 
 
 def build(g: Inputs, generator: cvae.CVAE | None, s: Viewing) -> Views:
     """Depends on the graph, the CVAE and the settings alone, so a checkpoint can rebuild it for new nodes."""
-    raw: Tensor | None = None  # a matrix with the dot products of the unscaled X̄, for DSKNN
+
+    def operators(raw: Tensor | None) -> tuple[Sparse, Sparse]:
+        """`raw` has the dot products of the unscaled X̄."""
+        compared = raw if s.similarity == "both" else None
+        return g.operator(), dsknn.operator(g, compared, s.neighbours) if s.rng else g.operator()
 
     if generator is None:
+        return Views(operators(None), lambda view, training: g.x)
 
-        def virtual(view: int, weight: Tensor, p: float, training: bool) -> Tensor:
-            return operators[view] @ (ops.dropout(g.x, p, training) @ weight)
-
-    elif s.virtual == "low-rank":
+    if s.virtual == "low-rank":  # X̄ ≈ U Vᵀ
         found = derive(g, generator, s, lambda: cvae.low_rank(generator, g, s.rank, max(1, s.draws)))
-        raw = found["u"] * found["scale"]
-        propagated: dict[int, Tensor] = {}
+        return Views(operators(found["u"] * found["scale"]), lambda view, training: found["u"], found["v"].T)
 
-        def virtual(view: int, weight: Tensor, p: float, training: bool) -> Tensor:
-            """(P U)(Vᵀ W). A departure: X̄ is neither redrawn nor dropped out, and P U is computed once."""
-            if view not in propagated:
-                propagated[view] = operators[view] @ found["u"]
-            return ops.times(propagated[view], (weight.T @ found["v"]).T)
-
-    else:
-        x, bernoulli = g.put(g.graph.x), bool(generator.bernoulli)
-        first = derive(
-            g, generator, s, lambda: {str(n): generator.draw(x, bernoulli) for n in range(max(1, s.draws))}
-        )
-        raw, pool = first["0"], [drawn / cvae.row_scale(drawn, g, bernoulli) for drawn in first.values()]
-
-        def virtual(view: int, weight: Tensor, p: float, training: bool) -> Tensor:
-            """Validation and prediction use fixed draws, so that a saved model gives the same answers."""
-            if training and s.draws == 0:
-                drawn = generator.draw(x, bernoulli)
-                drawn /= cvae.row_scale(drawn, g, bernoulli)
-            else:
-                drawn = pool[int(torch.randint(len(pool), ())) if training else view % len(pool)]
-            return operators[view] @ ops.times(ops.dropout(drawn, p, training), weight)
-
-    second = (
-        dsknn.operator(g, raw if s.similarity == "both" else None, s.neighbours) if s.rng else g.operator()
+    x, bernoulli = g.put(g.graph.x), bool(generator.bernoulli)
+    kept = derive(
+        g, generator, s, lambda: {str(n): generator.draw(x, bernoulli) for n in range(s.draws or 1)}
     )
-    operators = g.operator(), second
-    return Views(operators, virtual)
+    pool = [drawn / cvae.row_scale(drawn, g, bernoulli) for drawn in kept.values()]
+
+    def dense(view: int, training: bool) -> Tensor:
+        """Validation and prediction use fixed draws, so that a saved model gives the same answers."""
+        if training and s.draws == 0:
+            drawn = generator.draw(x, bernoulli)
+            return drawn.div_(cvae.row_scale(drawn, g, bernoulli))
+        return pool[int(torch.randint(len(pool), ())) if training else view % len(pool)]
+
+    return Views(operators(kept["0"]), dense)
 
 
 def derive(

@@ -64,12 +64,12 @@ def test_segment_softmax(device, offset):
     same_with_gradients(ops.segment_softmax(scores, Sparse.of(host, device).pattern), expected, [scores])
 
 
-@pytest.mark.parametrize("width", [3, 20])
+@pytest.mark.parametrize("width", [3, 40])
 def test_column_major_helpers(device, width):
     z = torch.randn(7, width, device=device, requires_grad=True)
     same_with_gradients(ops.softmax(z), z.softmax(1), [z])
     same_with_gradients(ops.log_softmax(z), z.log_softmax(1), [z])
-    same_with_gradients(ops.by_column(z, 2 * z), torch.cat([z, 2 * z], 1), [z])
+    same_with_gradients(ops.by_column(z), z, [z])
 
 
 @pytest.mark.parametrize(("rows", "width"), [(1200, 3), (1200, 9), (10, 3)])

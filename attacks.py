@@ -8,7 +8,9 @@ the checkpoint: an interrupted attack goes on to the same result, and a smaller 
 adaptive attack is optimised as a whole, for one budget.
 """
 
+import argparse
 import os
+import shlex
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -185,6 +187,20 @@ def describe(graph: Graph, pairs: np.ndarray) -> str:
     return f"{len(pairs):,} flips of {graph.edges:,} edges: {kinds}"
 
 
+def advice(args: argparse.Namespace, graph: Graph, attack: Attack, pairs: np.ndarray) -> str:
+    """The flags that give a trainer exactly these flips."""
+    spec = str(args.save or f"{attack.name}:{args.rate}")
+    if not args.save:
+        if args.rate is None:
+            return "the flips are cached: add --save flips.csv to have them in a file"
+        if flips.perturb(graph, spec)[0].content_hash != flips.apply(graph, pairs).content_hash:
+            return f"--perturb {spec} names a lower seed's list: add --save flips.csv to train on this one"
+    words = ["--perturb", spec]
+    if flips.made_for(cli.load_graph(args, args.seed + 1)) != flips.made_for(graph):  # it is for one split
+        words += ["--first-seed", str(args.seed), "--seeds", "1"]
+    return f"train on the attacked graph with {shlex.join(words)}"
+
+
 def parser() -> cli.Parser:
     parser = cli.Parser(__doc__)
     budget = parser.add_mutually_exclusive_group(required=True)
@@ -218,11 +234,8 @@ def main(argv: list[str] | None = None) -> None:
     print(f"{attack.name} on {graph.name}: {describe(graph, pairs)}")
     if args.save:
         flips.write(args.save, graph, pairs, about)
-        print(f"saved {args.save}: train on the attacked graph with --perturb {args.save}")
-    elif args.rate is not None:
-        print(f"train on the attacked graph with --perturb {attack.name}:{args.rate:g}")
-    else:
-        print("the flips are cached: add --save flips.csv to have them in a file")
+        print(f"saved {args.save}")
+    print(advice(args, graph, attack, pairs))
 
 
 if __name__ == "__main__":

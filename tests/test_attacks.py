@@ -1,6 +1,7 @@
 """attacks.py: what a list of flips guarantees, its cache, and what is refused."""
 
 import json
+import shlex
 import shutil
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ import attacks
 import data
 import flips
 import metattack
+import train_baseline
 from attacks import Attack
 from data import synthetic
 from data.graph import adjacency
@@ -205,6 +207,22 @@ def test_the_script_saves_a_list_that_perturb_takes_by_file_and_by_name(script, 
     assert json.loads(flips.sidecar(path).read_text())["attack"] == "meta-self"
     by_file, by_name = (flips.perturb(graph, spec)[0] for spec in (str(path), "meta-self:0.005"))
     assert by_file.content_hash == by_name.content_hash != graph.content_hash
+
+
+@pytest.mark.parametrize("save", [[], ["--save", "my flips.csv"]])
+def test_the_advised_flags_train_on_a_drawn_split(save, trainer, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    attacks.main(["--dataset", "synthetic", "--method", "random", "--rate", "0.005", "--seed", "2", *save])
+    flags = shlex.split(capsys.readouterr().out.split(" with ")[-1])
+    (record,) = trainer(train_baseline, "--seeds", 3, "--epochs", 1, "--json", *flags).records
+    assert record["seed"] == 2 and record["perturb"] == (save or ["random:0.005"])[-1]
+
+
+def test_a_name_is_not_advised_where_it_gives_another_seeds_list(graph, monkeypatch, capsys):
+    monkeypatch.setattr(attacks.cli, "load_graph", lambda args, seed: graph)  # one split for all seeds
+    for seed, said in (("0", "with --perturb random:0.1\n"), ("1", "add --save flips.csv to train")):
+        attacks.main(["--method", "random", "--rate", "0.1", "--seed", seed])
+        assert said in capsys.readouterr().out
 
 
 def test_an_edited_script_never_returns_the_old_flips(script, tmp_path):

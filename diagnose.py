@@ -34,7 +34,7 @@ from data.own_summary import homophily
 from errors import UserError, note, run_script
 from inputs import Inputs
 from scoring import METRICS
-from storage import ROOT, write_text
+from storage import ROOT, runs_dir, write_text
 
 METHODS = {  # cheapest first
     "MLP": (train_baseline.TRAINER, {"model": "mlp"}),
@@ -157,6 +157,12 @@ def cautions(found: Evidence, metric: str, best: verdict.Estimate) -> list[str]:
         said.append(
             "--epochs replaces the presets' own. Too few can change the ranking: DaGCN starts slowly."
         )
+    tuned = [name for name, records in found.records.items() if records[0]["preset"] == "tuned"]
+    if 0 < len(tuned) < len(found.records):
+        said.append(
+            f"Only {verdict.listed(tuned)} ran with tuned settings. Those were chosen by validation scores, "
+            "so the comparison favours them. Give search.py the other methods too."
+        )
     if len(graph.val) < 50:
         said.append(
             f"A seed has only {len(graph.val)} validation nodes, so only very large differences can show."
@@ -169,6 +175,8 @@ def next_command(args: argparse.Namespace, name: str) -> str:
     trainer, given = METHODS[name]
     words = ["python", Path(trainer.script).name, "--dataset", args.dataset]
     flags = {"split": args.split, **own.options(args), **given, **overrides(args)}
+    flags |= {"first_seed": args.first_seed, "no_test": args.no_test}
+    flags["out"] = args.out != runs_dir() and args.out  # where its tuned settings are, if it has any
     for flag, value in flags.items():
         if value and (flag, value) != ("metric", "accuracy"):
             words += [

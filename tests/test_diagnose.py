@@ -200,6 +200,17 @@ def test_the_suggested_command_repeats_the_run():
     assert presets.graph_hash(cli.load_graph(again, 0)) == presets.graph_hash(cli.load_graph(args, 0))
 
 
+def test_a_tuned_method_is_flagged_and_its_command_finds_the_settings(capsys):
+    presets.write_tuned(Path("runs"), data.load(GRAPH), "mlp", train_baseline.Settings(model="mlp"), {})
+    assert "Only MLP ran with tuned settings" in page_of(GRAPH, "--seeds", "1")
+    args = diagnose.parse(["--dataset", str(GRAPH), "--out", "runs", "--first-seed", "4", "--no-test"])
+    words = shlex.split(diagnose.next_command(args, "MLP"))[2:]
+    capsys.readouterr()
+    cli.main(train_baseline.TRAINER, "", [*words, "--epochs", "1", "--seeds", "1", "--json"])
+    record = json.loads(capsys.readouterr().out)
+    assert (record["preset"], record["seed"], record["test_acc"]) == ("tuned", 4, None)
+
+
 def test_the_page_is_never_written_over_the_graph():
     with pytest.raises(UserError, match="would overwrite"):
         page_of(folder(["a", "b"] * 4, ring(8)), "--html", "mine/nodes.csv")

@@ -27,7 +27,7 @@ from data import own
 from data.graph import Graph, no_nodes
 from data.own_arrays import ENCODING_VERSION
 from errors import UserError, note, run_script
-from scoring import Prediction, accuracy
+from scoring import METRICS, Prediction, accuracy
 
 FILE_FLAGS = ("delimiter", "decimal", "text_encoding")  # they describe one file, so they do not carry over
 
@@ -121,6 +121,8 @@ def accuracies(saved: Checkpoint, graph: Graph, said: Prediction) -> list[str]:
             lines[-1] += (
                 f", expected under random routing; {firm:.2f} with the likeliest expert, as in the CSV"
             )
+        if (metric := saved.record["settings"].get("metric", "accuracy")) != "accuracy":
+            lines[-1] += f"; {metric} {100 * METRICS[metric](some, y).item():.2f}"
         if abs(found - recorded) > 0.005:
             cause = "the kind of device" if device.type != saved.record["device"] else "the code or a library"
             note(

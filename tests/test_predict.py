@@ -387,3 +387,11 @@ def test_no_input_is_overwritten(graph):
 def test_the_record_is_the_one_in_the_runs_folder():
     record = train(train_baseline)
     assert json.loads(runs.path_of(Path("runs"), record).read_text()) == record
+
+
+def test_the_metric_of_training_is_printed_too(capsys):
+    record = train(train_baseline, "--metric roc-auc")
+    capsys.readouterr()
+    predicted()
+    printed = re.findall(r"; roc-auc (.*)", capsys.readouterr().out)
+    assert list(map(float, printed)) == pytest.approx([record["val_score"], record["test_score"]], abs=0.006)

@@ -27,6 +27,7 @@ import spaces
 from data.graph import Graph
 from errors import UserError, note, run_script
 from models import MODELS
+from scoring import METRICS
 from storage import ROOT
 from trials import Search, without_test
 
@@ -58,6 +59,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     )
     add("--space", type=Path, metavar="TOML", help="what to vary (default: paper/spaces.toml)")
     add("--set", **many, default=[], metavar="NAME=VALUE", help="hold settings fixed, such as hidden=64")
+    add("--metric", choices=METRICS, help="the score to tune for; short for --set metric=NAME")
     add(
         "--preset",
         choices=("released", "paper", "general"),
@@ -67,7 +69,9 @@ def parse(argv: list[str]) -> argparse.Namespace:
     jobs.add_flags(parser, "1, which makes a search repeatable")
     add("--worker", action="store_true", help=argparse.SUPPRESS)
     cli.add_machine_flags(parser)
-    return parser.parse_args(argv)
+    args = parser.parse_args(argv)
+    args.set = [*args.set, *([f"metric={args.metric}"] if args.metric else [])]
+    return args
 
 
 def prepare(args: argparse.Namespace, graph: Graph, options: runner.Options) -> list[Search]:

@@ -155,6 +155,12 @@ def test_a_machine_that_is_too_small_spends_no_budget(tune, monkeypatch):
     assert tune("--method gcn --trials 2")[0]["failed"] == 0
 
 
+def test_metric_is_a_flag_as_in_the_trainers(tune):
+    (found,) = tune("--method gcn --trials 1 --metric roc-auc")
+    assert found["metric"] == "roc-auc"
+    assert found["val_score"] != tune("--method gcn --trials 1")[0]["val_score"]
+
+
 def test_every_method_has_a_sound_space(prepared):
     names = [*MODELS, "mowst-gcn", "mowst-joint-sage", "mowst-star-mlp+sgc+gcn", "dagcn"]
     assert [one.method for one in prepared("--method " + " ".join(names))] == names

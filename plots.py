@@ -33,7 +33,9 @@ def accuracy_of(found: list[Cell], remark: str = "") -> Figure | None:
     if not places:
         return None
     height = 0.6 + 0.21 * max(map(len, places.values()))
-    figure, axes = plot_style.panels([place.name + remark for place in places], (5, height), across=2)
+    longest = max(len(label(cell)) for rows in places.values() for cell in rows)
+    size = max(5, 3 + 0.065 * longest), height  # long labels must leave a panel as wide as its title
+    figure, axes = plot_style.panels([place.name + remark for place in places], size, across=2)
     for ax, rows in zip(axes, places.values(), strict=True):
         for row, cell in enumerate(rows):
             mean, sd = stats.mean_sd(cell.values())

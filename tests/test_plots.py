@@ -20,6 +20,14 @@ def test_accuracy_beside_published():
     assert plots.quick(shelf).axes[0].get_title() == "Cora: shortened runs"
 
 
+def test_long_labels_leave_room_for_the_titles():
+    records = [r for name in "ab" for r in seeds(dataset=f"{name} graph of mine " * 4, tag="a long tag " * 4)]
+    with plot_style.styled():
+        figure = plots.accuracy(cells.arrange(records))
+        figure.draw_without_rendering()
+        assert all(ax.title.get_window_extent().x1 <= figure.bbox.x1 for ax in figure.axes)
+
+
 def test_a_figure_needs_records():
     shelf = cells.arrange(seeds("dagcn") + seeds(tests=[None]))
     assert [name for name, make in plots.FIGURES.items() if make(shelf)] == ["accuracy"]

@@ -32,7 +32,7 @@ def per_class(y: np.ndarray, seed: int, train: int = 20, val: int = 30) -> Split
     if (smallest := min(map(len, classes))) < train + val:
         raise UserError(
             f"a per-class split takes {train} + {val} nodes of each class, but one class has {smallest}. "
-            "Use --split fractional."
+            "Use --split stratified or --split fractional."
         )
     first = np.concatenate([rng.choice(nodes, train, replace=False) for nodes in classes])
     second = np.concatenate([rng.choice(np.setdiff1d(nodes, first), val, replace=False) for nodes in classes])
@@ -68,7 +68,7 @@ def with_split(graph: Graph, kind: str, seed: int, shipped: Sequence[Split] = ()
     elif kind != "public":
         raise UserError(f"unknown split {kind!r}: choose from {', '.join(KINDS)}.")
     elif not shipped:
-        raise UserError(f"{graph.name} has no public split: use --split per-class or --split fractional.")
+        raise UserError(f"{graph.name} has no public split: leave --split out to have one drawn.")
     else:
         train, val, test = shipped[seed % len(shipped)]
     return replace(graph, train=train, val=val, test=test, split=kind)

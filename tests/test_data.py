@@ -185,7 +185,7 @@ def test_drawn_splits_partition_the_labelled_nodes(sizes, unlabelled, seed):
         (lambda: data.load("Cora"), "Did you mean cora"),
         (lambda: data.load("arxiv"), "Did you mean ogbn-arxiv"),
         (lambda: data.load(""), "The names are cora, citeseer"),
-        (lambda: data.load("synthetic", split="public"), "has no public split"),
+        (lambda: data.load("synthetic", split="public"), "has no public split: leave --split out"),
         (lambda: data.load("synthetic", split="random"), "unknown split 'random'"),
         (lambda: data.load("synthetic", seed=-1), "seed -1 is out of range"),
         (lambda: data.load("cora", directed=True), "--directed is for ogbn-arxiv"),
@@ -193,7 +193,7 @@ def test_drawn_splits_partition_the_labelled_nodes(sizes, unlabelled, seed):
         (lambda: data.attacked("cora", 0.05), "published for cora-lcc"),
         (lambda: data.attacked("cora-lcc", 0.3), "no attacked graph is published at rate 0.3"),
         (lambda: data.attacked("cora-lcc", 0.2, "other"), "choose prognn or dagcn"),
-        (lambda: splits.per_class(np.arange(60) % 2, 0), "one class has 30"),
+        (lambda: splits.per_class(np.arange(60) % 2, 0), "one class has 30. Use --split stratified"),
         (lambda: synthetic.skewed(10, 40, 2, 2), "at most half of all pairs"),
     ],
 )

@@ -165,3 +165,24 @@ def test_two_real_runs_at_once_on_one_folder(tmp_path):
     out = tmp_path / "my runs"
     assert sorted(record["seed"] for record in runs.read_all(out)) == [0, 1]
     assert "GCN" in (out / "report.md").read_text() and any(out.glob("figures/*.png"))
+
+
+@pytest.mark.parametrize("ci", ["", "true"])
+def test_only_ci_installs_chromium_and_it_goes_on_if_that_fails(ci, tmp_path):
+    for folder in (".ci", "tools"):
+        (tmp_path / folder).mkdir()
+    shutil.copy(ROOT / ".ci" / "run", tmp_path / ".ci")
+    for name in ("bash", "dirname"):
+        (tmp_path / "tools" / name).symlink_to(shutil.which(name))
+    for name, text in {
+        "tools/apt-get": 'echo "apt-get $*" >&2; [ "$2" = update ]',
+        "tools/python": "",
+        "run_all.sh": 'echo "run_all $1"',
+    }.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
+        (tmp_path / name).chmod(0o755)
+    env = {"PATH": str(tmp_path / "tools"), "PYTHON": "python", "CI": ci}
+    done = subprocess.run(["bash", ".ci/run"], cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert "run_all test" in done.stdout
+    tried = "--no-install-recommends chromium" in done.stderr and "the browser test skips" in done.stderr
+    assert tried == (bool(ci) and os.geteuid() == 0)

@@ -26,7 +26,7 @@ def main() -> None:
         print(summary(graph, [f"split: {graph.split}"]))
     if args.export_split:
         own.export_split(graph, args.export_split)
-        print(f"wrote {args.export_split}: use it with --split-file")
+        print(f"wrote {args.export_split}" + ": use it with --split-file" * (args.dataset not in data.NAMES))
 
 
 if __name__ == "__main__":

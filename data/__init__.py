@@ -19,6 +19,7 @@ from data import fetch, prognn, snapshot, splits, synthetic
 from data.catalogue import GRAPHS, Facts
 from data.graph import UNLABELLED, Graph
 from data.ogbn import ogb_accuracy
+from data.own_flags import flag
 from data.reading import Parsed
 from errors import Unavailable, UserError, note
 from storage import cache_dir
@@ -52,7 +53,7 @@ def load(
 
     facts = describe(dataset)
     if given := [option for option, value in own.items() if value]:
-        raise UserError(f"{dataset} is built in, and takes no {given[0]} option: that is for your own files.")
+        raise UserError(f"{dataset} is built in, and takes no {flag(given[0])}: that is for your own files.")
     if directed and facts.arcs is None:
         choices = ", ".join(name for name in NAMES if GRAPHS[name].arcs)
         raise UserError(f"{dataset} is undirected. --directed is for {choices} and your own files.")

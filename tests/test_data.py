@@ -189,7 +189,7 @@ def test_drawn_splits_partition_the_labelled_nodes(sizes, unlabelled, seed):
         (lambda: data.load("synthetic", split="random"), "unknown split 'random'"),
         (lambda: data.load("synthetic", seed=-1), "seed -1 is out of range"),
         (lambda: data.load("cora", directed=True), "--directed is for ogbn-arxiv"),
-        (lambda: data.load("cora", label="y"), "takes no label option"),
+        (lambda: data.load("cora", split_file="s.csv"), "takes no --split-file"),
         (lambda: data.attacked("cora", 0.05), "published for cora-lcc"),
         (lambda: data.attacked("cora-lcc", 0.3), "no attacked graph is published at rate 0.3"),
         (lambda: data.attacked("cora-lcc", 0.2, "other"), "choose prognn or dagcn"),

@@ -381,6 +381,8 @@ def test_check_graph(script, tmp_path):
     assert (tmp_path / "split.csv").read_text("utf-8").split()[:3] == ["id,split", "007,train", "NA,train"]
     script("check_graph.py", "--dataset", folder, "--export-split", "my graph/nodes.csv", status=1)
     assert (folder / "nodes.csv").read_text("utf-8") == NODES
+    named = script("check_graph.py", "--dataset", "synthetic", "--export-split", "split.csv")
+    assert "--split-file" in done.stdout and "--split-file" not in named.stdout  # a named graph refuses it
 
 
 def test_bench_load():

@@ -122,7 +122,7 @@ def accuracies(saved: Checkpoint, graph: Graph, said: Prediction) -> list[str]:
                 f", expected under random routing; {firm:.2f} with the likeliest expert, as in the CSV"
             )
         if (metric := saved.record["settings"].get("metric", "accuracy")) != "accuracy":
-            lines[-1] += f"; {metric} {100 * METRICS[metric](some, y).item():.2f}"
+            lines.append(f"{title} {metric} {100 * METRICS[metric](some, y).item():.2f}")
         if abs(found - recorded) > 0.005:
             cause = "the kind of device" if device.type != saved.record["device"] else "the code or a library"
             note(

@@ -393,5 +393,5 @@ def test_the_metric_of_training_is_printed_too(capsys):
     record = train(train_baseline, "--metric roc-auc")
     capsys.readouterr()
     predicted()
-    printed = re.findall(r"; roc-auc (.*)", capsys.readouterr().out)
+    printed = re.findall(r" roc-auc (.*)", capsys.readouterr().out)
     assert list(map(float, printed)) == pytest.approx([record["val_score"], record["test_score"]], abs=0.006)

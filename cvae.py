@@ -95,7 +95,9 @@ def train(g: Inputs, s: Generating) -> CVAE:
     """
     adj, x, bernoulli = g.graph.adj, g.graph.x, is_bernoulli(g, s)
     if adj.nnz == 0:
-        raise UserError(f"{g.graph.name} has no edges to learn virtual neighbours from. Use --no-vng.")
+        raise UserError(
+            f"{g.graph.name} has no edges for the CVAE. Add some, or run train_dagcn.py --no-vng."
+        )
     model, sampler = CVAE(g, s).to(g.device), np.random.default_rng(s.cvae_seed)
     optimiser = torch.optim.Adam(model.parameters(), lr=s.cvae_lr, fused=True)
     for _ in trange(s.cvae_steps, desc="CVAE", unit="step", leave=False, delay=2, disable=None):

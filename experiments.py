@@ -15,19 +15,19 @@ from storage import ROOT
 # fmt: off
 GRAPHS =              ("cora", "citeseer", "pubmed", "computers", "photo", "physics", "cs", "amherst41")
 SECONDS = {
-    "mlp":            (     1,          1,        8,        None,    None,      None, None,           2),
-    "gcn":            (     1,          1,        3,          60,      30,        80,   40,           5),
-    "gat":            (     8,          8,       40,         200,     100,       200,  100,        None),
-    "appnp":          (    10,         10,       50,         200,     100,       200,  100,        None),
-    "gcn-lpa":        (     5,          3,       15,         100,      50,       100,   50,        None),
-    "dagnn":          (    10,         12,       80,         300,      80,       200,  110,        None),
-    "wgcn":           (    15,         60,      200,         200,     100,       300,  200,        None),
-    "aero":           (   200,        200,     1500,        6000,    3000,      7000, 3000,        None),
-    "dagcn":          (    35,         40,      200,         300,     140,       700,  400,        None),
-    "dagcn exact":    (   500,       1200,     None,        None,    None,      None, None,        None),
-    "mowst-gcn":      (  None,       None,       60,        None,    None,      None, None,          30),
-    "mowst-star-gcn": (  None,       None,       30,        None,    None,      None, None,          15),
-    "ooc":            (     6,          8,       20,          20,      12,        60,   30,        None),
+    "mlp":            (     1,          1,        6,        None,    None,      None, None,           1),
+    "gcn":            (     1,          1,        5,          21,       9,         3,    3,           3),
+    "gat":            (     7,          6,       10,          70,      25,         5,    8,        None),
+    "appnp":          (     6,          6,       40,          55,      24,        30,   85,        None),
+    "gcn-lpa":        (     2,          1,        4,          34,      24,        12,    8,        None),
+    "dagnn":          (     4,          6,       30,         200,      50,        40,   25,        None),
+    "wgcn":           (     1,          1,        4,          20,      10,         6,    6,        None),
+    "aero":           (   150,        150,     1100,         300,     140,       150,   55,        None),
+    "dagcn":          (    20,         25,       90,         130,      65,       500,  250,        None),
+    "dagcn exact":    (   300,        900,     None,        None,    None,      None, None,        None),
+    "mowst-gcn":      (  None,       None,       28,        None,    None,      None, None,          12),
+    "mowst-star-gcn": (  None,       None,       17,        None,    None,      None, None,           5),
+    "ooc":            (     2,          2,        4,          15,       8,        40,   20,        None),
 }
 # fmt: on
 

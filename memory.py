@@ -70,7 +70,7 @@ def plan(g: Inputs, networks: Sequence[str], s: Any, mode: str = "auto") -> None
     if low > free:
         raise Unavailable(
             f"this run needs about {low / GIB:,.1f} GiB on {g.device}, and {free / GIB:,.1f} GiB are free. "
-            "Lower --hidden or --layers, or pass --memory low to try regardless."
+            "Lower --hidden, or pass --memory low to try regardless."
         )
     if low < fast and fast > 0.8 * free:
         note(f"low-memory mode: about {low / GIB:.1f} GiB rather than {fast / GIB:.1f}.")

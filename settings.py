@@ -2,7 +2,6 @@
 
 import argparse
 import difflib
-import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
@@ -11,7 +10,7 @@ from errors import UserError
 
 
 def setting(
-    default: Any, help: str, choices: Collection[str] = (), least: float = 0, most: float = math.inf
+    default: Any, help: str, choices: Collection[str] = (), least: float = 0, most: float = 1e9
 ) -> Any:
     """A field. `choices` limits text; `least` and `most` limit numbers."""
     return field(default=default, metadata={"help": help, "choices": choices, "least": least, "most": most})
@@ -35,9 +34,8 @@ class Checked:
                 wanted = f"of type {kind.__name__}"
             elif about.get("choices") and value not in about["choices"]:
                 wanted = "one of " + ", ".join(about["choices"])
-            elif kind in (int, float) and about and not about["least"] <= value <= min(about["most"], 1e18):
-                wanted = f"at least {about['least']:g}"
-                wanted += f" and at most {about['most']:g}" if about["most"] < math.inf else " and finite"
+            elif kind in (int, float) and about and not about["least"] <= value <= about["most"]:
+                wanted = f"at least {about['least']:g} and at most {about['most']:g}"
             else:
                 continue
             raise UserError(f"{flag(one.name)} must be {wanted}, not {value!r}.")

@@ -61,12 +61,8 @@ class Assembling(nn.Module):
 
     def __init__(self, width: int, sum_to_one: bool, floor: float):
         super().__init__()
-        self.a, self.c, self.sum_to_one, self.floor = (
-            uniform(width, 2, width),
-            uniform(width, 2, 1),
-            sum_to_one,
-            floor,
-        )
+        self.a, self.c = uniform(width, 2, width), uniform(width, 2, 1)
+        self.sum_to_one, self.floor = sum_to_one, floor
 
     def forward(self, h: list[Tensor]) -> tuple[Tensor, Tensor]:
         """From each view's (N, width): the assembled (N, width), and λ (2, N)."""

@@ -85,7 +85,8 @@ def advising(device: torch.device, mode: str) -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:  # on a CPU, PyTorch has no class for it
-        if not isinstance(error, torch.OutOfMemoryError) and "can't allocate memory" not in str(error):
+        too_large = "can't allocate memory" in str(error) or "size calculation overflowed" in str(error)
+        if not (too_large or isinstance(error, torch.OutOfMemoryError)):
             raise
         advice = "Lower --hidden" if mode == "low" else "Use --memory low (GCN, SAGE), or lower --hidden"
         advice += "" if device.type == "cpu" else ", or use --device cpu"

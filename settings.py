@@ -10,7 +10,7 @@ from errors import UserError
 
 
 def setting(
-    default: Any, help: str, choices: Collection[str] = (), least: float = 0, most: float = 1e15
+    default: Any, help: str, choices: Collection[str] = (), least: float = 0, most: float = 1e18
 ) -> Any:
     """A field. `choices` limits text; `least` and `most` limit numbers."""
     return field(default=default, metadata={"help": help, "choices": choices, "least": least, "most": most})

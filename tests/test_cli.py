@@ -122,7 +122,7 @@ def test_show_prints_the_settings_and_trains_nothing(trainer, tmp_path):
         (train_mowst, "--gate fixed --gate-features", 1, "--gate network"),
         (train_dagcn, "--tau 0", 1, "--tau"),
         (train_dagcn, "--beta inf", 1, "at most"),
-        (train_dagcn, "--hidden 1000000000000000000 --memory fast", 1, "at most"),
+        (train_dagcn, "--hidden 1000000000000000000 --memory fast", 1, "ran out of memory"),
     ],
 )
 def test_a_bad_flag_gives_one_line(trainer, monkeypatch, tmp_path, script, flags, status, cause):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -72,6 +73,15 @@ class Hop:
         return pick(h, self.places)
 
 
+@dataclass(frozen=True)
+class Read:
+    """One request for the graph: `Inputs.field`'s arguments and its hops. A whole operator has `cut` 0."""
+
+    kind: str
+    cut: int | None
+    hops: list[Hop]
+
+
 def pick(h: Tensor, rows: Tensor | None) -> Tensor:
     return h if rows is None else h.index_select(0, rows)
 
@@ -94,6 +104,16 @@ class Inputs:
         self.host_x = row_normalised(graph.x) if normalise else graph.x
         self.low_memory = False  # set by memory.plan
         self.kept: dict[int, dict[Hashable, Any]] = {}
+        self.reads: list[Read] | None = None
+
+    @contextmanager
+    def watched(self) -> Iterator[list[Read]]:
+        """Lists what the networks ask of the graph meanwhile."""
+        self.reads = []
+        try:
+            yield self.reads
+        finally:
+            self.reads = None
 
     def keep(self, key: Hashable, make: Callable[[], T], rows: Tensor | None = None) -> T:
         """`make()`, computed once for this key and these rows."""
@@ -124,6 +144,11 @@ class Inputs:
 
     def operator(self, kind: str = "gcn") -> Sparse:
         """(N, N) one of OPERATORS."""
+        if self.reads is not None:
+            self.reads.append(Read(kind, 0, [Hop(self.whole(kind))]))
+        return self.whole(kind)
+
+    def whole(self, kind: str) -> Sparse:
         symmetric = kind != "mean" and not self.graph.directed
         return self.keep(kind, lambda: Sparse.of(self.host_operator(kind), self.device, symmetric))
 
@@ -139,7 +164,7 @@ class Inputs:
             hops, nodes = [], None if rows is None else rows.cpu().numpy()
             for hop in range(depth):
                 if nodes is None:
-                    hops.append(Hop(self.operator(kind)))
+                    hops.append(Hop(self.whole(kind)))
                     continue
                 part, read = self.host_operator(kind)[nodes], np.zeros(self.nodes, dtype=bool)
                 read[part.indices] = read[nodes] = True
@@ -156,7 +181,10 @@ class Inputs:
                 hops.append(Hop(Sparse.of(part, self.device), tensor(computed.copy(), self.device)))
             return self.x if nodes is None else self.put(self.host_x[nodes]), hops[::-1]
 
-        return self.keep((kind, depth, cut), make, rows)
+        x, hops = self.keep((kind, depth, cut), make, rows)
+        if self.reads is not None:
+            self.reads.append(Read(kind, cut, hops))
+        return x, hops
 
 
 def forget(inputs: weakref.ref[Inputs], rows: int) -> None:

@@ -30,6 +30,7 @@ from scoring import METRICS, Prediction, accuracy
 from storage import digest, runs_dir
 
 PARTS = ("train", "val", "test")
+Curve = tuple[dict[str, Any], torch.Tensor]  # figures for the record, and (points, nodes) classes to score
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Trainer:
     build: Callable[[Inputs, Any], Network]  # untrained, for a checkpoint's weights
     train: Callable[[Inputs, Any], tuple[Network, dict[str, Any]]]  # the model, and details for the record
     networks: Callable[[Any], list[str]]  # for the memory estimate
+    routing: Callable[[Any, Inputs, np.ndarray], Curve | None] | None = None  # of a trained model, on nodes
 
 
 @dataclass(frozen=True)
@@ -146,6 +148,8 @@ def run(
                 figures = score(said, graph.y, nodes, chosen.settings.metric, groups)
                 record[f"{part}_acc"], record[f"{part}_score"] = figures.pop("acc"), figures.pop("score")
                 details[part] = figures
+                if trainer.routing and (curve := trainer.routing(model, g, nodes)):
+                    figures["routing"] = scored(curve, graph.y[nodes])
                 if graph.name.startswith("ogbn-") and not record["own"] and said.chances is None:
                     answers = said.probabilities.argmax(1).cpu().numpy()[nodes]  # for OGB's own Evaluator
                     record[f"{part}_acc"] = round(
@@ -182,6 +186,12 @@ def score(
         masks = {name: ops.tensor(mask, device) for name, mask in groups.items()}
         figures["groups"] = {name: summary(said.at(mask), y[mask]) for name, mask in masks.items()}
     return figures
+
+
+def scored(curve: Curve, y: np.ndarray) -> dict[str, Any]:
+    """A curve's figures, with the accuracy at each point."""
+    figures, answers = curve
+    return figures | {"acc": [round(100 * float(np.mean(row == y)), 3) for row in answers.cpu().numpy()]}
 
 
 def checkpoint(

@@ -68,15 +68,18 @@ class DAGNN(Network):
 
     def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
         h = self.mlp(ops.dropout(g.x, self.s.input_dropout, self.training))
-        _, hops = g.field("gcn", rows, self.s.hops, cut=self.s.hops)  # H_k is needed only near `rows`
-        reached = [pick(h, rows)]
-        for hop, places in zip(
-            hops, g.keep(("dagnn", len(hops)), lambda: places_in(hops), rows), strict=True
-        ):
-            h = hop.matrix @ h
-            reached.append(pick(h, places))
-        every = torch.stack(reached)  # (K + 1, rows, C)
+        every = powers(g, h, rows, self.s.hops)
         return (self.retain(every).sigmoid() * every).sum(0)
+
+
+def powers(g: Inputs, h: Tensor, rows: Tensor | None, depth: int) -> Tensor:
+    """(K + 1, rows, C) those rows of Â^k h, for k = 0..K."""
+    _, hops = g.field("gcn", rows, depth, cut=depth)  # each power is needed only near `rows`
+    reached = [pick(h, rows)]
+    for hop, places in zip(hops, g.keep(("places", depth), lambda: places_in(hops), rows), strict=True):
+        h = hop.matrix @ h
+        reached.append(pick(h, places))
+    return torch.stack(reached)
 
 
 def places_in(hops: list[Hop]) -> list[Tensor | None]:

@@ -33,10 +33,19 @@ class Architecture(Checked):
     lpa_weight: float = setting(1.0, "weight λ of the label propagation loss (GCN-LPA)", most=1e6)
     hop_scale: float = setting(1.0, "λ in the factor ln(1 + λ / k) of hop k (AERO-GNN)", most=1e6)
     attention_decay: float = setting(5e-4, "weight decay of the attention vectors (AERO-GNN)", most=1e6)
+    logit_dropout: float = setting(0.5, "dropout rate on the logits before propagation (GPR-GNN)", most=0.99)
+    boosting: str = setting("samme", "the rule for the nodes' weights (AdaGCN)", ("samme", "released"))
+    moe_experts: int = setting(8, "experts n in a mixture layer (GraphMoE)", least=2)
+    moe_top: int = setting(4, "experts k that a node picks, all if k >= n (GraphMoE)", least=1)
+    moe_balance: float = setting(1.0, "weight c of the balance loss (GraphMoE)", most=1e6)
+    similarity: float = setting(0.01, "delete edges whose ends are less alike (GCN-Jaccard)", most=1)
 
 
 class Network(nn.Module):
     """Built as `Network(g, settings)`. `network(g, rows)` gives (rows, C) logits; None means all nodes."""
+
+    # A network that one loop over `loss` cannot train defines this: (g, settings) -> details for the record.
+    own_schedule: Any = None
 
     def loss(self, g: Inputs) -> Tensor:
         return cross_entropy(self(g, g.train), g.y_train)
@@ -53,8 +62,10 @@ def cross_entropy(logits: Tensor, y: Tensor) -> Tensor:
     return -ops.log_softmax(logits).gather(1, y[:, None]).mean()
 
 
-def glorot(rows: int, columns: int) -> nn.Parameter:
-    return nn.Parameter(nn.init.xavier_uniform_(torch.empty(rows, columns)))
+def glorot(rows: int, columns: int, copies: int = 1) -> nn.Parameter:
+    """`copies` such matrices stand side by side."""
+    gain = ((rows + copies * columns) / (rows + columns)) ** 0.5
+    return nn.Parameter(nn.init.xavier_uniform_(torch.empty(rows, copies * columns), gain))
 
 
 def uniform(inputs: int, *shape: int) -> nn.Parameter:
@@ -176,3 +187,31 @@ class Stack(nn.Module):
                 h = ops.relu_dropout(norm(h) if norm else h, self.dropout, self.training)
             h = self.layers[index](h, hops[index] if hops else None)
         return h
+
+
+class MessagePassing(Network):
+    """A stack of layers that each read one hop of the same operator."""
+
+    defers = True  # has a low-memory mode
+
+    def __init__(self, g: Inputs, s: Architecture, layer: Callable[[int, int], nn.Module], operator: str):
+        super().__init__()
+        self.stack, self.operator, self.s = Stack(layer, g.features, g.classes, s), operator, s
+
+    def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
+        # BatchNorm trains on the statistics of all nodes, so then only the last layer can leave any out.
+        whole = self.training and self.s.batch_norm
+        x, hops = g.field(self.operator, rows, self.s.layers, cut=1 if whole else None)
+        dropped = ops.dropout(x, self.s.input_dropout, self.training)
+        constant = g if dropped is x else None
+        low_memory = g.low_memory and self.defers
+        return self.stack.after_first(self.stack.layers[0](dropped, hops[0], constant), hops, low_memory)
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return first_decays(self) if self.s.penalise == "first" else super().parameter_groups()
+
+
+def first_decays(network: Network) -> list[dict[str, Any]]:
+    """Parameter groups in which only the first weight matrix decays."""
+    first, *rest = network.parameters()
+    return [{"params": [first]}, {"params": rest, "weight_decay": 0.0}]

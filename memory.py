@@ -16,7 +16,7 @@ from inputs import Inputs
 
 MODES = ("auto", "fast", "low")
 GIB = 2**30
-STACKS = ("mlp", "gcn", "sage", "gin")  # the networks that have a low-memory mode
+STACKS = ("mlp", "gcn", "sage", "gin", "jaccard")  # the networks that have a low-memory mode
 LARGE = 1 << 23  # entries of a hidden layer from which that mode is also the faster one on a CPU
 
 
@@ -40,10 +40,22 @@ def estimate(g: Inputs, networks: Sequence[str], s: Any, low: bool) -> int:
             floats += 3 * entries * (name == "sage")  # D^-1 A is not its own transpose
             if name == "mlp":  # trains on its own rows; all nodes pass through it only at the end
                 stored, temporary = stored * len(g.train) / g.nodes, hidden * (2 if low else 3)
+            floats += (5 * entries + 2 * x.size) * (name == "jaccard")  # the pruned graph and its inputs
+        elif name.startswith("moe-"):  # a mixture's output is n times as wide until the gates have summed it
+            wide = s.moe_experts * ((s.layers - 2) * hidden if s.layers > 2 else logits)
+            floats += 7 * s.moe_experts * s.hidden * (s.layers * s.hidden + g.features * (s.layers == 1))
+            floats += 3 * entries * (name == "moe-sage")
+            stored = (3 + s.batch_norm) * (s.layers - 1) * hidden + wide + 12 * s.moe_experts * g.nodes
+            temporary = 2 * hidden + 2 * s.moe_experts * (hidden if s.layers > 2 else logits)
+        elif name == "adagcn":  # one stage trains at a time, perhaps on its rows of the dense Â^l X
+            floats += s.hops * s.hidden * (2 * g.features + s.hidden * s.layers)
+            dense = (len(g.train) * (2 if s.input_dropout else 1) + len(g.val)) * g.features
+            stored = s.layers * hidden + 2 * (s.hops + 1) * logits
+            temporary = 3 * hidden + min(dense, 64 * s.hops * entries + dense * bool(s.input_dropout))
         elif name == "aero":  # H and S of every hop, and a few numbers for each edge
             stored, temporary = (s.hops + 2) * (2 * hidden + 5 * entries), 8 * hidden + 16 * entries
         else:
-            stored = 3 * s.layers * hidden + (s.hops + 4) * logits * (1 + 2 * (name == "dagnn"))
+            stored = 3 * s.layers * hidden + (s.hops + 4) * logits * (1 + 2 * (name in ("dagnn", "gpr")))
             stored += (14 + 3 * (s.layers + s.hops)) * entries * (name == "gcn-lpa")
             stored += 10 * s.layers * s.heads * entries * (name == "gat")
             temporary = 3 * hidden

@@ -8,15 +8,30 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 import ops
+from adagcn import AdaGCN
 from aero import AERO
-from baselines import DAGNN, GCNLPA, OmegaGCN
+from baselines import DAGNN, GCNLPA, OmegaGCN, powers
 from errors import UserError
 from inputs import Inputs, pick
-from layers import Architecture, GATLayer, GCNLayer, GINLayer, Linear, Network, SAGELayer, Stack
+from jaccard import JaccardGCN
+from layers import (
+    Architecture,
+    GATLayer,
+    GCNLayer,
+    GINLayer,
+    Linear,
+    MessagePassing,
+    Network,
+    SAGELayer,
+    Stack,
+    first_decays,
+)
+from moe import MoEGCN, MoESAGE
 
 
 class MLP(Network):
@@ -30,25 +45,6 @@ class MLP(Network):
     def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
         x = ops.dropout(g.x_of(rows), self.input_dropout, self.training)
         return self.stack.after_first(self.stack.layers[0](x), low_memory=g.low_memory)
-
-
-class MessagePassing(Network):
-    """A stack of layers that each read one hop of the same operator."""
-
-    def __init__(self, g: Inputs, s: Architecture, layer: Callable[[int, int], nn.Module], operator: str):
-        super().__init__()
-        self.stack, self.operator, self.s = Stack(layer, g.features, g.classes, s), operator, s
-
-    def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
-        # BatchNorm trains on the statistics of all nodes, so then only the last layer can leave any out.
-        whole = self.training and self.s.batch_norm
-        x, hops = g.field(self.operator, rows, self.s.layers, cut=1 if whole else None)
-        dropped = ops.dropout(x, self.s.input_dropout, self.training)
-        constant = g if dropped is x else None
-        return self.stack.after_first(self.stack.layers[0](dropped, hops[0], constant), hops, g.low_memory)
-
-    def parameter_groups(self) -> list[dict[str, Any]]:
-        return first_decays(self) if self.s.penalise == "first" else super().parameter_groups()
 
 
 class GCN(MessagePassing):
@@ -135,10 +131,21 @@ class APPNP(Network):
         return first_decays(self)
 
 
-def first_decays(network: Network) -> list[dict[str, Any]]:
-    """Parameter groups in which only the first weight matrix decays."""
-    first, *rest = network.parameters()
-    return [{"params": [first]}, {"params": rest, "weight_decay": 0.0}]
+class GPRGNN(Network):
+    """Σ_{k=0..K} γ_k Â^k dropout(MLP(X)), with γ learned and free in sign (Chien et al. 2021)."""
+
+    def __init__(self, g: Inputs, s: Architecture):
+        super().__init__()
+        self.mlp, self.s = MLP(g, s), s
+        gammas = [s.alpha * (1 - s.alpha) ** k for k in range(s.hops)] + [(1 - s.alpha) ** s.hops]
+        self.gammas = nn.Parameter(torch.tensor(gammas))  # APPNP's, to begin with
+
+    def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
+        h = ops.dropout(self.mlp(g), self.s.logit_dropout, self.training)
+        return torch.tensordot(self.gammas, powers(g, h, rows, self.s.hops), 1)
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return [{"params": list(self.mlp.parameters())}, {"params": [self.gammas], "weight_decay": 0.0}]
 
 
 MODELS: dict[str, Callable[[Inputs, Any], Network]] = {
@@ -153,4 +160,9 @@ MODELS: dict[str, Callable[[Inputs, Any], Network]] = {
     "dagnn": DAGNN,
     "wgcn": OmegaGCN,
     "aero": AERO,
+    "gpr": GPRGNN,
+    "adagcn": AdaGCN,
+    "moe-gcn": MoEGCN,
+    "moe-sage": MoESAGE,
+    "jaccard": JaccardGCN,
 }

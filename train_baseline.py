@@ -28,6 +28,8 @@ def build(g: Inputs, s: Settings) -> Network:
 
 def train(g: Inputs, s: Settings) -> tuple[Network, dict[str, Any]]:
     network = build(g, s)
+    if network.own_schedule:
+        return network, network.own_schedule(g, s)
     result = fit_network(network, g, s)
     return network, {"best_epoch": result.best_epoch, "curve": result.curve()}
 

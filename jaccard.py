@@ -1,6 +1,6 @@
 """GCN-Jaccard: a GCN on the graph without its edges between unlike nodes (Wu et al. 2019).
 
-python train_baseline.py --dataset cora-lcc --model jaccard --similarity 0.01
+python train_baseline.py --dataset cora-lcc --model jaccard --min-similarity 0.01
 """
 
 from dataclasses import replace
@@ -45,9 +45,9 @@ class JaccardGCN(MessagePassing):
 
     def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
         def make() -> Inputs:
-            adj = pruned(g.graph.x, g.graph.adj, self.s.similarity)
+            adj = pruned(g.graph.x, g.graph.adj, self.s.min_similarity)
             return Inputs(replace(g.graph, adj=adj), g.device, g.normalise)
 
-        cleaned = g.keep(("jaccard", self.s.similarity), make)
+        cleaned = g.keep(("jaccard", self.s.min_similarity), make)
         cleaned.low_memory = g.low_memory
         return super().forward(cleaned, rows)

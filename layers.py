@@ -38,7 +38,7 @@ class Architecture(Checked):
     moe_experts: int = setting(8, "experts n in a mixture layer (GraphMoE)", least=2)
     moe_top: int = setting(4, "experts k that a node picks, all if k >= n (GraphMoE)", least=1)
     moe_balance: float = setting(1.0, "weight c of the balance loss (GraphMoE)", most=1e6)
-    similarity: float = setting(0.01, "delete edges whose ends are less alike (GCN-Jaccard)", most=1)
+    min_similarity: float = setting(0.01, "delete edges whose ends are less alike (GCN-Jaccard)", most=1)
 
 
 class Network(nn.Module):

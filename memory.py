@@ -52,6 +52,11 @@ def estimate(g: Inputs, networks: Sequence[str], s: Any, low: bool) -> int:
             dense = (len(g.train) * (2 if s.input_dropout else 1) + len(g.val)) * g.features
             stored = s.layers * hidden + 2 * (s.hops + 1) * logits
             temporary = 3 * hidden + min(dense, 64 * s.hops * entries + dense * bool(s.input_dropout))
+        elif name == "grand":  # all views at once
+            dense = g.nodes * g.features * (s.propagate == "features")
+            dropped = x.size * (1 + sp.issparse(x)) * bool(s.input_dropout)
+            stored = s.views * ((s.layers + s.batch_norm) * hidden + 4 * logits + max(dense, dropped)) + dense
+            temporary = 3 * s.views * max(hidden, dense)
         elif name == "aero":  # H and S of every hop, and a few numbers for each edge
             stored, temporary = (s.hops + 2) * (2 * hidden + 5 * entries), 8 * hidden + 16 * entries
         else:

@@ -17,6 +17,7 @@ from adagcn import AdaGCN
 from aero import AERO
 from baselines import DAGNN, GCNLPA, OmegaGCN, powers
 from errors import UserError
+from grand import GRAND
 from inputs import Inputs, pick
 from jaccard import JaccardGCN
 from layers import (
@@ -30,6 +31,7 @@ from layers import (
     SAGELayer,
     Stack,
     first_decays,
+    uniform,
 )
 from moe import MoEGCN, MoESAGE
 
@@ -148,6 +150,39 @@ class GPRGNN(Network):
         return [{"params": list(self.mlp.parameters())}, {"params": [self.gammas], "weight_decay": 0.0}]
 
 
+class GCNII(Network):
+    """H_l = ReLU(((1 - α) Â H_{l-1} + α H_0)((1 - β_l) I + β_l W_l)), β_l = ln(1 + λ / l) (Chen et al. 2020).
+
+    Linear maps open and close it, and dropout comes before every layer.
+    """
+
+    def __init__(self, g: Inputs, s: Architecture):
+        super().__init__()
+        self.opening, self.closing, self.s = Linear(g.features, s.hidden), Linear(s.hidden, g.classes), s
+        self.weights = uniform(s.hidden, s.layers, s.hidden, s.hidden)
+
+    def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
+        s, (x, hops) = self.s, g.field("gcn", rows, self.s.layers)
+        beta = (
+            s.hop_scale / torch.arange(1, s.layers + 1, device=g.device, dtype=self.weights.dtype)
+        ).log1p()
+        maps = torch.eye(s.hidden, device=g.device, dtype=beta.dtype).lerp(self.weights, beta[:, None, None])
+        h = self.opening(ops.dropout(x, s.input_dropout, self.training))
+        start = s.alpha * h.relu()
+        for hop, weight in zip(hops, maps, strict=True):
+            if hop is hops[-1] or hop.matrix.shape[0] < len(start):  # otherwise the same nodes in order
+                start = hop.own(start)
+            h = (
+                start.add(hop.matrix @ ops.relu_dropout(h, s.dropout, self.training), alpha=1 - s.alpha)
+                @ weight
+            )
+        return self.closing(ops.relu_dropout(h, s.dropout, self.training))
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        ends = [*self.opening.parameters(), *self.closing.parameters()]
+        return [{"params": ends}, {"params": [self.weights], "weight_decay": self.s.layer_decay}]
+
+
 MODELS: dict[str, Callable[[Inputs, Any], Network]] = {
     "mlp": MLP,
     "gcn": GCN,
@@ -165,4 +200,6 @@ MODELS: dict[str, Callable[[Inputs, Any], Network]] = {
     "moe-gcn": MoEGCN,
     "moe-sage": MoESAGE,
     "jaccard": JaccardGCN,
+    "grand": GRAND,
+    "gcnii": GCNII,
 }

@@ -3,7 +3,7 @@
 import json
 import tomllib
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from storage import ROOT, digest, write_text
 
 PRESETS = ("released", "paper", "tuned", "general")
 FORMAT = 1  # of a tuned-settings file
+SIBLINGS = {"cornell5": "amherst41"}  # a graph with no search of its own takes its smaller sibling's result
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,8 @@ def write_tuned(folder: Path, graph: Graph, method: str, chosen: Any, search: Ma
 
 def read_tuned(out: Path, graph: Graph, method: str) -> dict[str, Any] | None:
     """A user's own search comes before the committed one."""
-    for path in (tuned_path(folder, graph, method) for folder in (out, ROOT / "results")):
+    graphs = [graph, replace(graph, name=SIBLINGS[graph.name])] if graph.name in SIBLINGS else [graph]
+    for path in (tuned_path(folder, one, method) for one in graphs for folder in (out, ROOT / "results")):
         if path.is_file():
             try:
                 found = json.loads(path.read_bytes())

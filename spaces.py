@@ -26,7 +26,7 @@ def method_named(name: str) -> tuple[str, dict[str, Any]] | None:
     """From a method's name in records: its key in TRAINERS, and the settings that select it."""
     if name in (*MODELS, "dagcn"):
         return ("dagcn", {}) if name == "dagcn" else ("baseline", {"model": name})
-    found = re.fullmatch(r"mowst-(?:(joint|star)-)?(.+)", name)
+    found = re.fullmatch(r"mowst-(?:(joint|star|alone|average)-)?(.+)", name)
     if not found or not set(experts := found[2].split("+")) <= MODELS.keys():
         return None
     chosen = {"experts": ",".join(experts)} if experts[1:] else {"strong": experts[0]}

@@ -6,6 +6,11 @@ in-turn   Algorithm 2: minimise Eq. 1 over one expert at a time; answer by Algor
 joint     minimise Eq. 1 over everything at once; answer by Algorithm 1
 star      Mowst*: minimise Eq. 3 over everything at once; answer with the mixture
 
+Two controls, not in the paper, ask whether a gain is the gate's:
+
+alone     the GNN's pretraining and turns, with no MLP beside it
+average   the mean of experts that were trained apart
+
 Shapes: M experts, n nodes, C classes.
 """
 
@@ -18,6 +23,7 @@ from torch import Tensor, nn
 
 import cli
 import ops
+import traces
 from confidence import Confidence, Gating, mixing_weights
 from errors import UserError, run_script
 from inputs import Inputs
@@ -29,10 +35,12 @@ from scoring import METRICS, TINY, Prediction, one_hot_best
 from settings import setting
 from training import WORST, Schedule, fit, fit_network, optimiser_for
 
+CONTROLS = ("alone", "average")
+
 
 @dataclass(frozen=True)
 class Settings(Schedule, Gating):
-    variant: str = setting("star", "how to train and answer", ("in-turn", "joint", "star"))
+    variant: str = setting("star", "how to train and answer", ("in-turn", "joint", "star", *CONTROLS))
     strong: str = setting("gcn", "the strong expert, beside an MLP", MODELS)
     experts: str = setting("", "all experts, weakest first, such as mlp,sgc,gcn (Eq. 40); replaces --strong")
     mix: str = setting(
@@ -47,10 +55,11 @@ class Settings(Schedule, Gating):
     rounds: int = setting(20, "most rounds of turns", least=1)
     round_patience: int = setting(2, "stop after this many rounds without a gain", least=1)
     frozen_dropout: bool = setting(False, "leave frozen experts in training mode, as the authors' code does")
+    trace: bool = setting(False, "record the confidence through training or, in turns, how embeddings move")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if len(self.names) < 2 or not set(self.names) <= set(MODELS):
+        if len(self.listed) < 2 or not set(self.listed) <= set(MODELS):
             raise UserError(
                 f"--experts takes two or more of {', '.join(MODELS)} with commas, not {self.experts!r}."
             )
@@ -59,9 +68,24 @@ class Settings(Schedule, Gating):
                 f"the {self.gate} gate reads no features. Use --gate network or --no-gate-features."
             )
 
+        if self.trace and self.variant in CONTROLS:
+            raise UserError(f"--variant {self.variant} has no gate to trace. Leave out --trace.")
+        if self.variant == "average":  # which has no other training
+            object.__setattr__(self, "pretrain", "both")
+
+    @property
+    def listed(self) -> list[str]:
+        return [name.strip() for name in self.experts.split(",")] if self.experts else ["mlp", self.strong]
+
     @property
     def names(self) -> list[str]:
-        return [name.strip() for name in self.experts.split(",")] if self.experts else ["mlp", self.strong]
+        """The experts that take part."""
+        return self.listed[-1:] if self.variant == "alone" else self.listed
+
+    @property
+    def routes(self) -> bool:
+        """Is there a gate, which can send a node to one expert?"""
+        return self.variant not in CONTROLS
 
 
 @dataclass(frozen=True)
@@ -74,7 +98,9 @@ class Opinion:
 
 def weights(opinions: list[Opinion]) -> Tensor:
     """(M, n) τ, each expert's share of each node. For two experts it is (c, 1 - c)."""
-    return mixing_weights([one.c for one in opinions if one.c is not None])
+    if confidences := [one.c for one in opinions if one.c is not None]:
+        return mixing_weights(confidences)
+    return opinions[0].log_p.new_full((len(opinions), len(opinions[0].log_p)), 1 / len(opinions))  # a control
 
 
 def weighted(tau: Tensor, parts: list[Tensor]) -> Tensor:
@@ -99,7 +125,7 @@ def objective(opinions: list[Opinion], y: Tensor, s: Settings) -> Tensor:
 
 def answer(opinions: list[Opinion], s: Settings) -> Prediction:
     """Algorithm 1 lets expert m answer with chance τ_m, so its expected score needs no sampling."""
-    if s.variant == "star":
+    if s.variant not in ("in-turn", "joint"):
         return Prediction(mixture(opinions, s))
     chances = weighted(weights(opinions), [one_hot_best(one.log_p) for one in opinions])
     return Prediction(mixture(opinions, s), chances)
@@ -109,7 +135,7 @@ class Mowst(Network):
     def __init__(self, g: Inputs, s: Settings):
         super().__init__()
         self.experts: Any = nn.ModuleList(MODELS[name](g, s) for name in s.names)
-        self.confidences: Any = nn.ModuleList(Confidence(g, s) for _ in s.names[:-1])
+        self.confidences: Any = nn.ModuleList(Confidence(g, s) for _ in s.names[:-1] if s.routes)
         self.s = s
         for name, expert in zip(s.names, self.experts, strict=True):
             if getattr(type(expert), "loss", None) is not Network.loss:
@@ -163,9 +189,12 @@ def pretrain(model: Mowst, g: Inputs, s: Settings) -> None:
 
 def train_together(model: Mowst, g: Inputs, s: Settings) -> dict[str, Any]:
     optimiser = optimiser_for(model.parameter_groups(), s)
-    result = fit(
-        model, g, s, optimiser, partial(model.loss, g), lambda rows, y: judged(model.opinions(g, rows), y, s)
-    )
+
+    def judge(rows: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        return judged(model.opinions(g, rows), y, s)
+
+    probe = partial(traces.confidence_histogram, g) if s.trace else None
+    result = fit(model, g, s, optimiser, partial(model.loss, g), judge, probe=probe)
     return {"best_epoch": result.best_epoch, "curve": result.curve()}
 
 
@@ -176,13 +205,15 @@ def train_in_turns(model: Mowst, g: Inputs, s: Settings) -> dict[str, Any]:
     """
     optimisers = [optimiser_for(model.parameter_groups(m), s) for m in range(len(s.names))]
     merit, best_round = WORST, 0
+    start = traces.embedding(model.experts[-1], g) if s.trace else None
     for number in range(1, s.rounds + 1):
         for m, optimiser in enumerate(optimisers):
             before, merit = merit, turn(model, m, g, s, optimiser, merit)
             best_round = number if merit > before else best_round
         if number - best_round >= s.round_patience:
             break
-    return {"rounds": number, "best_round": best_round}
+    moves = {} if start is None else {"moves": traces.moves(model, g, start)}
+    return {"rounds": number, "best_round": best_round, **moves}
 
 
 def turn(model: Mowst, m: int, g: Inputs, s: Settings, optimiser: Any, to_beat: Any) -> tuple[float, float]:
@@ -212,13 +243,15 @@ def build(g: Inputs, s: Settings) -> Mowst:
 def train(g: Inputs, s: Settings) -> tuple[Mowst, dict[str, Any]]:
     model = build(g, s)
     pretrain(model, g, s)
-    return model, (train_in_turns if s.variant == "in-turn" else train_together)(model, g, s)
+    if s.variant == "average":
+        return model, {}
+    return model, (train_in_turns if s.variant in ("in-turn", "alone") else train_together)(model, g, s)
 
 
 def method(s: Settings) -> str:
     """mowst-gcn, mowst-joint-sage, mowst-star-mlp+sgc+gcn."""
     variant = "" if s.variant == "in-turn" else f"{s.variant}-"
-    return f"mowst-{variant}" + (s.names[1] if s.names[:-1] == ["mlp"] else "+".join(s.names))
+    return f"mowst-{variant}" + (s.listed[1] if s.listed[:-1] == ["mlp"] else "+".join(s.listed))
 
 
 FAMILY = Family(

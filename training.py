@@ -50,6 +50,7 @@ class Journal:
 
     folder: Path | None = None  # for checkpoints
     watch: Callable[[int, float], None] | None = None  # hears (epochs so far, score) at each validation
+    probe: Callable[[Any], dict[str, Any]] | None = None  # is shown the model then; its answer is only noted
     phases: int = 0
     epochs: int = 0
     earlier_seconds: float = 0.0  # spent before an interruption
@@ -78,16 +79,21 @@ class Fit:
     epoch: int = 0
     seconds: float = 0.0
     history: list[list[float]] = field(default_factory=list)
+    notes: list[dict[str, Any]] = field(default_factory=list)  # one for each row of the history
 
     def stalled(self, patience: int) -> bool:
         """Counted to the last validation: the epochs since then have not been judged."""
         return bool(self.history) and 0 < patience <= self.history[-1][0] - self.best_epoch
 
-    def curve(self, points: int = 40) -> dict[str, list[float]]:
-        """The history, thinned for a record."""
-        columns = zip(*self.history[:: math.ceil(len(self.history) / points)], strict=True)
-        names = ("epoch", "train_loss", "val_loss", "val_score")
-        return {name: [round(one, 3) for one in column] for name, column in zip(names, columns, strict=True)}
+    def curve(self, points: int = 40) -> dict[str, list[Any]]:
+        """The history and the notes, thinned for a record."""
+        step = math.ceil(len(self.history) / points)
+        names, columns = (
+            ("epoch", "train_loss", "val_loss", "val_score"),
+            zip(*self.history[::step], strict=True),
+        )
+        curve = {name: [round(one, 3) for one in column] for name, column in zip(names, columns, strict=True)}
+        return curve | {name: [note[name] for note in self.notes[::step]] for name in self.notes[0]}
 
 
 def optimiser_for(groups: Any, s: Schedule) -> torch.optim.Optimizer:
@@ -103,6 +109,7 @@ def fit(
     loss: Callable[[], Tensor],
     judge: Judge,
     to_beat: tuple[float, float] = WORST,
+    probe: Callable[[Any], dict[str, Any]] | None = None,
 ) -> Fit:
     """Minimise `loss()`, and leave `model` at its best epoch, or as it came if none beats `to_beat`."""
     frozen = {name for name, one in model.named_parameters() if not one.requires_grad}
@@ -126,11 +133,13 @@ def fit(
             model.eval()
             with torch.no_grad():  # reading these three numbers is the loop's only wait for the device
                 train_loss, val_loss, score = torch.stack([value, *judge(rows, y)]).tolist()
+                notes = [one(model) for one in (probe, journal.probe) if one]
             if not math.isfinite(train_loss + val_loss):
                 raise UserError(
                     f"the loss is NaN or infinite at epoch {state.epoch}. Lower --lr, or use --normalise."
                 )
             state.history.append([state.epoch, train_loss, val_loss, 100 * score])
+            state.notes.append({name: seen for note in notes for name, seen in note.items()})
             merit = (score, -val_loss) if s.select == "score" else (-val_loss, score)
             if merit > state.merit:
                 state.merit, state.best_epoch = merit, state.epoch

@@ -15,10 +15,11 @@ import torch
 from torch import Tensor
 
 from data.graph import UNLABELLED, Graph, no_nodes
-from ops import Matrix, Sparse, tensor
+from ops import Matrix, Pattern, Sparse, tensor
 
 T = TypeVar("T")
 MOST = 0.8  # a receptive field over this share of the nodes is not worth cutting out
+FEW = 20_000  # entries, below which SciPy takes longer to check a slice than NumPy to make it
 
 
 def scaled(matrix: sp.csr_array, left: np.ndarray, right: np.ndarray | None = None) -> sp.csr_array:
@@ -61,6 +62,32 @@ def row_normalised(x: Any) -> Any:
     return scaled(x, scale) if sp.issparse(x) else x * scale[:, None]
 
 
+def rows_of(matrix: sp.csr_array, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The `data`, `indices` and `indptr` of matrix[nodes]."""
+    first, starts = matrix.indptr.take(nodes), np.zeros(len(nodes) + 1, np.int64)
+    lengths = matrix.indptr[1:].take(nodes) - first
+    lengths.cumsum(out=starts[1:])
+    if starts[-1] > FEW:
+        part = matrix[nodes]
+        return part.data, part.indices, part.indptr
+    entries = (first - starts[:-1]).repeat(lengths) + np.arange(starts[-1])
+    return matrix.data.take(entries), matrix.indices.take(entries), starts
+
+
+def renumbered(nodes: np.ndarray, columns: np.ndarray, total: int) -> tuple[np.ndarray, ...] | None:
+    """The sorted union of both arrays, and each one's places in it. None if that is most of the graph."""
+    if 100 * (len(nodes) + len(columns)) < total:  # a small query must not cost a pass over all nodes
+        union, places = np.unique(np.concatenate([nodes, columns]), return_inverse=True)
+        return union, places[: len(nodes)], places[len(nodes) :]
+    read = np.zeros(total, dtype=bool)
+    read[columns] = read[nodes] = True
+    if len(union := read.nonzero()[0]) > MOST * total:
+        return None
+    place = np.empty(total, dtype=np.int32)
+    place[union] = np.arange(len(union))
+    return union, place[nodes], place[columns]
+
+
 @dataclass(frozen=True)
 class Hop:
     """One layer's part of an operator: a row for each node it computes, a column for each it reads."""
@@ -80,6 +107,12 @@ class Read:
     kind: str
     cut: int | None
     hops: list[Hop]
+
+
+def work_of(reads: list[Read]) -> tuple[int, int]:
+    """Nodes computed and edges read, each summed over the hops. Self-loops count as edges."""
+    matrices = [hop.matrix for read in reads for hop in read.hops]
+    return sum(one.shape[0] for one in matrices), sum(one.values.shape[0] for one in matrices)
 
 
 def pick(h: Tensor, rows: Tensor | None) -> Tensor:
@@ -137,7 +170,17 @@ class Inputs:
     def x_of(self, rows: Tensor | None) -> Matrix:
         if rows is None:
             return self.x
-        return self.keep("x", lambda: self.put(self.host_x[rows.cpu().numpy()]), rows)
+        return self.keep("x", lambda: self.put_rows(self.host_x, rows.cpu().numpy()), rows)
+
+    def put_rows(self, matrix: Any, nodes: np.ndarray) -> Matrix:
+        """matrix[nodes], from the host to the device."""
+        if isinstance(matrix, np.ndarray):
+            return tensor(matrix.take(nodes, 0), self.device)
+        return self.sparse(*rows_of(matrix, nodes), matrix.shape[1])
+
+    def sparse(self, values: np.ndarray, columns: np.ndarray, starts: np.ndarray, width: int) -> Sparse:
+        pattern = Pattern(starts, columns, (len(starts) - 1, width), self.device)
+        return Sparse(pattern, tensor(values, self.device))
 
     def host_operator(self, kind: str) -> sp.csr_array:
         return self.keep(("host", kind), lambda: OPERATORS[kind](self.graph.adj))
@@ -161,30 +204,31 @@ class Inputs:
         """
 
         def make() -> tuple[Matrix, list[Hop]]:
-            hops, nodes = [], None if rows is None else rows.cpu().numpy()
-            for hop in range(depth):
-                if nodes is None:
-                    hops.append(Hop(self.whole(kind)))
-                    continue
-                part, read = self.host_operator(kind)[nodes], np.zeros(self.nodes, dtype=bool)
-                read[part.indices] = read[nodes] = True
-                computed, nodes = nodes, np.flatnonzero(read)
-                if len(nodes) > MOST * self.nodes or hop + 1 == cut:
-                    nodes = None
-                else:
-                    place = np.empty(self.nodes, dtype=np.int32)
-                    place[nodes] = np.arange(len(nodes))
-                    part = sp.csr_array(
-                        (part.data, place[part.indices], part.indptr), (len(computed), len(nodes))
-                    )
-                    computed = place[computed].astype(np.int64)
-                hops.append(Hop(Sparse.of(part, self.device), tensor(computed.copy(), self.device)))
-            return self.x if nodes is None else self.put(self.host_x[nodes]), hops[::-1]
+            nodes, hops = self.hops_to(kind, rows, depth, cut)
+            return self.x if nodes is None else self.put_rows(self.host_x, nodes), hops
 
         x, hops = self.keep((kind, depth, cut), make, rows)
         if self.reads is not None:
             self.reads.append(Read(kind, cut, hops))
         return x, hops
+
+    def hops_to(
+        self, kind: str, rows: Tensor | None, depth: int, cut: int | None = None
+    ) -> tuple[np.ndarray | None, list[Hop]]:
+        """The nodes that a field's first hop reads (None: all), and its hops."""
+        hops, nodes = [], None if rows is None else rows.cpu().numpy()
+        for hop in range(depth):
+            if nodes is None:
+                hops.append(Hop(self.whole(kind)))
+                continue
+            computed, (values, columns, starts) = nodes, rows_of(self.host_operator(kind), nodes)
+            if hop + 1 != cut and (fewer := renumbered(nodes, columns, self.nodes)):
+                nodes, computed, columns = fewer
+            else:
+                nodes = None
+            matrix = self.sparse(values, columns, starts, self.nodes if nodes is None else len(nodes))
+            hops.append(Hop(matrix, tensor(computed.astype(np.int64), self.device)))
+        return nodes, hops[::-1]
 
 
 def forget(inputs: weakref.ref[Inputs], rows: int) -> None:

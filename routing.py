@@ -1,90 +1,111 @@
-"""Mowst's Algorithm 1, with the work really skipped. docs/routing.md is the manual.
+"""Mowst's Algorithm 1 with the work really skipped: a later expert runs only on the nodes routed to it.
 
-Shapes: M experts, n nodes asked about, C classes, T thresholds.
+    said, work = Router(model, g, "threshold", 0.5)(torch.tensor([3, 141, 59]))
+
+Each network cuts its own receptive field (`Inputs.field`). docs/routing.md is the manual.
+Shapes: M experts, n nodes asked about, C classes.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from inputs import MOST, Inputs, Read
+from errors import UserError
+from inputs import Inputs, Read, work_of
 from ops import tensor
-from scoring import best
+from scoring import Prediction, best, one_hot_best
+from serving import served
 
-if TYPE_CHECKING:
-    from runner import Curve
-
-STEPS = 10  # of a curve, between its two ends
+RULES = ("threshold", "sampled", "expected")
 
 
-def work_of(reads: list[Read]) -> tuple[int, int]:
-    """Nodes computed and edges read, each summed over the layers."""
-    matrices = [hop.matrix for read in reads for hop in read.hops]
-    return sum(one.shape[0] for one in matrices), sum(len(one.values) for one in matrices)
+@dataclass
+class Work:
+    asked: list[int]  # how many of the query's nodes each expert was asked about
+    nodes: int = 0  # rows that graph layers computed, summed over the layers
+    edges: int = 0  # entries of the operators that they were given, self-loops included
+
+    def add(self, m: int, asked: int, reads: list[Read]) -> None:
+        nodes, edges = work_of(reads)
+        self.asked[m], self.nodes, self.edges = asked, self.nodes + nodes, self.edges + edges
 
 
-@torch.no_grad()
-def sweep(model: Any, g: Inputs, nodes: np.ndarray) -> Curve | None:
-    """Thresholded routing of `nodes`, as one query, from threshold 0 to 1: the work, and (T, n) answers.
+def can_route(model: Any) -> bool:
+    return getattr(getattr(model, "s", None), "routes", False)
 
-    Each expert makes one full pass. What it would do for fewer nodes is counted, not run.
+
+class Router:
+    """Answers queries with a trained Mowst. Each expert is asked only about the nodes that are still open.
+
+    threshold  an expert keeps the nodes with c > `threshold`
+    sampled    it keeps each with chance c: Algorithm 1 as written. `seed` starts the draws.
+    expected   it keeps the share c of each, which gives the mean of those draws; only c = 1 closes a node
+
+    `serve` prepares for many queries: see serving.py.
     """
-    if not model.s.routes:
-        return None
-    rows, answers, confidences, reads = tensor(nodes, g.device), [], [], []
-    for m in range(len(model.experts)):
-        with g.watched() as asked:
-            opinion = model.opinion(m, g, None)
-        reads.append(asked)
-        answers.append(best(opinion.log_p[rows]))
-        if opinion.c is not None:
-            confidences.append(opinion.c.cpu().numpy())
-    if not np.isfinite(confidences).all():
-        return None
 
-    # Confidences may crowd anywhere, so the thresholds are their quantiles on the validation nodes.
-    inner = np.quantile(np.array(confidences)[:, g.graph.val], np.arange(1, STEPS) / STEPS)
-    thresholds = sorted({0.0, 1.0, *(float(f"{one:.6g}") for one in inner)})
-    # A node reaches expert m once the threshold is no less than every earlier confidence.
-    hardest = np.maximum.accumulate([np.zeros(len(nodes)), *(c[nodes] for c in confidences)])  # (M, n)
-    since = np.searchsorted(np.array(thresholds, np.float32), hardest).astype(np.int8)  # a threshold's number
-    reached = since[1:] <= np.arange(len(thresholds))[:, None, None]  # (T, M - 1, n)
+    def __init__(
+        self,
+        model: Any,
+        g: Inputs,
+        rule: str = "threshold",
+        threshold: float = 0.5,
+        seed: int = 0,
+        serve: bool = False,
+    ):
+        if not can_route(model):
+            raise UserError("only a Mowst with a gate can route. Leave --routing out, or train one.")
+        if rule not in RULES:
+            raise UserError(f"there is no routing rule {rule!r}. Choose from {', '.join(RULES)}.")
+        if not 0 <= threshold <= 1:
+            raise UserError(f"--threshold must be from 0 to 1, not {threshold:g}.")
+        self.model, self.rule, self.threshold = model.eval(), rule, threshold
+        self.inputs = [served(g, expert) if serve else g for expert in model.experts]
+        self.draws = np.random.default_rng(seed)  # on the host, so that every device routes alike
 
-    work = np.zeros((2, len(thresholds)), np.int64)
-    for first, asked in zip(since, reads, strict=True):
-        for read in asked:
-            work += counted(g, read, nodes, first, len(thresholds))
-    figures = {
-        "threshold": thresholds,
-        "routed": reached[:, 0].mean(1).round(4).tolist(),
-        "nodes": work[0].tolist(),
-        "edges": work[1].tolist(),
-        "full": dict(zip(("nodes", "edges"), work_of(reads[-1]), strict=True)),
-    }
-    chosen: Tensor = tensor(reached.sum(1), g.device)  # (T, n) the expert that answers
-    return figures, torch.stack(answers).gather(0, chosen)
+    @torch.no_grad()
+    def __call__(self, rows: Tensor | None = None) -> tuple[Prediction, Work]:
+        """`rows` are node numbers in any order, or None for all nodes."""
+        work = Work([0] * len(self.inputs))
+        if rows is not None and not len(rows):
+            raise UserError("the query is empty. Name at least one node.")
+        said, confidence = self.ask(0, rows, work)
+        if self.rule != "expected":
+            return Prediction(said[0], columns={"confidence": confidence, "expert": said[1]}), work
+        return Prediction(said[0], said[1], {"confidence": confidence, "expert": best(said[2])}), work
 
+    def ask(self, m: int, rows: Tensor | None, work: Work) -> tuple[list[Tensor], Tensor]:
+        """What experts m and above say, and expert m's confidence.
 
-def counted(g: Inputs, read: Read, nodes: np.ndarray, first: np.ndarray, points: int) -> np.ndarray:
-    """(2, T) `work_of` this read at each threshold, if each node is asked about from threshold `first` on.
+        They say (n, C) probabilities and (n,) who answers; or, if expected, the probabilities, (n, C) the
+        chance of each answer, and (n, M) the chance of each expert.
+        """
+        g = self.inputs[m]
+        with g.watched() as reads:
+            opinion = self.model.opinion(m, g, rows)
+        p, c = opinion.log_p.exp(), opinion.c
+        work.add(m, p.shape[0], reads)
+        said = [p, torch.full(p.shape[:1], m, device=g.device)]
+        if self.rule == "expected":
+            said = [p, one_hot_best(p), F.one_hot(said[1], len(self.inputs)).to(p.dtype)]
+        if c is None or not len(places := self.passed_on(c.cpu().numpy())):
+            return said, c
 
-    The fields are nested, so it is enough to pass each node's first threshold on to its neighbours.
-    """
-    operator = g.host_operator(read.kind)
-    degrees, work = np.diff(operator.indptr), np.zeros((2, points), np.int64)
-    since = np.full(g.nodes, points, np.int8)  # `points` is never
-    since[nodes] = first
-    for hop in range(len(read.hops)):
-        if hop == read.cut:
-            since[:] = since.min()
-        elif hop:
-            np.minimum.at(since, operator.indices, since.repeat(degrees))
-            small = np.bincount(since, minlength=points).cumsum()[:points] <= MOST * g.nodes
-            since = since.clip(max=np.int8(small.sum()))  # as `Inputs.field` gives up cutting
-        for row, weights in zip(work, (None, degrees), strict=True):
-            row += np.bincount(since, weights, points).cumsum()[:points].astype(np.int64)
-    return work
+        still = tensor(places, g.device)
+        if len(places) < p.shape[0]:
+            rows = still if rows is None else rows.index_select(0, still)
+        for own, later in zip(said, self.ask(m + 1, rows, work)[0], strict=True):
+            if self.rule == "expected":  # Eq. 40, one expert at a time: c own + (1 - c) later
+                later = later.lerp(own[still], c[still, None])
+            own.index_copy_(0, still, later)
+        return said, c
+
+    def passed_on(self, c: np.ndarray) -> np.ndarray:
+        """The places of the nodes that the next expert must be asked about."""
+        if self.rule == "expected":
+            return (c < 1).nonzero()[0]
+        return (c <= (self.draws.random(len(c)) if self.rule == "sampled" else self.threshold)).nonzero()[0]

@@ -23,6 +23,7 @@ from torch import Tensor, nn
 
 import cli
 import ops
+import routing_curve
 import traces
 from confidence import Confidence, Gating, mixing_weights
 from errors import UserError, run_script
@@ -261,7 +262,7 @@ FAMILY = Family(
     method,
     lambda s: ["all", s.variant, s.names[-1]],
 )
-TRAINER = Trainer(__file__, FAMILY, build, train, lambda s: s.names)
+TRAINER = Trainer(__file__, FAMILY, build, train, lambda s: s.names, routing_curve.sweep)
 
 if __name__ == "__main__":
     run_script(lambda: cli.main(TRAINER, __doc__))

@@ -23,9 +23,16 @@ K = TypeVar("K", bound=Hashable)
 
 METHODS = {"mlp": "MLP", "sgc": "SGC", "gcn": "GCN", "sage": "GraphSAGE", "gin": "GIN", "gat": "GAT",
            "appnp": "APPNP", "gcn-lpa": "GCN-LPA", "dagnn": "DAGNN", "wgcn": "ωGCN", "aero": "AERO-GNN",
-           "dagcn": "DaGCN"}  # fmt: skip
+           "gpr": "GPR-GNN", "adagcn": "AdaGCN", "moe-gcn": "GraphMoE-GCN", "moe-sage": "GraphMoE-SAGE",
+           "jaccard": "GCN-Jaccard", "grand": "GRAND", "gcnii": "GCNII", "dagcn": "DaGCN"}  # fmt: skip
+VARIANTS = {"": "Mowst", "star-": "Mowst*", "joint-": "Mowst joint", "held-out-": "Mowst, held-out gate"}
 DATASETS = {"cora": "Cora", "citeseer": "Citeseer", "pubmed": "Pubmed", "computers": "Computers",
-            "photo": "Photo", "physics": "Physics", "cs": "CS", "amherst41": "Amherst41"}  # fmt: skip
+            "photo": "Photo", "physics": "Physics", "cs": "CS", "amherst41": "Amherst41",
+            "cornell5": "Cornell5", "johnshopkins55": "JohnsHopkins55", "twitch-de": "Twitch-DE",
+            "actor": "Actor", "flickr": "Flickr", "ogbn-products": "ogbn-products",
+            "ogbn-arxiv": "ogbn-arxiv", "penn94": "Penn94", "pokec": "pokec", "twitch-gamer": "twitch-gamer",
+            "cora-lcc": "Cora-LCC", "citeseer-lcc": "Citeseer-LCC",
+            "pubmed-prognn": "Pubmed-ProGNN"}  # fmt: skip
 PRESETS = ("released", "tuned", "general", "paper")  # in the order that a table prefers them
 ABLATIONS = {"no-vng": {"vng": False}, "no-rng": {"rng": False}, "no-erl": {"erl": False}}
 QUICK = "quick"  # the tag of `run_all.sh quick`
@@ -42,10 +49,15 @@ def printable(text: str) -> str:
 
 
 def method_name(method: str) -> str:
-    if mowst := re.fullmatch("mowst-(star-|joint-)?(.+)", method):
-        variant = {None: "Mowst", "star-": "Mowst*", "joint-": "Mowst joint"}[mowst[1]]
-        return f"{variant} ({'+'.join(map(method_name, mowst[2].split('+')))})"
-    return METHODS.get(method, printable(method))
+    """The controls have no gate, so their names do not say Mowst."""
+    if not (mowst := re.fullmatch("mowst-(alone-|average-|star-|joint-|held-out-|)(.+)", method)):
+        return METHODS.get(method, printable(method))
+    variant, experts = mowst[1], [method_name(expert) for expert in mowst[2].split("+")]
+    if variant == "alone-":
+        return f"{experts[-1]}, trained as long"
+    if variant == "average-":
+        return f"Mean of {', '.join(experts[:-1]) or 'MLP'} and {experts[-1]}"
+    return f"{VARIANTS[variant]} ({'+'.join(experts)})"
 
 
 @dataclass(frozen=True, order=True)

@@ -70,6 +70,16 @@ def test_names_and_flags():
     assert (cell.name, cell.flags) == ("Mowst* (MLP+SGC+GCN)", "--detach --no-vng --weight-decay 0.1")
 
 
+@pytest.mark.parametrize(
+    ("method", "name"),
+    [("mowst-alone-sage", "GraphSAGE, trained as long"), ("mowst-average-gcn", "Mean of MLP and GCN"),
+     ("mowst-average-mlp+sgc+gcn", "Mean of MLP, SGC and GCN"), ("mowst-moe-gcn", "Mowst (GraphMoE-GCN)"),
+     ("mowst-held-out-dagcn", "Mowst, held-out gate (DaGCN)")],
+)  # fmt: skip
+def test_only_a_gated_method_is_called_mowst(method, name):
+    assert cells.method_name(method) == name
+
+
 @given(st.lists(st.tuples(st.integers(0, 1000), st.integers(0, 1000)), min_size=2, max_size=12))
 def test_paired_interval_is_scipys(pairs):
     a, b = ([value / 10 for value in side] for side in zip(*pairs, strict=True))

@@ -15,8 +15,8 @@ import torch
 from torch import Tensor, nn
 
 import ops
-from inputs import Hop, Inputs
-from layers import Architecture, Linear, Network, Stack
+from inputs import Inputs
+from layers import Architecture, Linear, Network, Stack, through
 from scoring import METRICS, Prediction
 from training import Fit, fit, optimiser_for
 
@@ -38,8 +38,9 @@ class AdaGCN(Network):
         """A stage votes (C - 1)(log q - its mean over classes). The mean of log q ranks the classes alike."""
         votes = []
         for power, stage in enumerate(self.stages):
-            if power and g.features < stage.layers[0].weight.shape[1]:  # propagate the narrower side
-                votes.append(log_q(stage, propagated_first(power_of(g, rows, power), 0.0)))
+            x, hops = g.field("gcn", rows, power)
+            if isinstance(x, Tensor) and g.features < stage.layers[0].weight.shape[1]:  # the narrower side
+                votes.append(log_q(stage, propagated_first(through(hops, x), 0.0)))
             else:
                 votes.append(log_q(stage, mapped_first(g, rows, power, 0.0)))
         return torch.stack(votes).mean(0)
@@ -114,16 +115,10 @@ def propagated_first(x: Tensor, p: float) -> FirstMap:
     return lambda weight, training: ops.dropout(x, p, training) @ weight
 
 
-def through(hops: list[Hop], h: Tensor) -> Tensor:
-    for hop in hops:
-        h = hop.matrix @ h
-    return h
-
-
 def power_of(g: Inputs, rows: Tensor | None, power: int) -> Tensor:
     """(rows, f) of Â^l X, for l > 0. X is never dense as a whole."""
     _, hops = g.field("gcn", rows, power, cut=power)  # the first hop reads all nodes
-    source = g.host_x.tocsc() if sp.issparse(g.host_x) else g.host_x
+    source: Any = sp.csc_array(g.host_x) if sp.issparse(g.host_x) else g.host_x
     out = hops[-1].matrix.values.new_empty(hops[-1].matrix.shape[0], g.features)
     for start in range(0, g.features, BLOCK):
         block = source[:, start : start + BLOCK]

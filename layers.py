@@ -101,6 +101,12 @@ def spread(hop: Hop, h: Any, weight: Tensor, g: Inputs | None = None) -> Tensor:
     return hop.matrix @ ops.times(h, weight)
 
 
+def through(hops: list[Hop], h: Tensor) -> Tensor:
+    for hop in hops:
+        h = hop.matrix @ h
+    return h
+
+
 class GCNLayer(nn.Module):
     """Â h W + b."""
 

@@ -51,7 +51,9 @@ def estimate(g: Inputs, networks: Sequence[str], s: Any, low: bool) -> int:
             floats += s.hops * s.hidden * (2 * g.features + s.hidden * s.layers)
             dense = (len(g.train) * (2 if s.input_dropout else 1) + len(g.val)) * g.features
             stored = s.layers * hidden + 2 * (s.hops + 1) * logits
-            temporary = 3 * hidden + min(dense, 64 * s.hops * entries + dense * bool(s.input_dropout))
+            temporary = 3 * hidden + (
+                dense if s.input_dropout else min(dense, 16 * (x.size + s.hops * entries))
+            )
         elif name == "grand":  # all views at once
             dense = g.nodes * g.features * (s.propagate == "features")
             dropped = x.size * (1 + sp.issparse(x)) * bool(s.input_dropout)

@@ -31,6 +31,7 @@ from layers import (
     SAGELayer,
     Stack,
     first_decays,
+    through,
     uniform,
 )
 from moe import MoEGCN, MoESAGE
@@ -80,15 +81,9 @@ class SGC(Network):
 
     def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
         x, hops = g.field("gcn", rows, self.hops)
-
-        def propagated(h: Tensor) -> Tensor:
-            for hop in hops:
-                h = hop.matrix @ h
-            return h
-
         if isinstance(x, Tensor):
-            return self.linear(g.keep(("sgc", self.hops), lambda: propagated(x), rows))
-        return propagated(x @ self.linear.weight) + self.linear.bias
+            return self.linear(g.keep(("sgc", self.hops), lambda: through(hops, x), rows))
+        return through(hops, x @ self.linear.weight) + self.linear.bias
 
 
 class GAT(Network):

@@ -51,6 +51,8 @@ class Mixture(nn.Module):
                     torch.special.ndtr((clean - to_beat) / scale).sum(1)
                 )
         said = self.experts(h, hop, g).unflatten(1, (self.n, -1))  # (m, n, outputs)
+        if said.shape[2] <= 8:  # a narrow output is summed twice as fast with the nodes last
+            return (said.flatten(1).T.contiguous().unflatten(0, (self.n, -1)) * gates[:, None]).sum(0).T
         return (said * gates.T[:, :, None]).sum(1)
 
 

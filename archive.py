@@ -19,10 +19,30 @@ LIMIT = 600_000  # bytes; a graph with more goes on in NAME.2.jsonl
 CURVES = ("gcn", "dagcn")  # the methods whose loss plots.py draws
 
 
-def compact(record: Record) -> Record:
-    if record["method"] in CURVES and (not record["changed"] or record["tag"] == cells.QUICK):
-        return record
-    return record | {"details": {key: value for key, value in record["details"].items() if key != "curve"}}
+def drawn(cell: cells.Cell, first: bool) -> set[str]:
+    """The columns of a run's curve that a figure draws. Traces are drawn for a cell's first seed alone."""
+    columns = {"confidence"} if first else set()
+    if cell["method"] in CURVES and (not cell["changed"] or cell["tag"] == cells.QUICK):
+        columns |= {"train_loss", "val_loss"}
+    if cell["tag"] == cells.FIGURE:
+        columns |= {"val_score", "test_score"}
+    return set() if cell["perturb"] else columns
+
+
+def compact(cell: cells.Cell) -> Iterator[Record]:
+    """Its records, without the curves and traces that no figure draws."""
+    for number, record in enumerate(cell.records):
+        details, columns = dict(record["details"]), drawn(cell, first=number == 0)
+        if columns & (curve := details.get("curve", {})).keys():
+            details["curve"] = {name: curve[name] for name in curve if name in ("epoch", *columns)}
+        else:
+            details.pop("curve", None)
+        for part in {"val", "test"} & details.keys():
+            if part == "val" or cell["perturb"] or not (cell.plain or cell["tag"] == cells.QUICK):
+                details[part] = {key: value for key, value in details[part].items() if key != "routing"}
+        if number:
+            details.pop("moves", None)
+        yield record | {"details": details}
 
 
 def file_name(cell: cells.Cell) -> str:
@@ -57,7 +77,7 @@ def archive(folders: list[Path], to: Path) -> dict[Path, str]:
 
     files = {}
     for name, found in cells.grouped(current, file_name).items():
-        lines = [runs.line(compact(record)) + "\n" for cell in found for record in cell.records]
+        lines = [runs.line(record) + "\n" for cell in found for record in compact(cell)]
         for number, text in enumerate(parts(lines), 1):
             files[to / "records" / f"{name}{f'.{number}' * (number > 1)}.jsonl"] = text
     for path, text in files.items():

@@ -36,6 +36,7 @@ DATASETS = {"cora": "Cora", "citeseer": "Citeseer", "pubmed": "Pubmed", "compute
 PRESETS = ("released", "tuned", "general", "paper")  # in the order that a table prefers them
 ABLATIONS = {"no-vng": {"vng": False}, "no-rng": {"rng": False}, "no-erl": {"erl": False}}
 QUICK = "quick"  # the tag of `run_all.sh quick`
+FIGURE = "figure"  # the tag of runs that are made for their curves
 
 
 def rank(name: str, known: Iterable[str]) -> tuple[int, str]:
@@ -48,11 +49,18 @@ def printable(text: str) -> str:
     return "".join(one if one.isprintable() else " " for one in text)
 
 
+def mixture(method: str) -> tuple[str | None, list[str]]:
+    """The variant and the experts that a name of train_mowst.py's lists. Any other name has no variant."""
+    found = re.fullmatch("mowst-(alone-|average-|star-|joint-|held-out-|)(.+)", method)
+    return (found[1], found[2].split("+")) if found else (None, [])
+
+
 def method_name(method: str) -> str:
     """The controls have no gate, so their names do not say Mowst."""
-    if not (mowst := re.fullmatch("mowst-(alone-|average-|star-|joint-|held-out-|)(.+)", method)):
+    variant, listed = mixture(method)
+    if variant is None:
         return METHODS.get(method, printable(method))
-    variant, experts = mowst[1], [method_name(expert) for expert in mowst[2].split("+")]
+    experts = [METHODS.get(expert, printable(expert)) for expert in listed]
     if variant == "alone-":
         return f"{experts[-1]}, trained as long"
     if variant == "average-":
@@ -131,6 +139,11 @@ class Cell:
     def plain(self) -> bool:
         """A preset as it stands."""
         return not (self["tag"] or self["changed"])
+
+    @property
+    def attacked(self) -> bool:
+        """Under a named attack, such as prognn:0.2, and not a user's file of flips."""
+        return ":" in self["perturb"]
 
     @property
     def published(self) -> str | None:

@@ -11,8 +11,10 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 import cells
+import mowst_cells
 import plot_style
 import plots_dagcn
+import plots_mowst
 import stats
 from cells import Cell, Shelf
 from errors import note, run_script
@@ -49,13 +51,14 @@ def accuracy_of(found: list[Cell], remark: str = "") -> Figure | None:
 
 
 def accuracy(shelf: Shelf) -> Figure | None:
-    """Quick runs, attacked graphs and the sweeps of τ and β are not mixed in."""
+    """Without what is shown elsewhere: Mowst's tables, quick runs, attacks and the sweeps of τ and β."""
     apart = {cell for sweep in plots_dagcn.sweeps(shelf) for cell in sweep.cells if not cell.plain}
+    apart.update(mowst_cells.tabled(shelf))
     return accuracy_of(
         [
             cell
             for cell in shelf.tested
-            if not (cell["tag"] == cells.QUICK or cell["perturb"] or cell in apart)
+            if not (cell["tag"] in (cells.QUICK, cells.FIGURE) or cell["perturb"] or cell in apart)
         ]
     )
 
@@ -74,6 +77,9 @@ FIGURES: dict[str, Callable[[Shelf], Figure | None]] = {
     "assembling": plots_dagcn.assembling,
     "sensitivity": plots_dagcn.sensitivity,
     "theorem2": plots_dagcn.theorem2,
+    "weak-strong": plots_mowst.weak_strong,
+    "confidence": plots_mowst.confidence,
+    "denoising": plots_mowst.denoising,
 }
 
 

@@ -12,15 +12,16 @@ import compare
 import missing
 import plots
 import report_dagcn
+import report_mowst
 import runs
 import stats
 from cells import Cell, Place, Shelf, select
 from errors import run_script
-from markup import Markdown, blocks, escape, italic, section, table
-from missing import Footnotes, Reason
+from markup import Markdown, blocks, escape, folded, italic, section, table
+from missing import Reason
 from storage import ROOT, write_text
 
-MOWST_ROWS = ("mlp", "gcn", "mowst-gcn", "mowst-star-gcn")  # shown even where they are missing
+LONG = 40  # rows, beyond which a listing is folded
 
 
 def score(cell: Cell, part: str) -> str:
@@ -46,7 +47,8 @@ def listing(found: list[Cell], graphs: bool = True, dated: bool = False) -> str:
          *(origin(cell) if dated else ["", ""])]
         for cell in found
     ]  # fmt: skip
-    return table([*header, "Code", "Last run (UTC)"], rows)
+    text = table([*header, "Code", "Last run (UTC)"], rows)
+    return folded(f"{len(rows)} rows", text) if len(rows) > LONG else text
 
 
 def quick(place: Place, found: list[Cell]) -> str:
@@ -60,28 +62,6 @@ def quick(place: Place, found: list[Cell]) -> str:
     return blocks(f"The graph used is **{escape(place.name)}**. {about}", listing(found, graphs=False))
 
 
-def mowst(shelf: Shelf, reasons: list[Reason]) -> str:
-    notes, body = Footnotes(reasons), []
-    for place, here in cells.by_place(select(shelf.tested, tag="", perturb="", changed={})).items():
-        mixtures = [cell["method"] for cell in here if cell["method"].startswith("mowst-")]
-        gcn = select(here, method="gcn")
-        for method in dict.fromkeys([*MOWST_ROWS, *mixtures] if mixtures else []):
-            start = [place.name, cells.method_name(method)]
-            if not (found := select(here, method=method)):
-                body.append([*start, "", "", notes.gap(method, place.dataset), "", "", ""])
-            for cell in found:
-                row = [*start, cell["preset"], str(len(cell)), score(cell, "test"), italic(cell.published)]
-                if gcn and method != "gcn":
-                    base = (select(gcn, preset=cell["preset"]) or gcn)[0]
-                    gain = stats.paired(cell, base)
-                    which = f" from {base['preset']}" * (len(gcn) > 1)
-                    body.append([*row, gain.text() + which, str(gain.pairs)])
-                else:
-                    body.append([*row, "", ""])
-    header = ["Graph", "Method", "Preset", "Seeds", "Test", "Published", "Minus GCN [95 % interval]", "Pairs"]
-    return blocks(table(header, body), notes.text())
-
-
 def page(shelf: Shelf, reasons: list[Reason], drawn: list[str]) -> str:
     def figure(name: str) -> Markdown:
         return Markdown(f"[![{name}](figures/{name}.png)](figures/{name}.pdf)" if name in drawn else "")
@@ -93,12 +73,7 @@ def page(shelf: Shelf, reasons: list[Reason], drawn: list[str]) -> str:
         "Figures in italics are the papers' published ones; all others were measured by these runs.",
         section("## Quick run", "", *map(quick, shortened, shortened.values()), figure("quick")),
         report_dagcn.sections(shelf, reasons, figure),
-        section(
-            "## Mowst",
-            "Mowst is trained in turns, and Mowst\\* on the mixed prediction. Differences pair the runs that "
-            "have the same split and seed.",
-            mowst(shelf, reasons),
-        ),
+        report_mowst.sections(shelf, reasons, figure),
         section(
             "## All runs",
             "A row averages only runs of the same code and settings. A published figure is for the paper's "

@@ -1,7 +1,7 @@
 """Means, deviations and paired differences over seeds, and how they are printed."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,11 +38,47 @@ class Difference:
     mean: float
     margin: float  # half the 95 % interval; infinite for one pair
 
+    @property
+    def low(self) -> float:
+        return self.mean - self.margin
+
+    @property
+    def high(self) -> float:
+        return self.mean + self.margin
+
     def text(self, digits: int = 2) -> str:
         if self.pairs == 0:
             return "no seed in common"
-        mean, low, high = (f"{self.mean + side:+z.{digits}f}" for side in (0, -self.margin, self.margin))
-        return f"{mean} [{low}, {high}]" if self.pairs > 1 else f"{mean} (one pair: no interval)"
+        mean, low, high = (f"{value:+z.{digits}f}" for value in (self.mean, self.low, self.high))
+        return f"{mean} [{low}, {high}]" if math.isfinite(self.margin) else f"{mean} (one pair: no interval)"
+
+
+def student(freedom: float) -> float:
+    """Standard errors in half a 95 % interval."""
+    return float(stdtrit(freedom, 0.975))
+
+
+def difference(gaps: Sequence[float]) -> Difference:
+    """Their mean, with Student's t interval."""
+    if (n := len(gaps)) < 2:
+        return Difference(n, gaps[0] if gaps else math.nan, math.inf)
+    mean, sd = mean_sd(gaps)
+    return Difference(n, mean, student(n - 1) * sd / math.sqrt(n))
+
+
+def average(differences: Iterable[Difference]) -> Difference:
+    """Of one or more independent differences, weighed equally, with Welch and Satterthwaite's interval."""
+    parts = list(differences)
+    pairs, mean = sum(one.pairs for one in parts), sum(one.mean for one in parts) / len(parts)
+    if any(one.pairs < 2 for one in parts):
+        return Difference(pairs, mean, math.inf)
+    freedoms = np.array([one.pairs - 1 for one in parts])
+    variances = np.array([(one.margin / student(one.pairs - 1) / len(parts)) ** 2 for one in parts])
+    if not (total := float(variances.sum())):
+        return Difference(pairs, mean, 0.0)
+    return Difference(
+        pairs, mean, student(1 / ((variances / total) ** 2 / freedoms).sum()) * math.sqrt(total)
+    )
 
 
 def shared(a: Cell, b: Cell) -> tuple[Cell, Cell]:
@@ -52,11 +88,8 @@ def shared(a: Cell, b: Cell) -> tuple[Cell, Cell]:
     return Cell(tuple(ours.values())), Cell(tuple(theirs[key] for key in ours))
 
 
-def paired(cell: Cell, base: Cell, path: str = "test_acc") -> Difference:
-    """`cell` minus `base` over their shared runs, with Student's t interval."""
-    ours, theirs = ([dig(record, path) for record in side.records] for side in shared(cell, base))
-    gaps = [a - b for a, b in zip(ours, theirs, strict=True) if None not in (a, b)]
-    if (n := len(gaps)) < 2:
-        return Difference(n, gaps[0] if gaps else math.nan, math.inf)
-    mean, sd = mean_sd(gaps)
-    return Difference(n, mean, float(stdtrit(n - 1, 0.975)) * sd / math.sqrt(n))
+def paired(cell: Cell, base: Cell, path: str = "test_acc", base_path: str = "") -> Difference:
+    """`cell` minus `base` over their shared runs. `base_path` reads another figure from the base."""
+    ours, theirs = (side.records for side in shared(cell, base))
+    values = ((dig(a, path), dig(b, base_path or path)) for a, b in zip(ours, theirs, strict=True))
+    return difference([a - b for a, b in values if None not in (a, b)])

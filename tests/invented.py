@@ -1,6 +1,7 @@
 """Invented records, for testing what reads them. Their numbers mean nothing."""
 
 import itertools
+import re
 from datetime import datetime, timedelta
 
 import runs
@@ -50,6 +51,13 @@ def record(method="gcn", dataset="cora", seed=0, test=80.0, *, groups=False, cha
 
 def seeds(method="gcn", dataset="cora", tests=(80.0, 81.0, 82.0), **more):
     return [record(method, dataset, seed, test, **more) for seed, test in enumerate(tests)]
+
+
+def rows(text, heading, number=0):
+    """The cells of a table under a heading of a report."""
+    table = re.findall(r"(?:^\|.*\n?)+", text.split(f"# {heading}\n")[1], re.MULTILINE)[number]
+    header, _, *body = ([cell.strip() for cell in row[2:-2].split(" | ")] for row in table.splitlines())
+    return [dict(zip(header, row, strict=True)) for row in body]
 
 
 def store(folder, records):

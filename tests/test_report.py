@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from invented import record, seeds, store
+from invented import record, rows, seeds, store
 
 import archive
 import cells
@@ -18,13 +18,6 @@ from missing import Reason
 
 def page(records, reasons=()):
     return report.page(cells.arrange(records), list(reasons), [])
-
-
-def rows(text, heading):
-    """The cells of the first table under a heading."""
-    table = re.search(r"(^\|.*\n?)+", text.split(f"# {heading}\n")[1], re.MULTILINE)[0]
-    header, _, *body = ([cell.strip() for cell in row[2:-2].split(" | ")] for row in table.splitlines())
-    return [dict(zip(header, row, strict=True)) for row in body]
 
 
 def headings(text):
@@ -109,13 +102,11 @@ def test_variants_are_set_against_their_own_preset_and_seeds():
     assert [row["Test"][:4] for row in rows(text, "Sensitivity to τ and β")] == ["30.0", "15.0"]
 
 
-def test_mowst_is_paired_with_gcn_on_the_same_split():
-    records = seeds("gcn", "pubmed", [1.0]) + seeds("gcn", "pubmed", split="fractional")
-    mlp, _, mowst, star = rows(
-        page(records + seeds("mowst-gcn", "pubmed", [81, 83, 85], split="fractional")), "Mowst"
-    )
-    assert mowst["Minus GCN [95 % interval]"] == "+2.00 [-0.48, +4.48]"
-    assert mlp["Test"] == star["Test"] == "missing (a)"
+def test_a_long_listing_is_folded():
+    def listed(count):
+        return page([record(dataset="mine", tag=str(n)) for n in range(count)])
+
+    assert "<details>" not in listed(report.LONG) and "<summary>41 rows</summary>\n\n|" in listed(41)
 
 
 def test_another_metric_is_shown():

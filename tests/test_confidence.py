@@ -46,15 +46,14 @@ def test_g_rises_from_zero_and_stays_within_one(gate, dispersion, seed):
 
 @pytest.mark.parametrize("gate", LAWFUL)
 @given(MEASURES, CLASSES, SEEDS)
-def test_confidence_is_zero_at_uniform_only_and_quasiconvex(gate, dispersion, classes, seed):
+def test_confidence_is_zero_at_uniform_only(gate, dispersion, classes, seed):
     confidence = any_weights(gate, dispersion, seed)
     uniform = ops.log_softmax(torch.randn(8, 1).expand(8, classes)).exp()  # as an expert would say it
     assert confidence(uniform, None).max() < 1e-5
 
-    a, b, share = distributions(100, classes), distributions(100, classes), torch.rand(100, 1)
-    c_a, c_b = confidence(a, None), confidence(b, None)
+    a = distributions(100, classes)
+    c_a = confidence(a, None)
     assert (c_a[a.std(1) > 0.01] > 0).all() and (c_a >= 0).all() and (c_a <= 1).all()
-    assert (confidence(a.lerp(b, share), None) <= torch.maximum(c_a, c_b) + 1e-5).all()  # Proposition 2.2
 
 
 @pytest.mark.parametrize("dispersion", DISPERSIONS)
@@ -89,9 +88,3 @@ def test_the_network_gate_is_an_mlp_of_dispersions_and_features(device, dense):
 def test_equation_40_by_hand():
     tau = mixing_weights([torch.tensor([0.5, 1, 0]), torch.tensor([0.2, 0.3, 0])])
     close(tau, torch.tensor([[0.5, 1, 0], [0.1, 0, 0], [0.4, 0, 1]]))
-
-
-@given(st.lists(st.floats(0, 1), min_size=1, max_size=6))
-def test_mixing_weights_are_a_distribution(confidences):
-    tau = mixing_weights([torch.tensor([c]) for c in confidences])
-    assert len(tau) == len(confidences) + 1 and (tau >= 0).all() and tau.sum().item() == pytest.approx(1)

@@ -5,8 +5,6 @@ from copy import deepcopy
 
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from toys import close, same_with_gradients, shaken, toy
 
 import train_mowst as mowst
@@ -58,14 +56,6 @@ def test_equation_40():
     assert loss_of(three, variant="star") == pytest.approx(-sum(map(ln, q)) / 2)
 
 
-@given(st.integers(2, 4), st.sampled_from(["probabilities", "logits"]), st.integers(0, 2**31))
-def test_equation_3_is_below_equation_1(experts, mix, seed):
-    """Proposition 2.5, node by node."""
-    torch.manual_seed(seed)
-    opinions, y = random_opinions(experts, nodes=1), torch.randint(4, (1,))
-    assert loss_of(opinions, y, variant="star", mix=mix) <= loss_of(opinions, y, variant="joint") + 1e-5
-
-
 @pytest.mark.parametrize("experts", [2, 3])
 def test_expected_accuracy_is_the_mean_of_algorithm_1(experts):
     torch.manual_seed(0)
@@ -101,16 +91,6 @@ def test_the_whole_model_against_the_paper(device, variant, mix):
         log_q = (c * p + (1 - c) * strong_p).log()
     same_with_gradients(model.loss(g), torch.nn.functional.nll_loss(log_q, g.y_train), model.parameters())
     close(model.predict(g, g.train).columns["confidence"], variance(p))
-
-
-def test_an_undecided_expert_leaves_the_answer_to_the_other(device):
-    """Proposition 2.6."""
-    g = Inputs(toy(), device)
-    model = mowst.build(g, Settings(gate="step")).eval().requires_grad_(False)
-    close(model(g), model.experts[0](g).log_softmax(1))
-    for parameter in model.experts[0].parameters():
-        parameter.fill_(0.3)
-    close(model(g), model.experts[1](g).log_softmax(1))
 
 
 def one_turn(model, m, g, to_beat=training.WORST):

@@ -15,6 +15,8 @@ import mowst_cells
 import plot_style
 import plots_dagcn
 import plots_mowst
+import plots_routing
+import simplex
 import stats
 from cells import Cell, Shelf
 from errors import note, run_script
@@ -80,6 +82,8 @@ FIGURES: dict[str, Callable[[Shelf], Figure | None]] = {
     "weak-strong": plots_mowst.weak_strong,
     "confidence": plots_mowst.confidence,
     "denoising": plots_mowst.denoising,
+    "routing": plots_routing.routing,
+    "simplex": simplex.simplex,
 }
 
 

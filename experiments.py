@@ -5,42 +5,68 @@ bash run_all.sh dagcn --plan    # prints a stage as plain commands
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise, product
 from pathlib import Path
 
 import data
+import durations
+import flips
+from data.prognn import DAGCN_OWN, RATES
 from storage import ROOT
-
-# Estimated seconds a seed on one CPU thread. They order the work, set the time estimate and choose the number
-# of seeds; no result is read from here.
-# fmt: off
-GRAPHS =              ("cora", "citeseer", "pubmed", "computers", "photo", "physics", "cs", "amherst41")
-SECONDS = {
-    "mlp":            (     1,          1,        6,        None,    None,      None, None,           1),
-    "gcn":            (     1,          1,        5,          21,       9,         3,    3,           3),
-    "gat":            (     7,          6,       10,          70,      25,         5,    8,        None),
-    "appnp":          (     6,          6,       40,          55,      24,        30,   85,        None),
-    "gcn-lpa":        (     2,          1,        4,          34,      24,        12,    8,        None),
-    "dagnn":          (     4,          6,       30,         200,      50,        40,   25,        None),
-    "wgcn":           (     1,          1,        4,          20,      10,         6,    6,        None),
-    "aero":           (   150,        150,     1100,         300,     140,       150,   55,        None),
-    "dagcn":          (    20,         25,       90,         130,      65,       500,  250,        None),
-    "dagcn exact":    (   300,        900,     None,        None,    None,      None, None,        None),
-    "mowst-gcn":      (  None,       None,       28,        None,    None,      None, None,          12),
-    "mowst-star-gcn": (  None,       None,       17,        None,    None,      None, None,           5),
-    "ooc":            (     2,          2,        4,          15,       8,        40,   20,        None),
-}
-# fmt: on
 
 CITATION = ("cora", "citeseer", "pubmed")
 SEVEN = (*CITATION, "computers", "photo", "physics", "cs")
 BASELINES = ("gcn", "gat", "appnp", "gcn-lpa", "dagnn", "wgcn", "aero")
+
+OUR_SIX = ("pubmed", "photo", "amherst41", "cornell5", "twitch-de", "actor")
+PAPERS_SIX = ("flickr", "ogbn-arxiv", "ogbn-products", "penn94", "pokec", "twitch-gamer")
+PLAIN = ("mlp", "gcn", "sage", "gat", "gin", "gpr", "adagcn", "moe-gcn", "moe-sage")
+MIXED = {
+    "mowst" + f"-{variant}" * (variant != "in-turn") + f"-{strong}": f"--strong {strong} --variant {variant}"
+    for strong, variant in product(("gcn", "sage"), ("in-turn", "star", "joint", "alone", "average"))
+    if (strong, variant) != ("sage", "joint")
+}
+
+ATTACKED = ("cora-lcc", "citeseer-lcc", "pubmed-prognn")
+VICTIMS = ("mlp", "gcn", "gat", "jaccard", "mowst-gcn", "mowst-star-gcn", "dagcn")
+OWN_ATTACKS, OWN_RATES = ("meta-self", "dice", "random"), (0.05, 0.2)
+# The victims of our own attacks, each with the attack that follows its gradients.
+ADAPTIVE = {"gcn": "adaptive-gcn", "mowst-star-gcn": "adaptive-mowst-star", "dagcn": "adaptive-dagcn"}
+
 COMMANDS = {
-    **{model: f"train_baseline.py --model {model}" for model in ("mlp", *BASELINES)},
-    "mowst-gcn": "train_mowst.py --strong gcn --variant in-turn",
-    "mowst-star-gcn": "train_mowst.py --strong gcn --variant star",
+    **{model: f"train_baseline.py --model {model}" for model in (*PLAIN, *BASELINES, "jaccard")},
+    **{method: f"train_mowst.py {flags}" for method, flags in MIXED.items()},
+    "mowst-star-gcn+gcn": "train_mowst.py --experts gcn,gcn --variant star",
     "dagcn": "train_dagcn.py",
     "ooc": "ooc.py",
 }
+
+
+@dataclass(frozen=True)
+class FlipList:
+    """One of our own attacks on a graph. attacks.py makes it, unless it is committed or cached."""
+
+    graph: str
+    attack: str
+    rate: float
+
+    @property
+    def count(self) -> int:
+        return int(self.rate * data.describe(self.graph).edges)
+
+    @property
+    def seconds(self) -> float:
+        return durations.flip_list(self.attack, self.graph, self.count)
+
+    @property
+    def command(self) -> list[str]:
+        return f"attacks.py --dataset {self.graph} {flips.ATTACKS[self.attack]} --rate {self.rate:g}".split()
+
+    def holds(self, other: "FlipList | None") -> bool:
+        """A greedy attack's list starts with that of every smaller budget."""
+        if other is None or (other.graph, other.attack) != (self.graph, self.attack):
+            return False
+        return other.rate <= self.rate if self.attack in flips.GREEDY else other.rate == self.rate
 
 
 @dataclass(frozen=True)
@@ -58,11 +84,20 @@ class Cell:
     def command(self) -> list[str]:
         return [*COMMANDS[self.method].split(), "--dataset", self.graph, *self.flags.split()]
 
+    @property
+    def perturb(self) -> str:
+        return dict(pairwise(self.flags.split())).get("--perturb", "")
+
+    @property
+    def flip_list(self) -> FlipList | None:
+        """None on a clean graph, and on a published attacked one."""
+        attack, _, rate = self.perturb.partition(":")
+        return FlipList(self.graph, attack, float(rate)) if attack in flips.ATTACKS else None
+
 
 def cell(part: str, method: str, graph: str, flags: str = "", seeds: int | None = None) -> Cell:
     """Unless told otherwise: 10 seeds where one takes under 2 minutes, else 3."""
-    seconds = SECONDS.get(f"{method} {part}", SECONDS[method])[GRAPHS.index(graph)]
-    assert seconds, f"SECONDS has no estimate for {method} on {graph}"
+    seconds = durations.seed(method, graph, part)
     return Cell(part, method, graph, flags, seeds or (10 if seconds < 120 else 3), seconds)
 
 
@@ -81,10 +116,29 @@ def quick(out: Path) -> Iterator[Cell]:
 
 
 def mowst(out: Path) -> Iterator[Cell]:
-    """Mowst and Mowst* beside their experts, on 50/25/25 splits"""
-    for graph, flags in {"amherst41": "", "pubmed": "--split fractional"}.items():
-        for method in ("mlp", "gcn", "mowst-gcn", "mowst-star-gcn"):
-            yield cell("main", method, graph, flags, seeds=5)
+    """Mowst's tables and figures, with controls: our six graphs and the paper's six"""
+
+    def halves(graph: str, flags: str) -> str:
+        """On 50/25/25 splits, which are the usual ones of all but Pubmed and Photo."""
+        return "--split fractional " * (data.describe(graph).split != "fractional") + flags
+
+    for graph, method in product(OUR_SIX, (*PLAIN, *MIXED)):
+        yield cell("main", method, graph, halves(graph, "--preset tuned"), 3 if graph == "cornell5" else 5)
+
+    # Figure 1. Two equal GCNs have no tuned settings, so both mixtures get the same ones, from scratch.
+    alike = (
+        "--tag figure --preset general --hidden 32 --input-dropout 0 --batch-norm --gate network "
+        "--gate-hidden 16 --detach --pretrain none --lr 0.01 --epochs 200 --patience 0 --validate-every 5 "
+        "--trace --test-curve"
+    )
+    for graph, method in product(("amherst41", "pubmed"), ("mowst-star-gcn", "mowst-star-gcn+gcn")):
+        yield cell("figures", method, graph, halves(graph, alike), seeds=3)
+    turns = "--tag figure --preset tuned --rounds 10 --round-patience 10 --trace"
+    for graph in ("photo", "amherst41"):
+        yield cell("figures", "mowst-gcn", graph, halves(graph, turns), seeds=1)
+
+    for graph, method in product(PAPERS_SIX, (*PLAIN, *MIXED)):  # the default preset is the published one
+        yield cell("paper", method, graph)
 
 
 def dagcn(out: Path) -> Iterator[Cell]:
@@ -110,6 +164,31 @@ def dagcn(out: Path) -> Iterator[Cell]:
         yield cell("exact", "dagcn", graph, "--virtual dense --draws 0 --groups", seeds=3)
 
 
+def attack(out: Path) -> Iterator[Cell]:
+    """Seven victims under Metattack, its controls and adaptive attacks"""
+
+    def under(part: str, method: str, graph: str, name: str = "", rate: float = 0) -> Cell:
+        flags = f"--perturb {name}:{rate:g}" if name else ""
+        return cell(part, method, graph, flags, 3 if graph == "pubmed-prognn" else 5)
+
+    for graph, method in product(ATTACKED, VICTIMS):
+        yield under("published", method, graph)
+        for rate in RATES if method != "mlp" else ():  # the MLP reads no edge
+            yield under("published", method, graph, "prognn", rate)
+            if (graph, rate) in DAGCN_OWN and method in ("gcn", "dagcn"):
+                yield under("published", method, graph, "dagcn", rate)
+
+    for graph, rate, method in product(ATTACKED, OWN_RATES, ADAPTIVE):
+        large = graph == "pubmed-prognn"
+        if not large or rate == OWN_RATES[0]:
+            yield from (under("own", method, graph, name, rate) for name in OWN_ATTACKS)
+        if not large:
+            names = dict.fromkeys([ADAPTIVE[method], ADAPTIVE["gcn"]])
+            yield from (under("adaptive", method, graph, name, rate) for name in names)
+
+
 # Each takes the output folder, where a user's own tuned settings lie. Its docstring is its line in --list.
-STAGES: dict[str, Callable[[Path], Iterator[Cell]]] = {"quick": quick, "mowst": mowst, "dagcn": dagcn}
-FULL = ("mowst", "dagcn")  # what `bash run_all.sh` runs when no stage is named
+STAGES: dict[str, Callable[[Path], Iterator[Cell]]] = {
+    stage.__name__: stage for stage in (quick, mowst, dagcn, attack)
+}
+FULL = ("mowst", "dagcn", "attack")  # what `bash run_all.sh` runs when no stage is named

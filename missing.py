@@ -13,6 +13,7 @@ from errors import UserError
 
 FORMAT = 1
 NO_RECORD = "this folder has no untagged run of it with the preset otherwise unchanged"
+CLEAN = "clean"  # the `perturb` of a reason that holds only on the graph as it is
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Reason:
     dataset: str = ""
     preset: str = ""
     variant: str = ""  # of DaGCN: no-vng, no-rng, no-erl or exact
+    perturb: str = ""  # as --perturb spells it, or CLEAN
 
 
 def read(folder: Path) -> list[Reason]:
@@ -37,7 +39,7 @@ def read(folder: Path) -> list[Reason]:
     except (ValueError, TypeError) as error:
         raise UserError(
             f"{path} cannot be read: {error}. Each [[missing]] has a reason, and may have a method, a "
-            "dataset, a preset and a variant."
+            "dataset, a preset, a variant and a perturb."
         ) from None
 
 
@@ -48,9 +50,9 @@ class Footnotes:
     reasons: list[Reason]
     used: list[str] = field(default_factory=list)
 
-    def gap(self, method: str, dataset: str, preset: str = "", variant: str = "") -> str:
+    def gap(self, method: str, dataset: str, preset: str = "", variant: str = "", perturb: str = "") -> str:
         """The text for an empty cell. Of the reasons that fit, the first counts."""
-        run, reason = (method, dataset, preset, variant), NO_RECORD
+        run, reason = (method, dataset, preset, variant, perturb or CLEAN), NO_RECORD
         if preset == "tuned" and not variant:
             reason = "not run with tuned settings, which come from search.py"
         for one in reversed(self.reasons):

@@ -1,12 +1,13 @@
 """Which seeds of a cell are done, and why a cell is not.
 
-A seed is done if it has a sound record of today's code, settings and graph.
+A seed is done if it has a sound record of today's code, settings and graph, attacked edges included.
 """
 
 import importlib
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
@@ -15,17 +16,19 @@ from filelock import FileLock
 
 import cli
 import data
+import flips
 import missing
 import presets
 import runs
 import settings
-from experiments import Cell
-from storage import ROOT, write_text
+from errors import UserError
+from experiments import Cell, FlipList
+from storage import ROOT, cache_dir, write_text
 
 
 class Progress:
     def __init__(self, out: Path):
-        self.out = out
+        self.out, self.task_hash = out, cache(task_hash)
         self.records: dict[tuple[str, str], list[runs.Record]] = defaultdict(list)
         for record in runs.read_all(out):
             self.records[record["method"], record["dataset"]].append(record)
@@ -35,7 +38,7 @@ class Progress:
         records = self.records[cell.method, cell.graph]
         try:
             done = {record["seed"] for record in filter(self.belongs_to(cell), records)} if records else set()
-        except Exception:  # a script that is broken or a graph that is gone: running the cell says which
+        except Exception:  # a broken script, or a graph or list that is gone: running the cell says which
             done = set()
         return [seed for seed in range(cell.seeds) if seed not in done]
 
@@ -51,7 +54,7 @@ class Progress:
         wanted = {
             "code": runs.fingerprint(ROOT / script),
             "split": graph.split,
-            "perturb": "",
+            "perturb": args.perturb,
             "tag": args.tag,
             "preset": chosen.preset,
             "changed": chosen.changed,
@@ -61,28 +64,47 @@ class Progress:
             and record["settings"].items() <= values.items()
             and (record["test_acc"] is not None or not trains)
             and (not args.groups or "groups" in record["details"]["test"])
-            and record["task"] == task_hash(cell.graph, graph.split, record["seed"])
+            and record["task"] == self.task_hash(cell.graph, graph.split, record["seed"], args.perturb)
         )
 
 
-@cache
-def task_hash(graph: str, split: str, seed: int) -> str:
-    return data.load(graph, seed, split).task_hash
+def task_hash(name: str, split: str, seed: int, perturb: str) -> str:
+    graph = data.load(name, seed, split)
+    return (flips.perturb(graph, perturb)[0] if perturb else graph).task_hash
+
+
+def seems_stored(wanted: FlipList) -> bool:
+    """By the graph's name alone, for a plan that has no graph yet. `flips.find` has the last word."""
+    for path in (*flips.COMMITTED.glob("*.csv"), *cache_dir().glob("flips/*/*.csv")):
+        with suppress(UserError):
+            about = flips.provenance(path)
+            if (about.get("dataset"), about.get("attack")) != (wanted.graph, wanted.attack):
+                continue
+            if about.get("flips", 0) >= wanted.count == about.get("budget", wanted.count):
+                return True
+    return False
 
 
 def explain(out: Path, considered: Iterable[Cell], reasons: dict[Cell, str]) -> None:
-    """Tell report.py why these cells are missing. What it was told of other methods and graphs stands."""
-    settled = {(cell.method, cell.graph) for cell in considered}
+    """Tell report.py why these cells are missing. What it was told of other cells stands."""
+
+    def about(cell: Cell, why: str = "") -> missing.Reason:
+        return missing.Reason(why, cell.method, cell.graph, perturb=cell.perturb or missing.CLEAN)
+
+    def key(one: missing.Reason) -> tuple[str, ...]:
+        return one.method, one.dataset, one.perturb or missing.CLEAN
+
+    settled = {key(about(cell)) for cell in considered}
     out.mkdir(parents=True, exist_ok=True)
     with FileLock(out / ".missing.lock"):
         old = missing.read(out)
-        new = [missing.Reason(why, cell.method, cell.graph) for cell, why in reasons.items()]
-        new = [*dict.fromkeys(new), *(one for one in old if (one.method, one.dataset) not in settled)]
+        new = [about(cell, why) for cell, why in reasons.items()]
+        new = [*dict.fromkeys(new), *(one for one in old if key(one) not in settled)]
         if new != old:
             lines = [f"format = {missing.FORMAT}"]
             for one in new:  # a JSON string is a TOML string
                 texts = {
-                    key: json.dumps(text, ensure_ascii=False) for key, text in asdict(one).items() if text
+                    name: json.dumps(text, ensure_ascii=False) for name, text in asdict(one).items() if text
                 }
-                lines += ["", "[[missing]]", *(f"{key} = {text}" for key, text in texts.items())]
+                lines += ["", "[[missing]]", *(f"{name} = {text}" for name, text in texts.items())]
             write_text(out / "missing.toml", "\n".join(lines) + "\n")

@@ -11,6 +11,7 @@ import shlex
 import subprocess
 import sys
 from collections import deque
+from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -19,11 +20,13 @@ from tqdm import tqdm
 
 import cli
 import data
+import flips
 import jobs
+from cells import grouped
 from errors import UNAVAILABLE, Unavailable, UserError, note, run_script
-from experiments import FULL, STAGES, Cell
+from experiments import FULL, STAGES, Cell, FlipList
 from jobs import Job, Pool
-from progress import Progress, explain
+from progress import Progress, explain, seems_stored
 from storage import ROOT, runs_dir
 
 LONG = 30 * 60  # seconds a seed above which a run on the CPU is opt-in
@@ -36,7 +39,7 @@ Work = dict[Cell, list[int]]  # the seeds to run
 def parse(argv: list[str] | None) -> argparse.Namespace:
     parser = cli.Parser(__doc__)
     add = parser.add_argument
-    add("stages", nargs="*", metavar="STAGE", help=f"{', '.join(STAGES)} (default: {' and '.join(FULL)})")
+    add("stages", nargs="*", metavar="STAGE", help=f"{', '.join(STAGES)} (default: {', '.join(FULL)})")
     add("--list", action="store_true", help="show the stages and what is done")
     add("--plan", action="store_true", help="print the plan and its commands, and run none")
     add("--only", nargs="+", action="extend", default=[], metavar="WORD", help="graphs, methods or parts")
@@ -91,6 +94,24 @@ def fetch(graph: str) -> str:
     return ""
 
 
+def fetch_attacked(work: Work) -> tuple[dict[Cell, str], list[FlipList]]:
+    """Why some cells' published attacked graphs cannot be had, and which of our own lists are absent."""
+    reasons, absent = {}, []
+    for (graph, perturb), cells in grouped(work, lambda cell: (cell.graph, cell.perturb)).items():
+        try:
+            if perturb:
+                flips.perturb(data.load(graph), perturb)
+        except Unavailable as reason:
+            if wanted := cells[0].flip_list:
+                absent.append(wanted)
+            else:
+                note(f"skipped {graph} under {perturb}: {reason}")
+                reasons |= dict.fromkeys(cells, str(reason))
+        except UserError:  # a damaged list: its runs fail, and say what is wrong with it
+            pass
+    return reasons, absent
+
+
 def on_one_graph(cells: list[Cell], progress: Progress, dry: bool) -> list[Cell]:
     """The quick stage keeps to the first graph that can be had or, if `dry`, that it has used."""
     graphs = list(dict.fromkeys(cell.graph for cell in cells))
@@ -129,6 +150,16 @@ def job_for(cell: Cell, seeds: list[int], out: Path) -> Job:
     return Job(f"{label(cell)}, {which}", [*cell.command, *flags], (cell, seeds))
 
 
+def list_jobs(wanted: Iterable[FlipList]) -> list[Job]:
+    """The fewest runs of attacks.py that give all these lists, cheapest first."""
+    lists = dict.fromkeys(wanted)
+    longest = [one for one in lists if not any(other != one and other.holds(one) for other in lists)]
+    made = (
+        Job(f"{one.attack}:{one.rate:g} flips of {one.graph}", one.command, (one, [0])) for one in longest
+    )
+    return sorted(made, key=cost)
+
+
 def label(cell: Cell) -> str:
     return " ".join([cell.method, "on", cell.graph, *cell.flags.replace("--groups", "").split()])
 
@@ -152,7 +183,7 @@ def plan(work: Work, out: Path, batch: float) -> deque[Job]:
     return queue
 
 
-def estimate(queue: deque[Job], workers: int) -> float:
+def estimate(queue: Iterable[Job], workers: int) -> float:
     """Seconds until the last job ends, if each goes to the worker that is free first."""
     busy = [0.0] * workers
     for job in queue:
@@ -160,11 +191,14 @@ def estimate(queue: deque[Job], workers: int) -> float:
     return max(busy)
 
 
-def execute(queue: deque[Job], pool: Pool, out: Path) -> list[Job]:
-    """Run everything. Returns the jobs that were skipped or failed."""
-    ended = []
+def execute(lists: list[Job], runs: deque[Job], pool: Pool, out: Path) -> list[Job]:
+    """Run everything, a list of flips before the runs on it. Returns the jobs that were skipped or failed."""
+    waiting = {one.name: [job for job in runs if one.about[0].holds(job.about[0].flip_list)] for one in lists}
+    held = {id(job) for some in waiting.values() for job in some}
+    queue, ended = deque([*lists, *(job for job in runs if id(job) not in held)]), []
     layout = "{percentage:3.0f}% |{bar:20}| {elapsed} gone, about {remaining} to go{postfix}"
-    bar = tqdm(total=sum(map(cost, queue)), bar_format=layout, smoothing=0, leave=False, disable=None)
+    total = sum(map(cost, [*lists, *runs]))
+    bar = tqdm(total=total, bar_format=layout, smoothing=0, leave=False, disable=None)
     with bar, closing(pool.run(queue)) as endings:
         for job in endings:
             if job is None:
@@ -175,11 +209,14 @@ def execute(queue: deque[Job], pool: Pool, out: Path) -> list[Job]:
                 queue.extendleft(job_for(cell, [seed], out) for seed in reversed(seeds))
                 bar.total += START * (len(seeds) - 1)
                 continue
+            if (freed := waiting.pop(job.name, [])) and not job.status:
+                merged = sorted([*queue, *freed], key=lambda job: (job not in lists, job.about[0].seconds))
+                queue.clear()
+                queue += merged
             ended.append(job)
-            bar.update(cost(job))
-            bar.write(
-                f"[{len(ended)}/{len(ended) + len(queue) + len(pool.running)}] {outcome(job)}", sys.stderr
-            )
+            bar.update(cost(job) + sum(map(cost, freed)) * bool(job.status))
+            left = len(queue) + len(pool.running) + sum(map(len, waiting.values()))
+            bar.write(f"[{len(ended)}/{len(ended) + left}] {outcome(job)}", sys.stderr)
     return [job for job in ended if job.status]
 
 
@@ -187,6 +224,21 @@ def outcome(job: Job) -> str:
     if job.status:
         return f"{'skipped' if job.status == UNAVAILABLE else 'FAILED'} {job.name}: {job.last_line()}"
     return ": ".join([job.name, *re.findall("validation .*", job.last_line())])
+
+
+def affected(job: Job, work: Work) -> list[Cell]:
+    """The cells that stay missing without this job."""
+    made = job.about[0]
+    return [cell for cell in work if made.holds(cell.flip_list)] if isinstance(made, FlipList) else [made]
+
+
+def leave_out(long: list[Cell]) -> dict[Cell, str]:
+    for graph, cells in grouped(long, lambda cell: cell.graph).items():
+        seconds = [cell.seconds for cell in cells]
+        times = " to ".join(dict.fromkeys(duration(end(seconds)) for end in (min, max)))
+        methods = ", ".join(dict.fromkeys(cell.method for cell in cells))
+        print(f"Left out on {graph}, at {times} a seed, unless you add --long: {methods}.")
+    return dict.fromkeys(long, f"not run on CPU: a seed takes over {duration(LONG)}, and --long includes it")
 
 
 def write_up(out: Path) -> int:
@@ -211,29 +263,36 @@ def main(argv: list[str] | None = None) -> int:
     if args.list:
         return 0
 
-    work, reasons = {cell: seeds for cell, seeds in to_do.items() if seeds}, {}
-    for cell in [cell for cell in work if cell.seconds > LONG and not (args.long or pool.gpu)]:
-        reasons[cell] = f"not run on CPU: a seed takes over {duration(LONG)}, and --long includes it"
-        print(f"Left out: {label(cell)}, about {duration(cell.seconds)} a seed. --long includes it.")
-        del work[cell]
+    work = {cell: seeds for cell, seeds in to_do.items() if seeds}
+    reasons = leave_out([cell for cell in work if cell.seconds > LONG and not (args.long or pool.gpu)])
+    work = {cell: seeds for cell, seeds in work.items() if cell not in reasons}
+    needed = dict.fromkeys(cell.flip_list for cell in work if cell.flip_list)
+    lists = list_jobs(one for one in needed if not seems_stored(one))
     if queue := plan(work, out, LONG if pool.cluster else BATCH):
-        time = duration(estimate(queue, len(pool.devices))) + " at a CPU's pace" * pool.gpu
+        time = duration(estimate([*lists, *queue], len(pool.devices))) + " at a CPU's pace" * pool.gpu
+        if lists:
+            print(f"Lists of flips to make first: {len(lists)}.")
         print(f"Runs to make: {sum(map(len, work.values()))}, {pool}, in about {time}.", flush=True)
     if args.plan:
-        for job in queue:
+        for job in (*lists, *queue):
             print(f"python {shlex.join(job.command)}  # {duration(cost(job))}")
         return 0
 
     jobs.stop_like_ctrl_c()
     # Fetched once and here, since a cluster's nodes may have no network.
     absent = {graph: why for graph in dict.fromkeys(cell.graph for cell in work) if (why := fetch(graph))}
-    trouble = execute(deque(job for job in queue if job.about[0].graph not in absent), pool, out)
     reasons |= {cell: absent[cell.graph] for cell in work if cell.graph in absent}
-    explain(out, to_do, reasons | {job.about[0]: outcome(job) for job in trouble})
+    work = {cell: seeds for cell, seeds in work.items() if cell not in reasons}
+    unfetched, unmade = fetch_attacked(work)
+    reasons |= unfetched
+    trouble = execute(
+        list_jobs(unmade), deque(job for job in queue if job.about[0] not in reasons), pool, out
+    )
+    explain(out, to_do, reasons | {cell: outcome(job) for job in trouble for cell in affected(job, work)})
     unwritten = write_up(out)
 
-    if absent:
-        note(f"skipped for want of their files, as said above: {', '.join(absent)}")
+    if lacking := dict.fromkeys([*absent, *(f"{cell.graph} under {cell.perturb}" for cell in unfetched)]):
+        note(f"skipped for want of their files, as said above: {', '.join(lacking)}")
     for job in trouble:
         note(f"{outcome(job)} (log: {job.log})")
     return 1 if unwritten or any(job.status != UNAVAILABLE for job in trouble) else 0

@@ -7,11 +7,15 @@
 #   bash run_all.sh setup    Only install, the tools for testing included.
 #   bash run_all.sh          The full reproduction, which is these stages together, cheapest run first:
 #
-#   bash run_all.sh mowst    Does a weak expert help a strong one? MLP and GCN alone, then mixed by the
-#                            MLP's confidence: trained in turns (Mowst) and at once (Mowst*).
+#   bash run_all.sh mowst    Does a weak expert help a strong one? Nine networks alone, then GCN and SAGE
+#                            mixed with an MLP by its confidence, beside two controls that have no gate.
+#                            On six small graphs, and on the paper's six if they can be downloaded.
 #   bash run_all.sh dagcn    Which nodes does GCN fail on, and does DaGCN win them back? It finds those
 #                            nodes on seven graphs, trains seven baselines and DaGCN, takes away each of
 #                            DaGCN's three parts, and varies τ and β.
+#   bash run_all.sh attack   Are they robust? Seven models are retrained on the published Metattack graphs.
+#                            GCN, Mowst* and DaGCN also meet our own Metattack, two controls, and attacks
+#                            that follow their own gradients.
 #
 # It prints its plan and the time to expect first. Interrupt it at will: the same command carries on.
 #

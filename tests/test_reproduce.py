@@ -3,6 +3,7 @@
 import importlib
 import os
 import shlex
+import shutil
 import signal
 import sys
 from collections import deque
@@ -16,9 +17,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from processes import finish, gone, started, until
 
+import attacks
+import cells
 import cli
 import data
 import experiments
+import flips
 import jobs
 import missing
 import ooc
@@ -28,7 +32,7 @@ import runs
 import settings
 import train_baseline
 from errors import Unavailable, UserError
-from experiments import STAGES, Cell
+from experiments import STAGES, Cell, FlipList
 
 STAND_IN = """
 import argparse, os, pathlib, sys, time
@@ -76,6 +80,10 @@ def doing(deed, method="gcn", graph="synthetic", seeds=1, seconds=1):
     return Cell("main", method, graph, f"--does {deed}", seeds, seconds)
 
 
+def one_seed(out):
+    return [f"--out={out}", "--first-seed=0", "--seeds=1"]
+
+
 def test_every_cell_is_a_valid_command_for_the_method_it_names(tmp_path):
     cells = [cell for stage in STAGES.values() for cell in stage(tmp_path)]
     assert len({tuple(cell.command) for cell in cells}) == len(cells)
@@ -94,7 +102,12 @@ def test_the_dagcn_stage_has_the_whole_table_and_a_tuned_row_where_there_are_set
     monkeypatch.setattr(experiments, "ROOT", tmp_path)
     main = [cell for cell in experiments.dagcn(tmp_path) if cell.part == "main"]
     assert len({(cell.method, cell.graph) for cell in main}) == len(main) == 8 * 7
-    assert all(cell.seeds == (10 if cell.seconds < 120 else 3) for cell in main)
+    few = {
+        "aero": "cora citeseer pubmed computers photo physics",
+        "dagnn": "computers",
+        "dagcn": "computers physics cs",
+    }
+    assert all(cell.seeds == (3 if cell.graph in few.get(cell.method, "").split() else 10) for cell in main)
     assert all(cell.seconds <= reproduce.LONG for cell in main if cell.method in ("gcn", "dagcn"))
     for name in ("tuned/photo-per-class-dagcn.json", "results/tuned/pubmed-public-dagcn.json"):
         (tmp_path / name).parent.mkdir(parents=True)
@@ -103,6 +116,56 @@ def test_the_dagcn_stage_has_the_whole_table_and_a_tuned_row_where_there_are_set
         "photo",
         "pubmed",
     }
+
+
+def test_the_mowst_stage_gives_every_row_the_same_graphs_and_seeds(tmp_path):
+    parts = cells.grouped(experiments.mowst(tmp_path), lambda cell: cell.part)
+    for part in ("main", "paper"):
+        assert len({(cell.method, cell.graph) for cell in parts[part]}) == len(parts[part]) == 18 * 6
+    for cell in parts["main"] + parts["figures"]:
+        assert (data.describe(cell.graph).split == "fractional") != ("--split fractional" in cell.flags)
+    assert all(cell.flags.endswith("--preset tuned") for cell in parts["main"])
+    assert all(cell.seeds == (3 if cell.graph == "cornell5" else 5) for cell in parts["main"])
+    assert all("--tag figure" in cell.flags for cell in parts["figures"])
+    assert (
+        len({cell.flags for cell in parts["figures"] if "star" in cell.method and cell.graph == "pubmed"})
+        == 1
+    )
+
+
+def test_the_attack_stage(tmp_path):
+    stage = list(experiments.attack(tmp_path))
+
+    def met(method, graph):
+        return {cell.perturb for cell in stage if (cell.method, cell.graph) == (method, graph)}
+
+    published = {"", "prognn:0.05", "prognn:0.1", "prognn:0.15", "prognn:0.2", "prognn:0.25"}
+    assert met("mlp", "cora-lcc") == {""} and met("gat", "citeseer-lcc") == published
+    assert met("dagcn", "pubmed-prognn") == published | {"meta-self:0.05", "dice:0.05", "random:0.05"}
+    assert met("dagcn", "citeseer-lcc") - met("dagcn", "cora-lcc") == {"dagcn:0.2", "dagcn:0.25"}
+    assert met("dagcn", "cora-lcc") - met("gcn", "cora-lcc") == {"adaptive-dagcn:0.05", "adaptive-dagcn:0.2"}
+    assert {"adaptive-gcn:0.2", "adaptive-mowst-star:0.2"} <= met("mowst-star-gcn", "cora-lcc")
+    assert all(cell.seeds == (3 if "pubmed" in cell.graph else 5) for cell in stage)
+    assert all(cell.seconds <= reproduce.LONG for cell in stage)
+
+    lists = reproduce.list_jobs(cell.flip_list for cell in stage if cell.flip_list)
+    assert len(lists) == 3 * 3 + 2 * 3 * 2  # one for each greedy attack, and one a rate for an adaptive one
+    for job in lists:
+        wanted, args = job.about[0], attacks.parser().parse_args(job.command[1:])
+        assert attacks.Attack(args.method, victim=args.victim).name == wanted.attack
+        assert flips.budget(data.describe(args.dataset), args.rate) == wanted.count
+
+
+def test_the_full_plan_needs_no_graph_and_leaves_out_long_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(data, "download", None)
+    monkeypatch.setattr(flips, "COMMITTED", tmp_path)
+    assert reproduce.main(["--plan", "--device", "cpu", "--out", str(tmp_path)]) == 0
+    summary, first, *commands = capsys.readouterr().out.split("\npython ")
+    assert "Left out on ogbn-products" in summary and "Runs to make" in summary
+    assert first.startswith("attacks.py") and not any("ogbn-products" in line for line in commands)
+    assert all(
+        any(word in line for line in commands) for word in ("penn94", "actor", "physics", "prognn:0.1")
+    )
 
 
 def test_only_adds_within_a_kind_and_narrows_across_kinds():
@@ -182,6 +245,45 @@ def test_what_cannot_run_is_skipped_with_its_reason_until_it_can(stage, tmp_path
     assert [one.method for one in missing.read(tmp_path)] == ["gcn", "gcn"]
 
 
+def test_an_absent_list_is_made_once_and_before_the_runs_on_it(stage, tmp_path, monkeypatch):
+    monkeypatch.setattr(FlipList, "command", ["stand_in.py", "--does=list", *one_seed(tmp_path)])
+    under = [doing(f"{rate} --perturb dice:{rate}", seconds=10 * rate) for rate in (0.2, 0.1)]
+    assert stage([doing("slow", seconds=9), *under]) == (
+        0,
+        [("list", 0), ("0.1", 0), ("0.2", 0), ("slow", 0)],
+    )
+
+    attacks.main(["--dataset", "synthetic", "--method", "dice", "--rate", "0.2"])
+    assert stage(under) == (0, [("0.1", 0), ("0.2", 0)])
+
+
+def test_a_list_that_fails_costs_only_its_own_runs_and_is_their_reason(stage, tmp_path, monkeypatch):
+    monkeypatch.setattr(FlipList, "command", ["stand_in.py", "--does=die", *one_seed(tmp_path)])
+    attacked, clean = replace(doing("no --perturb dice:0.1"), part="own"), doing("ok")
+    assert stage([attacked, clean], "--workers", "2") == (1, [("ok", 0)])
+    assert stage([attacked, clean], "--only", "main") == (0, [("ok", 0)])
+    notes = missing.Footnotes(missing.read(tmp_path))
+    assert notes.gap("gcn", "synthetic", perturb="dice:0.1") != notes.gap("gcn", "synthetic")
+    assert "FAILED dice:0.1 flips of synthetic" in notes.used[0] and notes.used[1] == missing.NO_RECORD
+
+
+def test_a_published_graph_that_cannot_be_had_is_skipped(stage, tmp_path, monkeypatch, capsys):
+    def attacked(*given):
+        raise Unavailable("no network")
+
+    monkeypatch.setattr(data, "attacked", attacked)
+    assert stage([doing("no --perturb prognn:0.1"), doing("ok")]) == (0, [("ok", 0)])
+    assert missing.read(tmp_path) == [missing.Reason("no network", "gcn", "synthetic", perturb="prognn:0.1")]
+    assert capsys.readouterr().err.endswith("synthetic under prognn:0.1\n")
+
+
+def test_a_reason_for_the_clean_graph_is_not_one_for_an_attacked_graph(tmp_path):
+    progress.explain(tmp_path, [], {doing("ok"): "too long"})
+    notes = missing.Footnotes(missing.read(tmp_path))
+    assert notes.gap("gcn", "synthetic") != notes.gap("gcn", "synthetic", perturb="dice:0.1")
+    assert notes.used == ["too long", missing.NO_RECORD]
+
+
 def test_each_gpu_gets_one_worker(tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     assert jobs.Pool(tmp_path, "auto", None, None).devices == ["cuda:0", "cuda:1"]
@@ -191,13 +293,7 @@ def test_each_gpu_gets_one_worker(tmp_path, monkeypatch):
 
 def test_workers_run_side_by_side_and_stop_with_the_pool(tmp_path):
     (tmp_path / "stand_in.py").write_text(STAND_IN)
-    command = [
-        str(tmp_path / "stand_in.py"),
-        "--does=hang",
-        f"--out={tmp_path}",
-        "--first-seed=0",
-        "--seeds=1",
-    ]
+    command = [str(tmp_path / "stand_in.py"), "--does=hang", *one_seed(tmp_path)]
     queue, made = deque(jobs.Job("hang", command) for _ in range(3)), tmp_path / "made"
     endings = jobs.Pool(tmp_path, "cpu", 2, None).run(queue)
     until(lambda: next(endings) or (made.exists() and made.read_text().count("\n") == 2))
@@ -238,6 +334,32 @@ def test_done_means_a_sound_record_of_this_code_these_settings_and_this_graph(tm
             assert to_do() == [0, 1, 2]
     next(tmp_path.glob("records/*/gcn-0-*.json")).write_text('{"format": 1, "id"')
     assert to_do() == [0, 2]
+
+
+def test_a_run_under_attack_is_done_only_for_the_list_that_is_stored_now(tmp_path):
+    cell = Cell("own", "gcn", "synthetic", "--epochs 2 --perturb dice:0.1", 2, 1)
+    wanted = cell.flip_list
+
+    def to_do(flags=cell.flags):
+        return progress.Progress(tmp_path).to_do(replace(cell, flags=flags))
+
+    assert not progress.seems_stored(wanted)
+    attacks.main(wanted.command[1:])
+    assert progress.seems_stored(wanted) and progress.seems_stored(replace(wanted, rate=0.05))
+    assert not any(
+        progress.seems_stored(replace(wanted, **other)) for other in ({"rate": 0.2}, {"attack": "random"})
+    )
+    cli.main(train_baseline.TRAINER, None, reproduce.job_for(cell, [0], tmp_path).command[1:])
+    assert to_do() == [1]
+    assert to_do("--epochs 2") == to_do("--epochs 2 --perturb dice:0.05") == [0, 1]
+
+    graph = data.load("synthetic")
+    (path,) = flips.cache_folder(graph).glob("*.csv")
+    other, _ = attacks.generate(graph, attacks.Attack("random"), wanted.count)
+    flips.write(path, graph, other, flips.provenance(path))
+    assert to_do() == [0, 1]
+    shutil.rmtree(path.parent)
+    assert to_do() == [0, 1]
 
 
 def test_the_runs_of_ooc_count_as_done(tmp_path):

@@ -1,10 +1,12 @@
-"""Predict every node's class with a model that a trainer saved.
+"""Predict nodes' classes with a model that a trainer saved.
 
     python train_mowst.py --dataset example --save model.pt
     python predict.py --checkpoint model.pt --dataset example --csv predictions.csv
+    python predict.py --checkpoint model.pt --dataset example --nodes ID ID --routing threshold
 
 The graph may have gained nodes and edges since training, and needs no labels. On the training graph itself,
 the accuracy is printed beside the recorded one. docs/predict.md explains each column.
+With --routing, a Mowst runs its GNN only for the nodes that its MLP passes on: see docs/routing.md.
 """
 
 import argparse
@@ -19,14 +21,19 @@ import checkpoints
 import cli
 import data
 import flips
+import routing
 import runner
 import runs
 import sheets
+from cells import printable
 from checkpoints import Checkpoint
 from data import own
 from data.graph import Graph, no_nodes
 from data.own_arrays import ENCODING_VERSION
 from errors import UserError, note, run_script
+from inputs import Inputs
+from layers import Network
+from ops import tensor
 from scoring import METRICS, Prediction, accuracy
 
 FILE_FLAGS = ("delimiter", "decimal", "text_encoding")  # they describe one file, so they do not carry over
@@ -85,29 +92,82 @@ def with_saved_split(saved: Checkpoint, graph: Graph) -> Graph:
 
 def without_chance(said: Prediction) -> Prediction:
     """Algorithm 1 draws the expert that answers. For one firm answer, take the likeliest expert's."""
-    if said.chances is None or "expert" not in said.columns:
+    if said.chances is None or not said.parts:
         return Prediction(said.probabilities, columns=said.columns, parts=said.parts)
     experts, chosen = torch.stack(list(said.parts.values())), said.columns["expert"]  # (M, N, C), (N,)
     theirs = experts[chosen, torch.arange(len(chosen), device=chosen.device)]
     return Prediction(theirs, columns=said.columns, parts=said.parts)
 
 
-def table(graph: Graph, said: Prediction) -> dict[str, np.ndarray]:
-    """The CSV's columns."""
+def query(graph: Graph, args: argparse.Namespace) -> np.ndarray | None:
+    """The numbers of the nodes asked about, in the order given. None: all."""
+    ids = args.nodes
+    if args.nodes_file:
+        try:
+            ids = [line for line in args.nodes_file.read_text("utf-8-sig").split("\n") if line.strip()]
+        except (OSError, UnicodeError):
+            raise UserError(
+                f"--nodes-file {args.nodes_file} cannot be read. Give a UTF-8 file with one id a line."
+            ) from None
+    if ids is None:
+        return None
+    numbers = {one: number for number, one in enumerate(graph.node_ids.tolist())}
+    ids = [one if one in numbers else one.strip() for one in ids]
+    if unknown := [one for one in ids if one not in numbers]:
+        raise UserError(
+            f"{graph.name} has no node {unknown[0][:60]!r} ({len(unknown):,} of the ids are unknown). "
+            f"Give ids such as {str(graph.node_ids[0])[:60]!r}, separated by spaces or one a line in a file."
+        )
+    if not ids:
+        raise UserError(f"--nodes-file {args.nodes_file} is empty. Write one id a line.")
+    return np.array([numbers[one] for one in ids])
+
+
+def ask(
+    model: Network, g: Inputs, nodes: np.ndarray | None, args: argparse.Namespace
+) -> tuple[Prediction, routing.Work | None]:
+    rows = None if nodes is None else tensor(nodes, g.device)
+    if args.routing:
+        threshold = routing.THRESHOLD if args.threshold is None else args.threshold
+        return routing.Router(model, g, args.routing, threshold, args.seed or 0)(rows)
+    with torch.no_grad():
+        return model.predict(g, rows), None
+
+
+def table(
+    graph: Graph, said: Prediction, nodes: np.ndarray | None = None, experts: list[str] | None = None
+) -> dict[str, np.ndarray]:
+    """The CSV's columns. A routed answer has no `parts` that name the experts, so it needs `experts`."""
+    ids = graph.node_ids if nodes is None else graph.node_ids[nodes]
+    experts = experts or told_apart([one.partition("-")[2] for one in said.parts])
     said = without_chance(said)
     probability, answer = said.probabilities.max(1)
-    columns = {"id": graph.node_ids, "prediction": np.array(graph.label_names, object)[answer.cpu().numpy()]}
+    columns = {"id": ids, "prediction": np.array(graph.label_names, object)[answer.cpu().numpy()]}
     for name, values in {"probability": probability, **said.columns}.items():
         if name == "expert":
-            numbered = list(said.parts)  # 1-mlp, 2-gcn: the numbers stay only if two experts share a name
-            bare = [one.partition("-")[2] for one in numbered]
-            columns[name] = np.array(bare if len(set(bare)) == len(bare) else numbered)[values.cpu().numpy()]
+            columns[name] = np.array(experts)[values.cpu().numpy()]
         else:
             columns[name] = values.cpu().double().numpy().round(6)
     return columns
 
 
-def accuracies(saved: Checkpoint, graph: Graph, said: Prediction) -> list[str]:
+def told_apart(names: list[str]) -> list[str]:
+    """mlp and gcn, but 1-gcn and 2-gcn."""
+    return names if len(set(names)) == len(names) else [f"{m + 1}-{name}" for m, name in enumerate(names)]
+
+
+def work_line(experts: list[str], work: routing.Work) -> str:
+    shares = (
+        f"{name} {asked:,} ({asked / work.asked[0]:.0%})"
+        for name, asked in zip(experts, work.asked, strict=True)
+    )
+    return (
+        f"nodes asked of each expert: {', '.join(shares)}; "
+        f"GNN work: {work.nodes:,} nodes computed, {work.edges:,} edges read"
+    )
+
+
+def accuracies(saved: Checkpoint, graph: Graph, said: Prediction, rule: str | None = None) -> list[str]:
     """A line for each part that training scored, with a warning where the figure is not the recorded one."""
     lines, device = [], said.probabilities.device
     for part, title in (("val", "validation"), ("test", "test")):
@@ -117,13 +177,15 @@ def accuracies(saved: Checkpoint, graph: Graph, said: Prediction) -> list[str]:
         some, y = said.at(torch.tensor(nodes, device=device)), torch.tensor(graph.y[nodes], device=device)
         found, firm = (100 * accuracy(one, y).item() for one in (some, without_chance(some)))
         lines.append(f"{title} accuracy {found:.2f} (recorded: {recorded:.2f})")
-        if said.chances is not None:
+        if rule:
+            lines[-1] = f"{title} accuracy {found:.2f} with --routing {rule} (recorded: {recorded:.2f})"
+        elif said.chances is not None:
             lines[-1] += (
                 f", expected under random routing; {firm:.2f} with the likeliest expert, as in the CSV"
             )
         if (metric := saved.record["settings"].get("metric", "accuracy")) != "accuracy":
             lines.append(f"{title} {metric} {100 * METRICS[metric](some, y).item():.2f}")
-        if abs(found - recorded) > 0.005:
+        if not rule and abs(found - recorded) > 0.005:
             cause = "the kind of device" if device.type != saved.record["device"] else "the code or a library"
             note(
                 f"warning: the {title} accuracy is not the recorded one; {cause} has changed since training."
@@ -139,16 +201,32 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     add("--csv", type=Path, metavar="FILE", help="write a row for each node")
     add("--perturb", default="", metavar="FLIPS", help="a CSV from attacks.py, or a name such as prognn:0.2")
     add("--trainer", type=Path, metavar="SCRIPT", help="your own copy of a trainer, if one made the model")
+    which = parser.add_mutually_exclusive_group().add_argument
+    which("--nodes", nargs="+", metavar="ID", help="answer for these nodes only")
+    which("--nodes-file", type=Path, metavar="FILE", help="the same, from a file with one id a line")
+    add("--routing", choices=routing.RULES, help="Mowst: run the GNN only for the nodes that are passed on")
+    add(
+        "--threshold", type=float, metavar="C", help=f"keep nodes with c above (default: {routing.THRESHOLD})"
+    )
+    add("--seed", type=cli.natural, metavar="R", help="of the draws of --routing sampled (default: 0)")
     own.add_flags(parser)
     cli.add_machine_flags(parser)
-    return parser.parse_args(argv)
+    args = parser.parse_args(argv)
+    for flag, rule in (("threshold", "threshold"), ("seed", "sampled")):
+        if getattr(args, flag) is not None:
+            if args.routing not in (None, rule):
+                raise UserError(f"--{flag} is for --routing {rule}, not {args.routing}. Leave one out.")
+            args.routing = rule
+    return args
 
 
 def main(argv: list[str] | None = None) -> None:
     args = parse(argv)
     device = cli.set_up_machine(args)
     if args.csv:
-        cli.check_output(args.csv, "--csv", args, args.checkpoint, args.perturb, args.trainer)
+        cli.check_output(
+            args.csv, "--csv", args, args.checkpoint, args.perturb, args.trainer, args.nodes_file
+        )
     saved = checkpoints.read(args.checkpoint)
     trainer, record = checkpoints.trainer_of(saved, args.trainer), saved.record
     graph = with_saved_split(saved, load_graph(saved, args.dataset, own.options(args)))
@@ -157,27 +235,34 @@ def main(argv: list[str] | None = None) -> None:
     elif record["perturb"]:
         note(f"training had --perturb {record['perturb'][:60]!r}; this is the graph without those flips.")
 
+    nodes = query(graph, args)
     g, model = checkpoints.rebuild(saved, trainer, graph, device, args.memory)
     if runs.fingerprint(trainer.script) != record["code"]:
         note(
             f"{Path(trainer.script).name}, or code that it imports, has changed since it trained this model."
         )
-    with torch.no_grad():
-        said = model.predict(g)
+    said, work = ask(model, g, nodes, args)
     if not said.probabilities.isfinite().all():
         raise UserError(
             f"the model gives NaN on {graph.name}. Look for features far beyond those of training."
         )
 
-    method = trainer.family.method(checkpoints.settings_of(saved, trainer))
+    s = checkpoints.settings_of(saved, trainer)
+    method, experts = trainer.family.method(s), told_apart(trainer.networks(s))
     print(f"{method} of seed {record['seed']} on {graph.name}{' (synthetic)' * graph.synthetic}")
-    if graph.task_hash == record["task"]:
-        print(*accuracies(saved, graph, said), sep="\n")
-    else:
+    if work:
+        print(work_line(experts, work))
+    if nodes is None and graph.task_hash == record["task"]:
+        print(*accuracies(saved, graph, said, args.routing), sep="\n")
+    elif nodes is None:
         print("no accuracy to compare: the nodes, features, edges or labels are not those of training")
+    columns = table(graph, said, nodes, experts)
     if args.csv:
-        sheets.write_csv(args.csv, table(graph, said))
-        print(f"wrote {graph.nodes:,} predictions to {args.csv}")
+        sheets.write_csv(args.csv, columns)
+        print(f"wrote {len(columns['id']):,} predictions to {args.csv}")
+    elif nodes is not None:
+        for row in (columns, *zip(*columns.values(), strict=True)):
+            print(*(printable(str(cell)) for cell in row), sep="\t")
     else:
         note("no file written: add --csv FILE for the predictions.")
 

@@ -21,6 +21,7 @@ from scoring import Prediction, best, one_hot_best
 from serving import served
 
 RULES = ("threshold", "sampled", "expected")
+THRESHOLD = 0.5  # of two experts, the likelier one then answers
 
 
 @dataclass
@@ -53,7 +54,7 @@ class Router:
         model: Any,
         g: Inputs,
         rule: str = "threshold",
-        threshold: float = 0.5,
+        threshold: float = THRESHOLD,
         seed: int = 0,
         serve: bool = False,
     ):

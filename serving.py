@@ -15,7 +15,7 @@ from inputs import Hop, Inputs, Read, T
 from layers import GCNLayer, GINLayer, MessagePassing, SAGELayer
 from ops import Matrix
 
-DENSE = 0.2  # with more than this share of entries, P X is quicker to read as a dense array
+DENSE = 0.2  # with more than this share of entries, rows of P X are quicker to read from a dense array
 
 
 def served(g: Inputs, network: Any) -> Inputs:
@@ -52,7 +52,7 @@ class Served(Inputs):
         return table.toarray() if table.nnz > DENSE * table.shape[0] * table.shape[1] else table
 
     def keep(self, key: Hashable, make: Callable[[], T], rows: Tensor | None = None) -> T:
-        """What is made from one query's rows of P X is not worth keeping."""
+        """`layers.spread` would keep its product under the empty `values` of a FirstRows, to no use."""
         return make() if rows is not None and not len(rows) else self.g.keep(key, make, rows)
 
     def field(

@@ -395,3 +395,56 @@ def test_the_metric_of_training_is_printed_too(capsys):
     predicted()
     printed = re.findall(r" roc-auc (.*)", capsys.readouterr().out)
     assert list(map(float, printed)) == pytest.approx([record["val_score"], record["test_score"]], abs=0.006)
+
+
+@pytest.mark.parametrize(
+    ("script", "flags"), [(train_baseline, ""), (train_mowst, "--variant joint"), (train_dagcn, DAGCN)]
+)
+def test_a_query_gives_those_rows_of_the_whole_table(script, flags, capsys):
+    train(script, flags)
+    every = {row["id"]: row for row in predicted()}
+    ids = [list(every)[place] for place in (9, 2, 9)]
+    Path("ids.txt").write_bytes("\ufeff{}\r\n\r\n {}\r\n{}".format(*ids).encode())
+    for rows in (predicted("--nodes", *ids), predicted("--nodes-file", "ids.txt")):
+        assert [(row["id"], row["prediction"]) for row in rows] == [(i, every[i]["prediction"]) for i in ids]
+        assert float(rows[1]["probability"]) == pytest.approx(float(every[ids[1]]["probability"]), abs=1e-5)
+    capsys.readouterr()
+    predict.main(["--checkpoint", "model.pt", "--dataset", "graph", "--nodes", ids[0]])
+    _, header, line = capsys.readouterr().out.splitlines()
+    assert header.split("\t") == list(rows[0]) and line.startswith(f"{ids[0]}\t{rows[0]['prediction']}\t")
+
+
+def test_routing_from_the_command_line(capsys):
+    record = train(train_mowst, "--variant joint --gate fixed")
+    plain, routed = predicted(), predicted("--routing", "threshold")
+    assert [(row["prediction"], row["expert"]) for row in routed] == [
+        (row["prediction"], row["expert"]) for row in plain
+    ]
+    capsys.readouterr()
+    predicted("--routing", "expected")
+    assert_reproduced(capsys, record)
+
+    curve = record["details"]["test"]["routing"]
+    rows = predicted("--threshold", str(curve["threshold"][5]))
+    out, asked = capsys.readouterr().out, sum(row["expert"] == "gcn" for row in rows)
+    assert f"test accuracy {curve['acc'][5]:.2f} with" in out and f"gcn {asked} (" in out
+    assert 0 < asked < len(rows)
+    predicted("--threshold", "0", "--nodes", rows[0]["id"])
+    assert "gcn 0 (0%); GNN work: 0 nodes computed, 0 edges read" in capsys.readouterr().out
+    assert predicted("--routing", "sampled") == predicted("--seed", "0") != predicted("--seed", "1")
+
+
+def test_bad_queries():
+    train(train_baseline)
+    Path("empty.txt").write_text("\n")
+    Path("binary.txt").write_bytes(b"\xff\xfe\x00")
+    refused("no node 'c001,c002' ", "--nodes", "c001", "c001,c002")
+    refused("is empty", "--nodes-file", "empty.txt")
+    for name in ("binary.txt", "absent.txt", "graph"):
+        refused("cannot be read", "--nodes-file", name)
+    refused("only a Mowst with a gate", "--routing", "sampled")
+    refused("is for --routing threshold", "--routing", "sampled", "--threshold", "0.5")
+    refused("from 0 to 1", "--threshold", "2", checkpoint=OLD)
+    with pytest.raises(UserError):
+        predicted("--nodes-file", "empty.txt", "--csv", "empty.txt")
+    assert Path("empty.txt").read_text() == "\n"

@@ -5,9 +5,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from invented import record
 from toys import KINDS, close, shaken, toy
 
+import cells
 import inputs
+import plots_routing
 import routing_curve
 import serving
 import train_baseline
@@ -144,9 +147,9 @@ def test_the_curve_is_what_routing_does_at_each_threshold(experts):
 
 def test_a_record_holds_the_curve_of_each_scored_part(trainer):
     flags = "--epochs", 6, "--hidden", 8, "--pretrain", "both", "--json"
-    (record,) = trainer(train_mowst, *flags, "--gate", "fixed").records
+    (made,) = trainer(train_mowst, *flags, "--gate", "fixed").records
     for part in ("val", "test"):
-        figures = record["details"][part]
+        figures = made["details"][part]
         curve = figures["routing"]
         assert [curve["acc"][0], curve["acc"][-1]] == pytest.approx(list(figures["parts"].values()), abs=2e-3)
         assert curve["edges"][0] == 0 < curve["edges"][-1] <= curve["full"]["edges"]
@@ -168,3 +171,26 @@ def test_bad_input(settings, arguments, message):
     _, g, model = mowst(**settings)
     with pytest.raises(UserError, match=message):
         Router(model, g, **arguments)(torch.zeros(0, dtype=torch.int64))
+
+
+def curved(method, variant, curves, **more):
+    def details(routed, acc):
+        figures = {"routed": routed, "acc": acc, "edges": [400 * one**0.5 for one in routed]}
+        return {"test": {"routing": figures | {"full": {"edges": 800}}}}
+
+    return [
+        record(method, seed=seed, details=details(*curve), settings={"variant": variant}, **more)
+        for seed, curve in enumerate(curves)
+    ]
+
+
+def test_the_figure_averages_seeds_at_equal_shares_routed():
+    curves = [([0, 1], [60, 80]), ([0, 0.5, 1], [70, 90, 80])]
+    records = curved("mowst-star-gcn", "star", curves) + curved("mowst-star-sage", "star", curves)
+    records += curved("mowst-gcn", "in-turn", [([0.5, 1], [70, 80])])
+    records += curved("mowst-gcn", "in-turn", curves, tag="mine")
+    by_nodes, by_edges = plots_routing.routing(cells.arrange(records)).axes
+    in_turn, star = (line.get_xydata() for line in by_nodes.lines)
+    assert star[::5].tolist() == [[0, 65], [50, 80], [100, 80]] and np.isnan(in_turn[:5, 1]).all()
+    assert by_edges.lines[1].get_xydata()[::10].tolist() == [[0, 65], [50, 80]]
+    assert plots_routing.routing(cells.arrange([record("mowst-gcn")])) is None

@@ -40,9 +40,9 @@ PACKAGES = ("torch", "numpy", "scipy", "torch_geometric", "torch_sparse", "torch
 Rows = list[dict[str, Any]]
 
 
-def trained(function: str, *arguments: str) -> Callable[[Namespace], Rows]:
-    """A case of bench_cases.py. It is imported late: `backend` runs where the trainers' packages are not."""
-    return lambda args: getattr(importlib.import_module("bench_cases"), function)(args, *arguments)
+def trained(function: str, *arguments: str, module: str = "bench_cases") -> Callable[[Namespace], Rows]:
+    """A case of that module. It is imported late: `backend` runs where the trainers' packages are not."""
+    return lambda args: getattr(importlib.import_module(module), function)(args, *arguments)
 
 
 def attack(args: Namespace) -> Rows:
@@ -75,6 +75,8 @@ CASES: dict[str, tuple[str, Callable[[Namespace], Rows]]] = {
     "dagcn": ("one DaGCN seed on Cora, from an empty cache", trained("dagcn")),
     "dagcn-large": ("DaGCN's CVAE, DSKNN and four epochs at ogbn-arxiv's size", trained("dagcn_large")),
     "products": ("3 x 256 Mowst*-GCN at ogbn-products' size: peak memory", trained("products")),
+    "query": ("routed Mowst on Pubmed: 1, 100 and all nodes", trained("query", module="bench_routing")),
+    "all-nodes": ("routed 3 x 256 Mowst at products' density", trained("all_nodes", module="bench_routing")),
     "backend": ("our kernels beside torch_sparse and torch_scatter", bench_backend.run),
     "attack": ("a Metattack flip beside DeepRobust's (CPU)", attack),
     "load": ("reading 1 M nodes and 10 M edges from CSV files (CPU)", load),
@@ -92,7 +94,7 @@ def parse(argv: list[str]) -> Namespace:
     add("--out", type=Path, metavar="DIR", help="also store each record as DIR/CASE.json")
     add("--tables", type=Path, metavar="DIR", help="run nothing: print the records in DIR as Markdown")
     add("--scale", type=float, default=1.0, metavar="X", help="shrink generated graphs and long runs")
-    add("--dataset", metavar="NAME|PATH", help="another graph in place of Cora and Citeseer")
+    add("--dataset", metavar="NAME|PATH", help="another graph in place of Cora, Citeseer or Pubmed")
     add("--rounds", type=int, metavar="N", help="timed rounds (default: 7, or 3 on large graphs)")
     add("--threads", type=int, default=1, metavar="N", help="for every contender (default: 1)")
     add("--device", choices=("cpu", "cuda"), default="cuda" if torch.cuda.is_available() else "cpu")
@@ -154,7 +156,12 @@ def measure(case: str, args: Namespace, argv: list[str]) -> dict[str, Any]:
     try:
         return record | {"rows": CASES[case][1](args)}
     except Disagreement as error:
-        raise UserError(f"{error}. If you edited a layer, edit bench_pyg.py to match.") from None
+        rule = (
+            "it must read the graph by Inputs.field"
+            if case in bench_tables.ROUTED
+            else "edit bench_pyg.py to match"
+        )
+        raise UserError(f"{error}. If you edited a layer, {rule}.") from None
 
 
 def main(argv: list[str]) -> int:

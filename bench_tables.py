@@ -95,6 +95,22 @@ def backends(row: Record) -> Lines:
     yield work(row) | {"Native": timing(native), "torch_sparse, torch_scatter": f"{timing(other)}, {ratio}"}
 
 
+def routed(row: Record) -> Lines:
+    full = row["contenders"]["full"]
+    for name, mode in (("routed", "plain"), ("served", "Â X kept")):
+        if one := row["contenders"].get(name):
+            done, ratio = one["work"], one["median"] / full["median"]
+            yield work(row) | {
+                "Query nodes": f"{row['query']:,}" if row["query"] else f"all {row['nodes']:,}",
+                "Mode": mode,
+                "Routed": f"{done['share']:.0%}",
+                "Edges read": f"{done['edges']:,.0f} of {full['work']['edges']:,}",
+                "Full GNN pass": timing(full),
+                "Mowst": timing(one),
+                "Ratio": f"**{1 / ratio:.1f}x** faster" if ratio < 1 else f"**{ratio:.2f}x** the time",
+            }
+
+
 def attack(row: Record) -> Lines:
     peer = f"{duration(row['peer_seconds_per_flip'])}, **{row['speedup']:.0f}x**"
     for one, theirs in ((row, peer), (row.get("large"), "not run")):
@@ -119,6 +135,7 @@ def load(row: Record) -> Lines:
 
 STEPS = ("step-gcn", "step-sage", "step-mowst")
 RACES = ("gcn", "sage", "gat", "appnp", *STEPS)
+ROUTED = ("query", "all-nodes")
 TABLES: dict[str, dict[str, Callable[[Record], Lines]]] = {  # title: {case: its lines}
     "Time: median (spread), and how many times ours": dict.fromkeys(RACES, times),
     "Peak memory": dict.fromkeys(RACES, peaks),
@@ -126,6 +143,7 @@ TABLES: dict[str, dict[str, Callable[[Record], Lines]]] = {  # title: {case: its
     | dict.fromkeys(("products", "dagcn", "dagcn-large"), whole),
     "Peers that do not fit": {"products": unfit},
     "Ten times the nodes and edges": {"scaling": scaling},
+    "Routed inference": dict.fromkeys(ROUTED, routed),
     "Back ends": {"backend": backends},
     "A Metattack flip": {"attack": attack},
     "Loading a graph": {"load": load},

@@ -16,6 +16,7 @@ import bench_worker
 import lowmem
 import memory
 import ops
+import serving
 import train_baseline
 from bench_checks import Disagreement, difference, summary
 from bench_sizes import ARXIV, PRODUCTS
@@ -200,3 +201,17 @@ def test_the_load_case(capsys):
     assert "| from the cache | 100 nodes, 1,000 edges (synthetic) |" in bench_tables.markdown(
         records(capsys, "load")
     )
+
+
+def test_the_routing_cases(capsys):
+    found = query, large = records(capsys, "query", "all-nodes")
+    assert [row["query"] for row in query["rows"]] == [1, 100, None]
+    assert [row["contenders"]["routed"]["work"]["share"] for row in large["rows"]] == [0, 0.5, 1]
+    assert large["rows"][0]["contenders"]["routed"]["work"]["edges"] == 0
+    assert bench_tables.markdown(found).count("| Â X kept |") == 2
+
+
+def test_a_field_that_gives_other_outputs_is_not_timed(monkeypatch):
+    monkeypatch.setattr(serving.FirstRows, "__matmul__", lambda self, h: 2 * h)
+    with pytest.raises(UserError, match="served and full outputs differ"):
+        bench.main(["query", *TINY])

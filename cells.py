@@ -141,11 +141,6 @@ class Cell:
         return not (self["tag"] or self["changed"])
 
     @property
-    def attacked(self) -> bool:
-        """Under a named attack, such as prognn:0.2, and not a user's file of flips."""
-        return ":" in self["perturb"]
-
-    @property
     def published(self) -> str | None:
         """The paper's figure for this method or ablation, whatever else was changed."""
         if self.place.unusual:

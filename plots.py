@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 import cells
 import mowst_cells
 import plot_style
+import plots_attack
 import plots_dagcn
 import plots_mowst
 import plots_routing
@@ -84,6 +85,7 @@ FIGURES: dict[str, Callable[[Shelf], Figure | None]] = {
     "denoising": plots_mowst.denoising,
     "routing": plots_routing.routing,
     "simplex": simplex.simplex,
+    **plots_attack.FIGURES,
 }
 
 

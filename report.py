@@ -11,6 +11,7 @@ import cells
 import compare
 import missing
 import plots
+import report_attack
 import report_dagcn
 import report_mowst
 import runs
@@ -19,6 +20,7 @@ from cells import Cell, Place, Shelf, select
 from errors import run_script
 from markup import Markdown, blocks, escape, folded, italic, section, table
 from missing import Reason
+from robustness import Study
 from storage import ROOT, write_text
 
 LONG = 40  # rows, beyond which a listing is folded
@@ -67,6 +69,7 @@ def page(shelf: Shelf, reasons: list[Reason], drawn: list[str]) -> str:
         return Markdown(f"[![{name}](figures/{name}.png)](figures/{name}.pdf)" if name in drawn else "")
 
     shortened = cells.by_place(select(shelf.tested, tag=cells.QUICK))
+    attacked = {cell for cell in Study(shelf).cells.values() if cell["perturb"]}
     return blocks(
         "# Report",
         "Written by `report.py` from the records in this folder. Accuracy is in %, as mean ± sd over seeds. "
@@ -74,11 +77,14 @@ def page(shelf: Shelf, reasons: list[Reason], drawn: list[str]) -> str:
         section("## Quick run", "", *map(quick, shortened, shortened.values()), figure("quick")),
         report_dagcn.sections(shelf, reasons, figure),
         report_mowst.sections(shelf, reasons, figure),
+        report_attack.sections(shelf, reasons, figure),
         section(
             "## All runs",
             "A row averages only runs of the same code and settings. A published figure is for the paper's "
-            "own settings, whatever a row has changed.",
-            listing([cell for cell in shelf.tested if cell["tag"] != cells.QUICK]),
+            "own settings, whatever a row has changed."
+            + " The attacked graphs of the robustness study are not repeated."
+            * bool(attacked),
+            listing([cell for cell in shelf.tested if cell["tag"] != cells.QUICK and cell not in attacked]),
             figure("accuracy"),
         ),
         section(

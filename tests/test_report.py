@@ -102,6 +102,16 @@ def test_variants_are_set_against_their_own_preset_and_seeds():
     assert [row["Test"][:4] for row in rows(text, "Sensitivity to τ and β")] == ["30.0", "15.0"]
 
 
+def test_only_what_the_robustness_study_shows_leaves_the_listing():
+    others = [{"perturb": "prognn:0.2"}, {"perturb": "prognn:0.2", "tag": "x"}, {"perturb": "mine.csv"}]
+    text = page([one for other in others for one in seeds("gcn", "cora-lcc", **other)])
+    assert "Robustness" in headings(text)
+    assert [(row["Graph"], row["Tag"]) for row in rows(text, "All runs")] == [
+        ("Cora-LCC (under mine.csv)", ""),
+        ("Cora-LCC (under prognn:0.2)", "x"),
+    ]
+
+
 def test_a_long_listing_is_folded():
     def listed(count):
         return page([record(dataset="mine", tag=str(n)) for n in range(count)])

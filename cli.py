@@ -114,6 +114,7 @@ def parser_for(trainer: runner.Trainer, description: str | None) -> Parser:
     add("--preset", choices=presets.PRESETS, help="default: released if published, else tuned, else general")
     add("--tag", default="", metavar="NAME", help="label a variant, for report.py --compare")
     add("--no-test", action="store_true", help="leave the test set unscored, for design work")
+    add("--test-curve", action="store_true", help="also record the test score by epoch; it steers nothing")
     add("--groups", action="store_true", help="also record accuracy on UC and OOC nodes")
     add("--perturb", default="", metavar="FLIPS", help="a CSV from attacks.py, or a name such as prognn:0.2")
     add("--save", type=Path, metavar="FILE", help="write the first seed's model, for predict.py")
@@ -145,6 +146,8 @@ def check_output(path: Path, flag: str, args: argparse.Namespace, *others: Path 
 
 def main(trainer: runner.Trainer, description: str | None, argv: list[str] | None = None) -> None:
     args = parser_for(trainer, description).parse_args(argv)
+    if args.test_curve and args.no_test:
+        raise UserError("--test-curve scores the test set, which --no-test forbids. Leave one of them out.")
     runs.fingerprint(trainer.script)  # taken now: the script may be edited while the graph loads
     device = set_up_machine(args)
     if args.save:
@@ -158,6 +161,7 @@ def main(trainer: runner.Trainer, description: str | None, argv: list[str] | Non
         not args.no_test,
         args.groups,
         own.options(args),
+        args.test_curve,
     )
     graph, given = load_graph(args, args.first_seed), settings.given(args, trainer.family.kind)
     chosen = presets.resolve(trainer.family, graph, args.preset, given, args.out)

@@ -57,6 +57,7 @@ class Options:
     test: bool = True
     groups: bool = False
     reading: dict[str, Any] = field(default_factory=dict)  # how the user's files were read, for a checkpoint
+    test_curve: bool = False
 
 
 def require_labels(graph: Graph) -> None:
@@ -124,7 +125,7 @@ def run(
     record |= {"perturb": perturb, "tag": options.tag}
     if ":" in perturb:  # a named attack is one cell on every split; two files of flips may share a name
         record["graph"] = graph_hash(clean)
-    record["id"] = digest([record, options.test, options.groups])
+    record["id"] = digest([record, options.test, options.groups] + ["test curve"] * options.test_curve)
     folder = options.out / "unfinished" / record["id"]
     if not save and (found := runs.finished(options.out, record, quiet=True)):
         return found
@@ -135,7 +136,8 @@ def run(
         if not save and (found := runs.finished(options.out, record)):
             return found
         start = time.perf_counter()
-        with training.following(training.Journal(folder)) as journal:
+        probe = test_probe(graph, chosen.settings, options.device) if options.test_curve else None
+        with training.following(training.Journal(folder, probe=probe)) as journal:
             g, model, details = train(trainer, graph, chosen.settings, seed, options)
         with torch.no_grad():
             said = model.eval().predict(g)
@@ -161,6 +163,18 @@ def run(
             stash.save(save, "checkpoint", checkpoint(trainer, model, graph, record, options))
         shutil.rmtree(folder, ignore_errors=True)
     return record
+
+
+def test_probe(graph: Graph, s: Any, device: torch.device) -> training.Probe:
+    """Scores the test nodes at each validation, for a figure. `fit` notes the answer, and never reads it."""
+    rows, y = (ops.tensor(array, device) for array in (graph.test, graph.y[graph.test]))
+
+    def probe(model: Any, g: Inputs) -> dict[str, Any]:
+        if not (isinstance(model, Network) and len(rows)):  # one of AdaGCN's stages; no test set
+            return {}
+        return {"test_score": round(100 * METRICS[s.metric](model.predict(g, rows), y).item(), 2)}
+
+    return probe
 
 
 def score(

@@ -13,7 +13,7 @@ BINS = 25
 SAMPLE = 1000  # nodes in the t-SNE
 
 
-def confidence_histogram(g: Inputs, model: Any) -> dict[str, Any]:
+def confidence_histogram(model: Any, g: Inputs) -> dict[str, Any]:
     """How many of all nodes have the first expert's c in each of BINS equal parts of [0, 1]."""
     c = model.opinion(0, g, None).c
     return {"confidence": torch.histc(c.clamp(0, 1).cpu(), BINS, 0, 1).long().tolist()}

@@ -68,7 +68,6 @@ class Settings(Schedule, Gating):
             raise UserError(
                 f"the {self.gate} gate reads no features. Use --gate network or --no-gate-features."
             )
-
         if self.trace and self.variant in CONTROLS:
             raise UserError(f"--variant {self.variant} has no gate to trace. Leave out --trace.")
         if self.variant == "average":  # which has no other training
@@ -194,7 +193,7 @@ def train_together(model: Mowst, g: Inputs, s: Settings) -> dict[str, Any]:
     def judge(rows: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         return judged(model.opinions(g, rows), y, s)
 
-    probe = partial(traces.confidence_histogram, g) if s.trace else None
+    probe = traces.confidence_histogram if s.trace else None
     result = fit(model, g, s, optimiser, partial(model.loss, g), judge, probe=probe)
     return {"best_epoch": result.best_epoch, "curve": result.curve()}
 

@@ -23,6 +23,7 @@ SAVE_EVERY = 30.0  # seconds between the checkpoints of a long run
 WORST = (-math.inf, -math.inf)
 
 Judge = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]  # (rows, their labels) -> loss, score
+Probe = Callable[[Any, Inputs], dict[str, Any]]  # (model, graph) -> what to note at a validation
 
 
 @dataclass(frozen=True)
@@ -50,10 +51,10 @@ class Journal:
 
     folder: Path | None = None  # for checkpoints
     watch: Callable[[int, float], None] | None = None  # hears (epochs so far, score) at each validation
-    probe: Callable[[Any], dict[str, Any]] | None = None  # is shown the model then; its answer is only noted
     phases: int = 0
     epochs: int = 0
     earlier_seconds: float = 0.0  # spent before an interruption
+    probe: Probe | None = None
 
 
 journal = Journal()
@@ -109,7 +110,7 @@ def fit(
     loss: Callable[[], Tensor],
     judge: Judge,
     to_beat: tuple[float, float] = WORST,
-    probe: Callable[[Any], dict[str, Any]] | None = None,
+    probe: Probe | None = None,
 ) -> Fit:
     """Minimise `loss()`, and leave `model` at its best epoch, or as it came if none beats `to_beat`."""
     frozen = {name for name, one in model.named_parameters() if not one.requires_grad}
@@ -133,7 +134,7 @@ def fit(
             model.eval()
             with torch.no_grad():  # reading these three numbers is the loop's only wait for the device
                 train_loss, val_loss, score = torch.stack([value, *judge(rows, y)]).tolist()
-                notes = [one(model) for one in (probe, journal.probe) if one]
+                notes = [one(model, g) for one in (probe, journal.probe) if one]
             if not math.isfinite(train_loss + val_loss):
                 raise UserError(
                     f"the loss is NaN or infinite at epoch {state.epoch}. Lower --lr, or use --normalise."

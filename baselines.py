@@ -4,6 +4,7 @@ python train_baseline.py --dataset cora --model dagnn
 """
 
 from itertools import pairwise
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -109,3 +110,10 @@ class OmegaGCN(Network):
             h = h.relu_()
             h = hop.own(h).lerp(hop.matrix @ h, omega) @ weight
         return ops.times(ops.relu_dropout(h, self.s.dropout, self.training), self.closing)
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """At the other weights' rate, each W soon strays far from the identity, and overfits a few labels."""
+        if not self.s.omega_lr:
+            return super().parameter_groups()
+        slow = {"params": [self.omegas, self.weights], "lr": self.s.omega_lr, "weight_decay": 0.0}
+        return [{"params": [self.opening, self.closing]}, slow]

@@ -31,6 +31,9 @@ class Architecture(Checked):
     alpha: float = setting(0.1, "teleport probability α", most=1)
     penalise: str = setting("all", "the weights that decay (GCN, SAGE, GIN)", ("all", "first"))
     lpa_weight: float = setting(1.0, "weight λ of the label propagation loss (GCN-LPA)", most=1e6)
+    omega_lr: float = setting(
+        0.0, "learning rate of ωGCN's ω layers, with no decay; 0 treats them as the rest"
+    )
     hop_scale: float = setting(1.0, "λ in the factor ln(1 + λ / k) of hop k (AERO-GNN, GCNII)", most=1e6)
     attention_decay: float = setting(5e-4, "weight decay of the attention vectors (AERO-GNN)", most=1e6)
     logit_dropout: float = setting(0.5, "dropout rate on the logits before propagation (GPR-GNN)", most=0.99)

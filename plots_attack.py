@@ -106,8 +106,8 @@ def by_attack(shelf: Shelf) -> Figure | None:
         for shift, (method, row) in zip((-0.2, 0, 0.2), rows.items(), strict=True):
             if any(row):
                 means, sds = means_sds(row)
-                places, style = [n + shift for n in range(len(row))], STYLES[method] | {"linestyle": "none"}
-                ax.errorbar(means, places, xerr=sds, elinewidth=0.8, label=method_name(method), **style)
+                places, name = [n + shift for n in range(len(row))], method_name(method)
+                ax.errorbar(means, places, xerr=sds, elinewidth=0.8, ls="none", label=name, **STYLES[method])
         ax.set_yticks(range(len(attacks) + 1), ["no attack", *map(attack_name, attacks)])
         ax.set_ylim(len(attacks) + 0.6, -0.6)
         ax.grid(axis="x")

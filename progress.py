@@ -64,6 +64,7 @@ class Progress:
             and record["settings"].items() <= values.items()
             and (record["test_acc"] is not None or not trains)
             and (not args.groups or "groups" in record["details"]["test"])
+            and (not args.test_curve or "test_score" in record["details"].get("curve", {}))
             and record["task"] == self.task_hash(cell.graph, graph.split, record["seed"], args.perturb)
         )
 

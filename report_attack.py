@@ -193,7 +193,7 @@ def surviving(study: Study, reasons: list[Reason]) -> str:
             gap = texts.absent(method, graph, "prognn", rate) or texts.absent("gcn", graph, "prognn", rate)
             row += [gap or "no seed in common"] * 3
         worst = robustness.worst_case(study, method, graph, rate)
-        over_mlp = interval(across(worst and worst.cell, study.cell("mlp", graph)))
+        over_mlp = interval(across(worst.cell if worst else None, study.cell("mlp", graph)))
         rows.append([*row, over_mlp or texts.absent("mlp", graph) or row[-1]])
     header = ["Graph", "Rate", "Victim", "Clean", "On Pro-GNN's graph", "Worst against worst", "Lead kept"]
     return texts.table([*header, "Its worst case minus the MLP"], rows)

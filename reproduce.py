@@ -96,7 +96,8 @@ def fetch(graph: str) -> str:
 
 def fetch_attacked(work: Work) -> tuple[dict[Cell, str], list[FlipList]]:
     """Why some cells' published attacked graphs cannot be had, and which of our own lists are absent."""
-    reasons, absent = {}, []
+    reasons: dict[Cell, str] = {}
+    absent = []
     for (graph, perturb), cells in grouped(work, lambda cell: (cell.graph, cell.perturb)).items():
         try:
             if perturb:

@@ -26,11 +26,13 @@ import flips
 import jobs
 import missing
 import ooc
+import presets
 import progress
 import reproduce
 import runs
 import settings
 import train_baseline
+import train_mowst
 from errors import Unavailable, UserError
 from experiments import STAGES, Cell, FlipList
 
@@ -131,6 +133,18 @@ def test_the_mowst_stage_gives_every_row_the_same_graphs_and_seeds(tmp_path):
         len({cell.flags for cell in parts["figures"] if "star" in cell.method and cell.graph == "pubmed"})
         == 1
     )
+
+
+def test_every_mixture_on_the_papers_graphs_starts_from_the_published_settings(tmp_path):
+    trainer, toy = train_mowst.TRAINER, data.load("synthetic")
+    parser = cli.parser_for(trainer, None)
+    for cell in experiments.mowst(tmp_path):
+        if cell.part == "paper" and cell.method in experiments.MIXED:
+            args, graph = parser.parse_args(cell.command[1:]), replace(toy, name=cell.graph, split="public")
+            given = settings.given(args, trainer.family.kind)
+            chosen = presets.resolve(trainer.family, graph, args.preset, given, tmp_path)
+            assert (chosen.preset, trainer.family.method(chosen.settings)) == ("released", cell.method)
+            assert chosen.settings.hidden == presets.tables("mowst.toml")[args.strong][cell.graph]["hidden"]
 
 
 def test_the_attack_stage(tmp_path):
@@ -326,8 +340,11 @@ def test_done_means_a_sound_record_of_this_code_these_settings_and_this_graph(tm
     cli.main(train_baseline.TRAINER, None, job.command[1:])
     cli.main(train_baseline.TRAINER, None, [*job.command[1:], "--first-seed", "2", "--no-test"])
     assert to_do() == [2]
-    for flag in ("--hidden 8", "--groups", "--tag mine", "--split fractional"):
+    for flag in ("--hidden 8", "--groups", "--test-curve", "--tag mine", "--split fractional"):
         assert to_do(replace(cell, flags=f"{cell.flags} {flag}")) == [0, 1, 2]
+    traced = replace(cell, flags=f"{cell.flags} --test-curve")
+    cli.main(train_baseline.TRAINER, None, reproduce.job_for(traced, [1], tmp_path).command[1:])
+    assert to_do(traced) == [0, 2]
     for module, name in ((runs, "fingerprint"), (progress, "task_hash")):
         with monkeypatch.context() as patch:
             patch.setattr(module, name, lambda *given: "edited")

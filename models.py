@@ -30,6 +30,7 @@ from layers import (
     Network,
     SAGELayer,
     Stack,
+    cross_entropy,
     first_decays,
     through,
     uniform,
@@ -53,6 +54,18 @@ class MLP(Network):
 class GCN(MessagePassing):
     def __init__(self, g: Inputs, s: Architecture):
         super().__init__(g, s, GCNLayer, "gcn")
+
+
+class SharpenedGCN(GCN):
+    """DaGCN's control: its loss CE + β mean ‖y - t‖² over all nodes, t = softmax(Z / τ), on a plain GCN.
+
+    β and τ are GRAND's --consistency and --sharpening: with one view, GRAND's term is this one.
+    """
+
+    def loss(self, g: Inputs) -> Tensor:
+        z = self(g)  # (N, C)
+        distance = (ops.softmax(z) - ops.softmax(z.detach() / self.s.sharpening)).square().sum() / len(z)
+        return cross_entropy(z[g.train], g.y_train) + self.s.consistency * distance
 
 
 class SAGE(MessagePassing):
@@ -197,4 +210,5 @@ MODELS: dict[str, Callable[[Inputs, Any], Network]] = {
     "jaccard": JaccardGCN,
     "grand": GRAND,
     "gcnii": GCNII,
+    "gcn-erl": SharpenedGCN,
 }

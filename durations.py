@@ -14,7 +14,7 @@ GCN = {"cora": 1, "citeseer": 1, "pubmed": 4, "computers": 21, "photo": 7, "phys
 # Other methods, as multiples of that. A mixture's is its variant's times its strong expert's.
 NETWORKS = {"mlp": 0.4, "gcn": 1, "jaccard": 1, "sage": 1.2, "wgcn": 1.2, "gin": 1.5, "gpr": 2, "adagcn": 2,
             "gcn-lpa": 2, "gcn+gcn": 2, "ooc": 2, "moe-gcn": 3, "moe-sage": 3, "gat": 3, "appnp": 5,
-            "dagnn": 7}
+            "gcn-erl": 5, "dagnn": 7}
 VARIANTS = {"mowst-average": 1.5, "mowst-star": 3, "mowst-joint": 3, "mowst-alone": 3, "mowst": 4}
 LONG_TURNS = 4  # the authors' settings, and the run behind a figure, take ten rounds or more
 

@@ -34,7 +34,7 @@ OWN_ATTACKS, OWN_RATES = ("meta-self", "dice", "random"), (0.05, 0.2)
 ADAPTIVE = {"gcn": "adaptive-gcn", "mowst-star-gcn": "adaptive-mowst-star", "dagcn": "adaptive-dagcn"}
 
 COMMANDS = {
-    **{model: f"train_baseline.py --model {model}" for model in (*PLAIN, *BASELINES, "jaccard")},
+    **{model: f"train_baseline.py --model {model}" for model in (*PLAIN, *BASELINES, "jaccard", "gcn-erl")},
     **{method: f"train_mowst.py {flags}" for method, flags in MIXED.items()},
     "mowst-star-gcn+gcn": "train_mowst.py --experts gcn,gcn --variant star",
     "dagcn": "train_dagcn.py",
@@ -187,8 +187,14 @@ def attack(out: Path) -> Iterator[Cell]:
             yield from (under("adaptive", method, graph, name, rate) for name in names)
 
 
+def claims(out: Path) -> Iterator[Cell]:
+    """Two tuned controls for DaGCN, which only the ledger of claims needs"""
+    for graph, model in product(CITATION, ("gcn", "gcn-erl")):
+        yield cell("controls", model, graph, "--preset tuned --groups", seeds=10)
+
+
 # Each takes the output folder, where a user's own tuned settings lie. Its docstring is its line in --list.
 STAGES: dict[str, Callable[[Path], Iterator[Cell]]] = {
-    stage.__name__: stage for stage in (quick, mowst, dagcn, attack)
+    stage.__name__: stage for stage in (quick, mowst, dagcn, attack, claims)
 }
-FULL = ("mowst", "dagcn", "attack")  # what `bash run_all.sh` runs when no stage is named
+FULL = ("mowst", "dagcn", "attack", "claims")  # what `bash run_all.sh` runs when no stage is named

@@ -1,4 +1,4 @@
-"""Write FOLDER/report.md, with its figures, from the records in FOLDER. Nothing is trained.
+"""Write FOLDER/report.md, with its figures and the ledger of claims, from FOLDER's records.
 
 python report.py                            # your own runs/
 python report.py results                    # the committed runs
@@ -8,6 +8,7 @@ python report.py --compare untagged wide    # the paired difference of two tags
 from pathlib import Path
 
 import cells
+import claims
 import compare
 import missing
 import plots
@@ -74,6 +75,7 @@ def page(shelf: Shelf, reasons: list[Reason], drawn: list[str]) -> str:
         "# Report",
         "Written by `report.py` from the records in this folder. Accuracy is in %, as mean ± sd over seeds. "
         "Figures in italics are the papers' published ones; all others were measured by these runs.",
+        f"[The ledger of claims]({claims.NAME}) gives each claim of both papers a verdict.",
         section("## Quick run", "", *map(quick, shortened, shortened.values()), figure("quick")),
         report_dagcn.sections(shelf, reasons, figure),
         report_mowst.sections(shelf, reasons, figure),
@@ -102,6 +104,7 @@ def page(shelf: Shelf, reasons: list[Reason], drawn: list[str]) -> str:
 def write(folder: Path) -> Path:
     """The figures are drawn afresh, so that the page never shows one that is older than its tables."""
     shelf, reasons = cells.arrange(cells.read(folder)), missing.read(folder)
+    claims.write(claims.measure(shelf, folder), reasons, folder)
     write_text(path := folder / "report.md", page(shelf, reasons, plots.draw(shelf, folder)) + "\n")
     return path
 

@@ -10,6 +10,7 @@ import mowst_cells
 import published
 import stats
 from cells import Cell, Shelf, method_name
+from claims_rule import judge
 from data.catalogue import GRAPHS
 from markup import Markdown, blocks, escape, italic, section, table
 from missing import Footnotes, Reason
@@ -142,19 +143,6 @@ def tally(gaps: dict[str, Difference]) -> str:
     return f"The whole interval is {said}." if said else "No graph has an interval that excludes zero."
 
 
-def judgement(mean: Difference, claimed: float) -> str:
-    """Is the gain that is claimed there? It is compared as the text prints it, to one decimal."""
-    claimed = round(claimed, 1)
-    if mean.high < claimed and round(mean.mean, 1) < claimed:
-        rest = ", though a smaller one is" * (mean.low > 0) + ": Mowst(*) does worse" * (mean.high < 0)
-        return f"is not there{rest}"
-    if mean.low <= 0:
-        return "is not shown: these runs cannot tell it from no gain"
-    if round(mean.mean, 1) < claimed:
-        return "is not reached, though there is a gain and its interval includes the paper's"
-    return "is there"
-
-
 def verdict(columns: list[Column], backbone: str) -> str:
     gains = {base: mowst_cells.gains(columns, backbone, base) for base in bases(backbone)}
     if not (own := gains.pop(backbone)):
@@ -169,7 +157,7 @@ def verdict(columns: list[Column], backbone: str) -> str:
         if len(own) == len(columns)
         else f"the {len(own)} of {len(columns)} graphs run"
     )
-    head = f"On {where}, the paper's average gain of {claimed:+.1f} over {name} {judgement(mean, claimed)}."
+    head = f"The paper's average gain of {claimed:+.1f} over {name}, on {where}: {judge(mean, claimed)}."
     rest = [f"{either(backbone)} minus {name} averages {mean.text()}.", tally(own)]
     for base, gaps in gains.items():
         if gaps:
@@ -296,7 +284,8 @@ def tables(shelf: Shelf, reasons: list[Reason]) -> Iterator[str]:
         "With 95 % intervals, over runs with the same split and seed. An average weighs the graphs equally. "
         "Its interval over seeds, which the text uses, holds for these graphs alone; the one over graphs "
         "takes them as a sample of others. The paper's average is for its own graphs, and Mowst(\\*) has the "
-        "better of two variants where the other rows have one.",
+        "better of two variants where the other rows have one. Verdicts follow "
+        "[the ledger's rule](claims.md).",
         *(paired_gains(side, backbone, reasons) for side in (ours, theirs) for backbone in BACKBONES),
     )
     yield section(

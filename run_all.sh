@@ -16,6 +16,8 @@
 #   bash run_all.sh attack   Are they robust? Seven models are retrained on the published Metattack graphs.
 #                            GCN, Mowst* and DaGCN also meet our own Metattack, two controls, and attacks
 #                            that follow their own gradients.
+#   bash run_all.sh claims   Is DaGCN's gain more than tuning, or than its entropy loss? A tuned GCN, with
+#                            and without that loss. runs/claims.md gives every claim of both papers a verdict.
 #
 # It prints its plan and the time to expect first. Interrupt it at will: the same command carries on.
 #

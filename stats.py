@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from cells import Cell, dig
+from runs import Record
 
 
 def mean_sd(values: Sequence[float]) -> tuple[float, float]:
@@ -86,6 +87,12 @@ def shared(a: Cell, b: Cell) -> tuple[Cell, Cell]:
     theirs = {(b.place, record.get("task"), record["seed"]): record for record in b.records}
     ours = {key: r for r in a.records if (key := (a.place, r.get("task"), r["seed"])) in theirs}
     return Cell(tuple(ours.values())), Cell(tuple(theirs[key] for key in ours))
+
+
+def matched(*found: Cell) -> list[tuple[Record, ...]]:
+    """One record of each cell of a graph, for every seed and split that all have. Attacks share a split."""
+    keyed = [{(r["seed"], "" if r["perturb"] else r.get("task")): r for r in cell.records} for cell in found]
+    return [tuple(one[key] for one in keyed) for key in keyed[0] if all(key in one for one in keyed)]
 
 
 def paired(cell: Cell, base: Cell, path: str = "test_acc", base_path: str = "") -> Difference:

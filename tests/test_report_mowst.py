@@ -6,6 +6,7 @@ from scipy.stats import ttest_ind
 
 import archive
 import cells
+import claims_mowst
 import mowst_cells
 import plots
 import plots_mowst
@@ -103,16 +104,17 @@ def test_table2_pairs_turns_with_joint_training():
 
 @pytest.mark.parametrize(
     ("gain", "noise", "verdict"),
-    [(1.2, 0.1, "is there."), (0.96, 0.01, "is there."), (0.4, 0.1, "is not there, though a smaller one is."),
-     (0, 0.1, "is not there."), (-2, 0.1, "is not there: Mowst"), (1.5, 9, "is not shown"),
-     (0.8, 1, "is not reached")],
+    [(1.2, 0.1, "holds"), (0.8, 1, "holds"), (0.4, 0.1, "holds, but smaller"), (0, 0.1, "does not hold"),
+     (-2, 0.1, "does not hold, reversed"), (1.5, 9, "inconclusive")],
 )  # fmt: skip
-def test_the_verdict_follows_the_numbers(gain, noise, verdict):
+def test_the_verdict_follows_the_numbers_and_is_the_ledgers(gain, noise, verdict, tmp_path):
     records = []
     for dataset in OUR_GRAPHS:
         records += run("gcn", [80.0] * 3, dataset)
         records += run("mowst-star-gcn", [80 + gain + side for side in (-noise, 0, noise)], dataset)
-    assert f"**On these 6 graphs, the paper's average gain of +1.0 over GCN {verdict}" in page(records)
+    assert f"**The paper's average gain of +1.0 over GCN, on these 6 graphs: {verdict}.**" in page(records)
+    claim = next(claims_mowst.claims(cells.arrange(records), tmp_path))
+    assert str(claim.verdict(claim.overall)) == verdict
 
 
 def test_gains_are_averaged_over_the_graphs_that_have_them():
@@ -127,7 +129,7 @@ def test_gains_are_averaged_over_the_graphs_that_have_them():
     ]
     assert table["Average, interval over seeds"]["Minus GCN"] == "+3.00 [+1.76, +4.24]"
     assert table["Average, interval over graphs"]["Minus GCN"] == "+3.00 [-9.71, +15.71]"
-    assert "On the 2 of 6 graphs run" in text and "interval is above zero on Photo. " in text
+    assert "on the 2 of 6 graphs run" in text and "interval is above zero on Photo. " in text
     assert "averages -1.00 [-1.00, -1.00] on Actor." in text
 
 

@@ -1,0 +1,97 @@
+"""recheck.py, on real records of the built-in graph."""
+
+import pytest
+from invented import record, seeds, store
+
+import cells
+import recheck
+import runs
+import train_baseline
+import train_dagcn
+import train_mowst
+from errors import UserError
+
+SHORT = ["--epochs", 8, "--device", "cpu", "--json"]
+
+
+@pytest.fixture
+def made(trainer):
+    return trainer(train_baseline, *SHORT, "--hidden", 5, "--first-seed", 3).records[0]
+
+
+@pytest.fixture
+def check(tmp_path, capsys):
+    def run(records, *flags):
+        status = recheck.main([str(store(tmp_path / "stored", records)), "--under", "inf", *flags])
+        return status, capsys.readouterr().out
+
+    return run
+
+
+def test_every_trainer_repeats_its_record_and_nothing_is_stored(trainer, made, check, tmp_path):
+    mowst = trainer(train_mowst, *SHORT, "--variant", "in-turn", "--rounds", 1, "--split", "fractional")
+    dagcn = trainer(train_dagcn, *SHORT, "--cvae-steps", 2)
+    del made["settings"]["omega_lr"]  # as if it were added since
+    status, out = check([made, *mowst.records, *dagcn.records], "--tolerance", "0")
+    assert (status, out.splitlines()[-1]) == (0, "same: 3")
+    assert len([path for path in (tmp_path / "stored").rglob("*") if path.is_file()]) == 3
+
+
+def test_an_attack_is_repeated(real, trainer, check):
+    real("cora-lcc")
+    (attacked,) = trainer(train_baseline, *SHORT, "--dataset", "cora-lcc", "--perturb", "dice:0.2").records
+    assert check([attacked], "--tolerance", "0")[0] == 0
+    assert check([attacked | {"perturb": "dice:0.05"}])[0] == 1
+
+
+@pytest.mark.parametrize("part", ["val", "test"])
+def test_a_doctored_accuracy_fails(made, check, part):
+    allowed = max(1, 500 / made["details"][part]["nodes"])
+    status, out = check([made | {f"{part}_acc": made[f"{part}_acc"] - allowed}])
+    assert status == 0 and "within tolerance" in out
+    status, out = check([made | {f"{part}_acc": made[f"{part}_acc"] - allowed - 0.1}])
+    assert status == 1 and f"DIFFERS: {part} by {allowed + 0.1:.2f}" in out
+
+
+def test_batch_norm_widens_the_tolerance_to_the_spread_of_the_seeds():
+    plain, normed = (
+        cells.Cell(tuple(seeds(tests=[78, 80, 82], changed={"batch_norm": on}))) for on in (False, True)
+    )
+    assert [recheck.allowance(cell, "test", 1) for cell in (plain, normed)] == [1, 6]
+    assert recheck.allowance(normed, "test", 0) == 0
+
+
+def test_doctored_settings_or_another_split_fail(made, check):
+    for change, said in [
+        ({"settings": made["settings"] | {"lr": 0.0}}, "DIFFERS: val by"),
+        ({"settings": made["settings"] | {"gone": 1}}, "no trainer accepts"),
+        ({"task": "another"}, "the graph, split or attack is another"),
+    ]:
+        status, out = check([made | change])
+        assert status == 1 and said in out
+
+
+def test_what_cannot_be_run_here_is_no_pass(made, check, monkeypatch):
+    monkeypatch.delenv("GRAPH_MIRROR", raising=False)
+    for change in ({"own": True}, {"perturb": "mine.csv"}, {"device": "cuda"}, {"dataset": "cora"}):
+        status, out = check([made | change])
+        assert (status, out.splitlines()[-1]) == (3, "skipped: 1")
+
+
+def test_cells_are_chosen_by_time_or_by_name():
+    found = cells.arrange([*seeds(), record("gat", seconds=2), record("gat", "photo", seconds=1)]).tested
+
+    def chosen(*words, under=None):
+        return [f"{cell['method']} {cell['dataset']}" for cell in recheck.choose(found, words, under)]
+
+    assert chosen() == ["gat photo", "gat cora"]
+    assert chosen("cora") == chosen("cora", "gat", "gcn") == ["gat cora", "gcn cora"]
+    assert chosen("cora", under=5) == ["gat cora"]
+    for words, said in ((["gnc"], "gnc is in no tested cell"), (["gcn", "photo"], "no tested cell is left")):
+        with pytest.raises(UserError, match=said):
+            chosen(*words)
+
+
+def test_the_script_fails_on_a_doctored_record(made, script, tmp_path):
+    runs.write(tmp_path / "stored", made | {"test_acc": made["test_acc"] - 20})
+    assert "DIFFERS: test by 20.00" in script("recheck.py", "stored", "--only", "gcn", status=1).stdout

@@ -6,6 +6,7 @@ import sys
 import zipfile
 from contextlib import suppress
 from dataclasses import dataclass, fields
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -115,9 +116,9 @@ def settings_of(saved: Checkpoint, trainer: runner.Trainer) -> Any:
         s = settings.create(trainer.family.kind, saved.record["settings"])
     except UserError as error:
         raise misfit(saved, trainer, str(error).split(". ")[0].rstrip(".")[:200]) from None
-    for name in REPEATS:
-        if getattr(s, name, 0) > MOST_REPEATS:
-            raise saved.damaged(f"{settings.flag(name)} is {getattr(s, name)}, and the limit {MOST_REPEATS}")
+    for one, name in product([s, *getattr(s, "apart", {}).values()], REPEATS):
+        if (count := getattr(one, name, 0)) > MOST_REPEATS:
+            raise saved.damaged(f"{settings.flag(name)} is {count}, and the limit {MOST_REPEATS}")
     return s
 
 

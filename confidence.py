@@ -16,6 +16,8 @@ from layers import Architecture, Linear, Stack, uniform
 from scoring import TINY
 from settings import setting
 
+SIGNALS = 4  # rows of held_out.signals
+
 
 def variance(p: Tensor) -> Tensor:
     """(n,) from (n, C): (C |p|² - 1) / (C - 1), as a distance, which rounding cannot make negative."""
@@ -69,6 +71,18 @@ class MonotoneGate(nn.Module):
         return (self.shares.softmax(0) @ steps).clamp(max=1)
 
 
+class LogisticGate(nn.Module):
+    """sigmoid(w·x + b), of the dispersions and any signals: small enough to fit on a few dozen nodes."""
+
+    def __init__(self, g: Inputs, s: "Gating"):
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(len(s.dispersions) + SIGNALS * s.gate_signals))
+        self.bias = nn.Parameter(torch.full((), -1.0))  # without evidence, the stronger expert leads
+
+    def forward(self, d: Tensor, g: Inputs, rows: Tensor | None) -> Tensor:
+        return (self.weight @ d + self.bias).sigmoid()
+
+
 class NetworkGate(nn.Module):
     """The authors' gate: an MLP of the dispersions and, if asked, the node's features.
 
@@ -98,6 +112,7 @@ GATES: dict[str, Callable[[Inputs, "Gating"], nn.Module]] = {
     "fixed": FixedGate,
     "step": StepGate,
     "monotone": MonotoneGate,
+    "logistic": LogisticGate,
     "network": NetworkGate,
 }
 
@@ -105,8 +120,9 @@ GATES: dict[str, Callable[[Inputs, "Gating"], nn.Module]] = {
 @dataclass(frozen=True)
 class Gating(Architecture):
     dispersion: str = setting("both", "D; both is variance and entropy", (*DISPERSIONS, "both"))
-    gate: str = setting("monotone", "G; all but network obey Definition 2.1", GATES)
+    gate: str = setting("monotone", "G; all but logistic and network obey Definition 2.1", GATES)
     gate_features: bool = setting(False, "feed the network gate the node's features too (not in the paper)")
+    gate_signals: bool = setting(False, "feed the held-out gate DaGCN's signs of an OOC node too")
     gate_hidden: int = setting(0, "the network gate's width; 0 copies --hidden")
     gate_layers: int = setting(0, "the network gate's depth; 0 copies --layers")
     detach: bool = setting(False, "pass no gradient from c to the expert, as the authors' code does")
@@ -123,10 +139,13 @@ class Confidence(nn.Module):
         super().__init__()
         self.gate, self.s = GATES[s.gate](g, s), s
 
-    def forward(self, p: Tensor, g: Inputs, rows: Tensor | None = None) -> Tensor:
+    def forward(
+        self, p: Tensor, g: Inputs, rows: Tensor | None = None, signals: Tensor | None = None
+    ) -> Tensor:
         # Detached, an expert cannot learn to abstain by flattening p, which is the mechanism of Theorem 2.4.
         p = p.detach() if self.s.detach else p
-        return self.gate(torch.stack([DISPERSIONS[name](p) for name in self.s.dispersions]), g, rows)
+        d = torch.stack([DISPERSIONS[name](p) for name in self.s.dispersions])
+        return self.gate(d if signals is None else torch.cat([d, signals]), g, rows)
 
 
 def mixing_weights(confidences: Sequence[Tensor]) -> Tensor:

@@ -29,6 +29,8 @@ class Family:
     naming: tuple[str, ...]  # the settings that choose the method, rather than adjust it
     method: Callable[[Any], str]  # its name in records
     sections: Callable[[Any], list[str]]  # those of the file that apply, weakest first
+    # (settings, graph, the flags given, --out) -> the settings, with any that follow from other presets
+    complete: Callable[[Any, Graph, Mapping[str, Any], Path], Any] = lambda s, graph, given, out: s
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,8 @@ def resolve(
         settings.create(family.kind, {**base, **given}),
     )
     changed = {name: value for name, value in asdict(final).items() if value != before[name]}
-    return Resolved(final, preset, {name: changed[name] for name in changed if name not in family.naming})
+    changed = {name: changed[name] for name in changed if name not in family.naming}
+    return Resolved(family.complete(final, graph, given, out), preset, changed)
 
 
 def tuned_path(folder: Path, graph: Graph, method: str) -> Path:

@@ -59,7 +59,10 @@ class Router:
         serve: bool = False,
     ):
         if not can_route(model):
-            raise UserError("only a Mowst with a gate can route. Leave --routing out, or train one.")
+            raise UserError(
+                "only a Mowst with a gate can route, and not with --gate-signals or an expert with a loss of "
+                "its own. Leave --routing out."
+            )
         if rule not in RULES:
             raise UserError(f"there is no routing rule {rule!r}. Choose from {', '.join(RULES)}.")
         if not 0 <= threshold <= 1:

@@ -81,7 +81,7 @@ def prepare(args: argparse.Namespace, graph: Graph, options: runner.Options) -> 
         if not (found := spaces.method_named(name)):
             raise UserError(
                 f"there is no method {name!r}. Choose dagcn, a network ({', '.join(MODELS)}), or "
-                "mowst-, mowst-joint-, mowst-star-, mowst-alone- or mowst-average- followed by a network."
+                "mowst-NETWORK or mowst-VARIANT-NETWORK, such as mowst-star-gcn."
             )
         methods[name] = found
     trainers = [spaces.TRAINERS[kind] for kind, _ in methods.values()]

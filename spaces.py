@@ -14,6 +14,7 @@ import train_baseline
 import train_dagcn
 import train_mowst
 from errors import UserError
+from experts import EXPERTS
 from models import MODELS
 from runner import Trainer
 
@@ -26,8 +27,8 @@ def method_named(name: str) -> tuple[str, dict[str, Any]] | None:
     """From a method's name in records: its key in TRAINERS, and the settings that select it."""
     if name in (*MODELS, "dagcn"):
         return ("dagcn", {}) if name == "dagcn" else ("baseline", {"model": name})
-    found = re.fullmatch(r"mowst-(?:(joint|star|alone|average)-)?(.+)", name)
-    if not found or not set(experts := found[2].split("+")) <= MODELS.keys():
+    found = re.fullmatch(r"mowst-(?:(joint|star|held-out|alone|average)-)?(.+)", name)
+    if not found or not set(experts := found[2].split("+")) <= set(EXPERTS):
         return None
     chosen = {"experts": ",".join(experts)} if experts[1:] else {"strong": experts[0]}
     return "mowst", {"variant": found[1] or "in-turn", **chosen}
@@ -68,6 +69,7 @@ def read(path: Path, kind: str, method: str, start: Any, held: Mapping[str, Any]
     for section in ("all", kind, method):
         space |= tables.get(section, {})
     idle = getattr(start, "pretrain", "") == "none" and "pretrain" not in space
+    idle |= getattr(start, "variant", "") == "held-out"  # whose experts train by --lr and --dropout
     space = {
         name: values
         for name, values in space.items()

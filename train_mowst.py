@@ -6,28 +6,34 @@ in-turn   Algorithm 2: minimise Eq. 1 over one expert at a time; answer by Algor
 joint     minimise Eq. 1 over everything at once; answer by Algorithm 1
 star      Mowst*: minimise Eq. 3 over everything at once; answer with the mixture
 
-Two controls, not in the paper, ask whether a gain is the gate's:
+Three more are not in the paper. The first is the default on a new graph, and the others are controls:
 
+held-out  train the experts apart; fit the gate by Eq. 3 where they did not train; answer with the mixture
 alone     the GNN's pretraining and turns, with no MLP beside it
 average   the mean of experts that were trained apart
 
 Shapes: M experts, n nodes, C classes.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 import cli
+import held_out
 import ops
 import routing_curve
 import traces
 from confidence import Confidence, Gating, mixing_weights
+from data.graph import Graph
 from errors import UserError, run_script
-from inputs import Inputs
+from experts import EXPERTS, Apart, own_settings, spelled_out
+from inputs import Inputs, pick
 from layers import Network
 from models import MODELS
 from presets import Family
@@ -37,13 +43,15 @@ from settings import setting
 from training import WORST, Schedule, fit, fit_network, optimiser_for
 
 CONTROLS = ("alone", "average")
+VARIANTS = ("in-turn", "joint", "star", "held-out", *CONTROLS)
 
 
 @dataclass(frozen=True)
 class Settings(Schedule, Gating):
-    variant: str = setting("star", "how to train and answer", ("in-turn", "joint", "star", *CONTROLS))
-    strong: str = setting("gcn", "the strong expert, beside an MLP", MODELS)
+    variant: str = setting("star", "how to train and answer", VARIANTS)
+    strong: str = setting("gcn", "the strong expert, beside an MLP", EXPERTS)
     experts: str = setting("", "all experts, weakest first, such as mlp,sgc,gcn (Eq. 40); replaces --strong")
+    expert_settings: str = setting("", "for experts with a loss of their own, such as dagcn.hops=4")
     mix: str = setting(
         "probabilities", "what Mowst* mixes; Eq. 3 mixes probabilities", ("probabilities", "logits")
     )
@@ -56,21 +64,24 @@ class Settings(Schedule, Gating):
     rounds: int = setting(20, "most rounds of turns", least=1)
     round_patience: int = setting(2, "stop after this many rounds without a gain", least=1)
     frozen_dropout: bool = setting(False, "leave frozen experts in training mode, as the authors' code does")
+    folds: int = setting(3, "shares of the training nodes that the held-out variant hides in turn", least=2)
     trace: bool = setting(False, "record the confidence through training or, in turns, how embeddings move")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if len(self.listed) < 2 or not set(self.listed) <= set(MODELS):
+        if len(self.listed) < 2 or not set(self.listed) <= set(EXPERTS):
             raise UserError(
-                f"--experts takes two or more of {', '.join(MODELS)} with commas, not {self.experts!r}."
+                f"--experts takes two or more of {', '.join(EXPERTS)} with commas, not {self.experts!r}."
             )
         if self.gate_features and self.gate != "network":
             raise UserError(
                 f"the {self.gate} gate reads no features. Use --gate network or --no-gate-features."
             )
-        if self.trace and self.variant in CONTROLS:
-            raise UserError(f"--variant {self.variant} has no gate to trace. Leave out --trace.")
-        if self.variant == "average":  # which has no other training
+        if self.gate_signals and (self.variant, self.gate) != ("held-out", "logistic"):
+            raise UserError("--gate-signals needs --variant held-out and --gate logistic. Give both.")
+        if self.trace and self.variant in ("held-out", *CONTROLS):
+            raise UserError(f"--variant {self.variant} has no gate to trace. Use --variant star or in-turn.")
+        if self.variant in ("held-out", "average"):  # whose experts have no other training
             object.__setattr__(self, "pretrain", "both")
 
     @property
@@ -83,9 +94,14 @@ class Settings(Schedule, Gating):
         return self.listed[-1:] if self.variant == "alone" else self.listed
 
     @property
+    def apart(self) -> dict[str, Any]:
+        """The settings of each expert that trains by a loss of its own."""
+        return own_settings(self.expert_settings, self.names)
+
+    @property
     def routes(self) -> bool:
-        """Is there a gate, which can send a node to one expert?"""
-        return self.variant not in CONTROLS
+        """Is there a gate that can send a node to one expert, with no pass over the whole graph?"""
+        return not (self.variant in CONTROLS or self.gate_signals or self.apart)
 
 
 @dataclass(frozen=True)
@@ -111,13 +127,13 @@ def weighted(tau: Tensor, parts: list[Tensor]) -> Tensor:
 
 def mixture(opinions: list[Opinion], s: Settings) -> Tensor:
     """(n, C) q of Eq. 3. We score as we train; the authors train on logits but score probabilities."""
-    if s.mix == "logits" and s.variant == "star":
+    if s.mix == "logits" and s.variant in ("star", "held-out"):
         return ops.softmax(weighted(weights(opinions), [one.log_p for one in opinions]))
     return weighted(weights(opinions), [one.log_p.exp() for one in opinions])
 
 
 def objective(opinions: list[Opinion], y: Tensor, s: Settings) -> Tensor:
-    if s.variant == "star":  # Eq. 3: -ln q[y]
+    if s.variant in ("star", "held-out"):  # Eq. 3: -ln q[y]
         return -mixture(opinions, s).gather(1, y[:, None]).clamp_min(TINY).log().mean()
     losses = torch.stack([-one.log_p.gather(1, y[:, None])[:, 0] for one in opinions])  # (M, n)
     return (weights(opinions) * losses).sum(0).mean()  # Eq. 1 and Eq. 40: Σ_m τ_m ℓ_m
@@ -134,20 +150,29 @@ def answer(opinions: list[Opinion], s: Settings) -> Prediction:
 class Mowst(Network):
     def __init__(self, g: Inputs, s: Settings):
         super().__init__()
-        self.experts: Any = nn.ModuleList(MODELS[name](g, s) for name in s.names)
-        self.confidences: Any = nn.ModuleList(Confidence(g, s) for _ in s.names[:-1] if s.routes)
+        self.experts: Any = nn.ModuleList(
+            Apart(name, g, s.apart[name]) if name in s.apart else MODELS[name](g, s) for name in s.names
+        )
+        gated = [] if s.variant in CONTROLS else s.names[:-1]
+        self.confidences: Any = nn.ModuleList(Confidence(g, s) for _ in gated)
+        # -ln of each expert's temperature. Without it, an overconfident expert drowns a better one.
+        self.sharpness = nn.Parameter(torch.zeros(len(s.names))) if s.variant == "held-out" else None
         self.s = s
-        for name, expert in zip(s.names, self.experts, strict=True):
-            if getattr(type(expert), "loss", None) is not Network.loss:
-                raise UserError(
-                    f"{name} trains by a loss of its own, so it cannot be an expert. Choose another."
-                )
+
+    def signals(self, m: int, g: Inputs, rows: Tensor | None) -> Tensor | None:
+        """(4, n) for expert m's gate. They are asked for only once it is trained."""
+        if not self.s.gate_signals or m == len(self.confidences):
+            return None
+        return pick(g.keep((self, m), lambda: held_out.signals(self.experts[m], g)).T, rows).T
+
+    def weigh(self, m: int, z: Tensor, signals: Tensor | None, g: Inputs, rows: Tensor | None) -> Opinion:
+        """From expert m's (n, C) logits."""
+        log_p = ops.log_softmax(z if self.sharpness is None else z * self.sharpness[m].exp())
+        gated = m < len(self.confidences)
+        return Opinion(log_p, self.confidences[m](log_p.exp(), g, rows, signals) if gated else None)
 
     def opinion(self, m: int, g: Inputs, rows: Tensor | None) -> Opinion:
-        log_p = ops.log_softmax(self.experts[m](g, rows))
-        return Opinion(
-            log_p, self.confidences[m](log_p.exp(), g, rows) if m < len(self.confidences) else None
-        )
+        return self.weigh(m, self.experts[m](g, rows), self.signals(m, g, rows), g, rows)
 
     def opinions(self, g: Inputs, rows: Tensor | None) -> list[Opinion]:
         return [self.opinion(m, g, rows) for m in range(len(self.experts))]
@@ -180,8 +205,11 @@ def judged(opinions: list[Opinion], y: Tensor, s: Settings) -> tuple[Tensor, Ten
 def pretrain(model: Mowst, g: Inputs, s: Settings) -> None:
     """Not in the paper, but in 11 of the authors' 12 GCN and SAGE settings."""
     alone = replace(s, lr=s.pretrain_lr, dropout=s.pretrain_dropout, select=s.pretrain_select)
+    alone = s if s.variant == "held-out" else alone
     for m, name in enumerate(s.names):
-        if s.pretrain in ("both", "strong" if m == len(s.names) - 1 else "weak"):
+        if name in s.apart:
+            model.experts[m].learn(g)
+        elif s.pretrain in ("both", "strong" if m == len(s.names) - 1 else "weak"):
             network = MODELS[name](g, alone).to(g.device)
             fit_network(network, g, alone)
             model.experts[m].load_state_dict(network.state_dict())
@@ -203,11 +231,12 @@ def train_in_turns(model: Mowst, g: Inputs, s: Settings) -> dict[str, Any]:
 
     A gate is restored with its expert; the authors' code pairs the last gate with the best experts.
     """
-    optimisers = [optimiser_for(model.parameter_groups(m), s) for m in range(len(s.names))]
+    groups = {m: model.parameter_groups(m) for m in range(len(s.names))}
+    optimisers = {m: optimiser_for(own, s) for m, own in groups.items() if own}
     merit, best_round = WORST, 0
     start = traces.embedding(model.experts[-1], g) if s.trace else None
     for number in range(1, s.rounds + 1):
-        for m, optimiser in enumerate(optimisers):
+        for m, optimiser in optimisers.items():
             before, merit = merit, turn(model, m, g, s, optimiser, merit)
             best_round = number if merit > before else best_round
         if number - best_round >= s.round_patience:
@@ -236,6 +265,25 @@ def turn(model: Mowst, m: int, g: Inputs, s: Settings, optimiser: Any, to_beat: 
     return fit(model, g, s, optimiser, loss, lambda rows, y: judged(opinions(rows), y, s), to_beat).merit
 
 
+def train_held_out(model: Mowst, g: Inputs, s: Settings) -> dict[str, Any]:
+    """Fit the gates and temperatures to what copies of the experts say of training nodes hidden from them."""
+    held, logits, signals = [], [], []
+    for fewer, rows in held_out.folds(g, s.folds):
+        pretrain(copy := build(fewer, s), fewer, s)
+        with torch.no_grad():
+            held.append(rows)
+            logits.append(torch.stack([expert.eval()(fewer, rows) for expert in copy.experts]))  # (M, n, C)
+            signals.append([copy.signals(m, fewer, rows) for m in range(len(s.names))])
+    rows, z = torch.cat(held), torch.cat(logits, 1)
+    heard = [None if parts[0] is None else torch.cat(parts, 1) for parts in zip(*signals, strict=True)]
+
+    def loss() -> Tensor:
+        return objective([model.weigh(m, z[m], heard[m], g, rows) for m in range(len(z))], g.y[rows], s)
+
+    free = [model.sharpness, *model.eval().confidences.parameters()]
+    return {"held_out_loss": held_out.minimise(loss, free, len(rows))}
+
+
 def build(g: Inputs, s: Settings) -> Mowst:
     return Mowst(g, s).to(g.device)
 
@@ -243,7 +291,9 @@ def build(g: Inputs, s: Settings) -> Mowst:
 def train(g: Inputs, s: Settings) -> tuple[Mowst, dict[str, Any]]:
     model = build(g, s)
     pretrain(model, g, s)
-    if s.variant == "average":
+    if s.variant == "held-out":
+        return model, train_held_out(model, g, s)
+    if s.variant == "average" or not model.parameter_groups():
         return model, {}
     return model, (train_in_turns if s.variant in ("in-turn", "alone") else train_together)(model, g, s)
 
@@ -254,14 +304,24 @@ def method(s: Settings) -> str:
     return f"mowst-{variant}" + (s.listed[1] if s.listed[:-1] == ["mlp"] else "+".join(s.listed))
 
 
+def complete(s: Settings, graph: Graph, flags: Mapping[str, Any], out: Path) -> Settings:
+    return replace(s, expert_settings=spelled_out(s.expert_settings, s.names, graph, flags, out))
+
+
+def estimated(s: Settings) -> list[str]:
+    """The networks that the memory estimate covers: those that Mowst's own settings describe."""
+    return [name for name in s.names if name not in s.apart]
+
+
 FAMILY = Family(
     Settings,
     "mowst.toml",
     ("variant", "strong", "experts"),
     method,
     lambda s: ["all", s.variant, s.names[-1]],
+    complete,
 )
-TRAINER = Trainer(__file__, FAMILY, build, train, lambda s: s.names, routing_curve.sweep)
+TRAINER = Trainer(__file__, FAMILY, build, train, estimated, routing_curve.sweep)
 
 if __name__ == "__main__":
     run_script(lambda: cli.main(TRAINER, __doc__))

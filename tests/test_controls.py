@@ -57,10 +57,10 @@ def test_alone_gets_the_epochs_that_mowsts_gnn_gets(trainer):
     assert alone["epochs"] == 12 * (1 + 2) and in_turn["epochs"] == 12 * (1 + 2 * 2)
 
 
-@pytest.mark.parametrize("module", [mowst, train_baseline])
-def test_the_test_curve_steers_nothing(trainer, module):
+@pytest.mark.parametrize(("module", "flags"), [(mowst, ["--variant", "star"]), (train_baseline, [])])
+def test_the_test_curve_steers_nothing(trainer, module, flags):
     plain, drawn = (
-        trainer(module, "--epochs", 12, "--json", *more).records[0] for more in ([], ["--test-curve"])
+        trainer(module, "--epochs", 12, "--json", *flags, *more).records[0] for more in ([], ["--test-curve"])
     )
     scores = drawn["details"]["curve"].pop("test_score")
     assert drawn["details"] == plain["details"] and drawn["id"] != plain["id"]

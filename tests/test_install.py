@@ -133,7 +133,8 @@ def test_every_stage_is_a_command():
     from experiments import STAGES
 
     for stage in STAGES:
-        assert launcher.command_for(stage, [])[1:] == [str(ROOT / "run_all.sh"), stage]
+        first, *rest = ["run_all"] * (stage in launcher.scripts()) + [stage]  # a script's name comes first
+        assert launcher.command_for(first, rest)[1:] == [str(ROOT / "run_all.sh"), stage]
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,6 @@ import presets
 import spaces
 import train_baseline
 import train_mowst
-from errors import UserError
 from inputs import Inputs
 from layers import Architecture
 from models import MODELS
@@ -261,9 +260,9 @@ def test_those_with_plain_cross_entropy_serve_mowst(name, trainer):
 
 
 @pytest.mark.parametrize("name", ["adagcn", "grand", "moe-gcn", "moe-sage"])
-def test_mowst_refuses_the_others(name):
-    with pytest.raises(UserError, match="loss of its own"):
-        train_mowst.build(Inputs(toy()), train_mowst.Settings(strong=name))
+def test_the_others_serve_it_frozen(name, trainer):
+    record = trainer(train_mowst, "--strong", name, "--variant", "star", "--epochs", 30, "--json").records[0]
+    assert f'{name}.model="{name}"' in record["settings"]["expert_settings"] and record["val_acc"] > 50
 
 
 @pytest.mark.parametrize(("name", "points"), [("gpr", 60), ("adagcn", 12), ("moe-gcn", 30), ("moe-sage", 30)])

@@ -162,5 +162,4 @@ def test_a_network_with_its_own_loss_cannot_be_an_expert(monkeypatch):
             return 2 * super().loss(g)
 
     monkeypatch.setitem(MODELS, "gcn", Regularised)
-    with pytest.raises(UserError, match="loss of its own"):
-        mowst.build(Inputs(toy()), Settings())
+    assert not mowst.build(Inputs(toy()), Settings()).experts[1].parameter_groups()

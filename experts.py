@@ -6,6 +6,7 @@ Eq. 1 has no place for such a loss. So the expert's own trainer trains it, with 
 on this graph, and it then stays frozen.
 """
 
+import importlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -15,9 +16,8 @@ from typing import Any
 from torch import Tensor
 
 import presets
+import runs
 import settings
-import train_baseline
-import train_dagcn
 from data.graph import Graph
 from errors import UserError
 from inputs import Inputs
@@ -34,8 +34,12 @@ def trains_apart(name: str) -> bool:
 
 
 def trainer_of(name: str) -> tuple[Trainer, dict[str, Any]]:
-    """And the settings that select this expert in it."""
-    return (train_dagcn.TRAINER, {}) if name == "dagcn" else (train_baseline.TRAINER, {"model": name})
+    """And the settings that select this expert in it.
+
+    Imported by name, so that an edit to DaGCN starts new runs only of the mixtures that hold it.
+    """
+    script, naming = ("train_dagcn", {}) if name == "dagcn" else ("train_baseline", {"model": name})
+    return importlib.import_module(script).TRAINER, naming
 
 
 def parsed(words: str, names: Sequence[str]) -> dict[str, dict[str, Any]]:
@@ -53,7 +57,8 @@ def parsed(words: str, names: Sequence[str]) -> dict[str, dict[str, Any]]:
             value = json.loads(text)
         except (ValueError, RecursionError):
             value = text
-        values[name][key.replace("-", "_")] = value
+        if key != "code":  # which is there for a record's identity alone
+            values[name][key.replace("-", "_")] = value
     return {name: given | trainer_of(name)[1] for name, given in values.items()}
 
 
@@ -68,8 +73,10 @@ def spelled_out(words: str, names: Sequence[str], graph: Graph, flags: Mapping[s
     """The words laid over each expert's preset, in full: a record or checkpoint then needs no preset."""
     shared, full = {name: flags[name] for name in SHARED if name in flags}, []
     for name, given in parsed(words, names).items():
-        chosen = presets.resolve(trainer_of(name)[0].family, graph, None, shared | given, out).settings
-        full += [f"{name}.{key}={json.dumps(value)}" for key, value in asdict(chosen).items()]
+        trainer, _ = trainer_of(name)
+        chosen = presets.resolve(trainer.family, graph, None, shared | given, out).settings
+        values = asdict(chosen) | {"code": runs.fingerprint(trainer.script)}
+        full += [f"{name}.{key}={json.dumps(value)}" for key, value in values.items()]
     return " ".join(full)
 
 

@@ -45,8 +45,8 @@ class Architecture(Checked):
     layer_decay: float = setting(0.01, "weight decay of the propagating layers (GCNII)", most=1e6)
     views: int = setting(4, "random views S in each epoch (GRAND)", least=1)
     node_dropout: float = setting(0.5, "share of the nodes that a view zeroes (GRAND)", most=0.99)
-    consistency: float = setting(1.0, "weight λ of the consistency loss (GRAND)", most=1e6)
-    sharpening: float = setting(0.5, "temperature T of its target (GRAND)", least=1e-3, most=1e6)
+    consistency: float = setting(1.0, "weight λ of the consistency loss (GRAND, gcn-erl)", most=1e6)
+    sharpening: float = setting(0.5, "temperature T of its target", least=1e-3, most=1e6)
     propagate: str = setting("hidden", "features is GRAND's exact order, and slow", ("hidden", "features"))
 
 

@@ -280,7 +280,7 @@ def train_held_out(model: Mowst, g: Inputs, s: Settings) -> dict[str, Any]:
     def loss() -> Tensor:
         return objective([model.weigh(m, z[m], heard[m], g, rows) for m in range(len(z))], g.y[rows], s)
 
-    free = [model.sharpness, *model.eval().confidences.parameters()]
+    free: list[Any] = [model.sharpness, *model.eval().confidences.parameters()]
     return {"held_out_loss": held_out.minimise(loss, free, len(rows))}
 
 

@@ -7,11 +7,12 @@ import train_mowst
 TINY_CVAE = ["--cvae-steps", 5, "--cvae-hidden", 16, "--rank", 8, "--neighbours", 5, "--validate-every", 2]
 METHODS = {
     "gcn": (train_baseline, "--epochs", 8),
-    "mowst-gcn": (train_mowst, "--variant", "in-turn", "--epochs", 4, "--rounds", 2),
+    "mowst-gcn": (train_mowst, "--variant", "in-turn", "--pretrain", "both", "--epochs", 4, "--rounds", 2),
     "mowst-sage": (train_mowst, "--variant", "in-turn", "--strong", "sage", "--preset", "released",
                    "--epochs", 4, "--rounds", 2),
     "mowst-joint-gcn": (train_mowst, "--variant", "joint", "--epochs", 4),
-    "mowst-star-gcn": (train_mowst, "--variant", "star", "--epochs", 4),
+    "mowst-star-gcn": (train_mowst, "--variant", "star", "--pretrain", "both", "--epochs", 4),
+    "mowst-held-out-gcn": (train_mowst, "--folds", 2, "--epochs", 4),
     "dagcn": (train_dagcn, "--epochs", 8, *TINY_CVAE),
     "dagcn exact": (train_dagcn, "--epochs", 6, *TINY_CVAE, "--virtual", "dense", "--draws", 0),
 }  # fmt: skip

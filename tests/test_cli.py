@@ -149,7 +149,7 @@ def test_every_table_names_real_graphs_and_resolves(resolve, script):
     levels, tables = {"general", "released", "paper"}, presets.tables(script.FAMILY.file)
     for section, entries in tables.items():
         naming = {train_baseline: "model", train_mowst: "strong"}.get(script)
-        naming = "variant" if section in ("in-turn", "joint", "star") else naming
+        naming = "variant" if section in train_mowst.VARIANTS else naming
         given = {naming: section} if naming and section != "all" else {}
         for level in " ".join(entries).split():
             assert level in levels or level in data.NAMES

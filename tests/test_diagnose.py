@@ -134,7 +134,7 @@ def test_the_page_shows_the_records_and_finished_runs_are_reused(monkeypatch, ca
     assert len(records) == 8 and "This graph is synthetic" in text
     for group in ("uc", "ooc"):
         shown = re.findall(r'class="n strong">([\d.]+)<', part_of(text, "figure", group))
-        for cell, method in zip(shown, ("mlp", "gcn", "mowst-star-gcn", "dagcn"), strict=True):
+        for cell, method in zip(shown, ("mlp", "gcn", "mowst-held-out-gcn", "dagcn"), strict=True):
             cells = [r["details"]["test"]["groups"][group] for r in records if r["method"] == method]
             assert float(cell) == pytest.approx(np.mean([one["acc"] for one in cells]), abs=0.051)
 

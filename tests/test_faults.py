@@ -100,6 +100,7 @@ def damage(path, how):
 @pytest.mark.parametrize(
     ("method", "after"),
     [("gcn", 5), ("dagcn", 4), ("dagcn exact", 2), ("mowst-star-gcn", 10), ("mowst-sage", 13)]
+    + [("mowst-held-out-gcn", 18)]
     + [("mowst-gcn", after) for after in (2, 7, 12, 23)],  # two pretrainings and four turns, of 4 epochs
 )
 def test_an_interrupted_run_resumes_to_the_same_numbers(trainer, finish, steps, tmp_path, method, after):

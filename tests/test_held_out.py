@@ -10,6 +10,7 @@ from toys import close
 import checkpoints
 import data
 import held_out
+import runs
 import train_dagcn
 import train_mowst as mowst
 from errors import UserError
@@ -124,7 +125,8 @@ def test_dagcn_is_trained_by_its_own_trainer_and_then_left_alone(g):
 
 def test_the_record_spells_out_the_experts_preset(trainer):
     shown = trainer(mowst, "--show", "--json", "--strong", "dagcn", "--epochs", 7).records[0]
-    assert {"dagcn.floor=0.5", "dagcn.epochs=7"} <= set(shown["expert_settings"].split())
+    code = f'dagcn.code="{runs.fingerprint(train_dagcn.__file__)}"'
+    assert {"dagcn.floor=0.5", "dagcn.epochs=7", code} <= set(shown["expert_settings"].split())
 
 
 @pytest.mark.parametrize(

@@ -248,7 +248,7 @@ def main(argv: list[str] | None = None) -> None:
         )
 
     s = checkpoints.settings_of(saved, trainer)
-    method, experts = trainer.family.method(s), told_apart(trainer.networks(s))
+    method, experts = trainer.family.method(s), told_apart(getattr(s, "names", []))
     print(f"{method} of seed {record['seed']} on {graph.name}{' (synthetic)' * graph.synthetic}")
     if work:
         print(work_line(experts, work))

@@ -448,3 +448,11 @@ def test_bad_queries():
     with pytest.raises(UserError):
         predicted("--nodes-file", "empty.txt", "--csv", "empty.txt")
     assert Path("empty.txt").read_text() == "\n"
+
+
+@pytest.mark.parametrize("experts", ["mlp,grand", "grand,gcn"])
+def test_an_expert_with_its_own_loss_is_named_in_the_csv(experts):
+    train(train_mowst, f"--experts {experts} --folds 2")
+    predict.main(["--checkpoint", "model.pt", "--dataset", "graph", "--csv", "out.csv"])
+    for row in rows_of("out.csv"):
+        assert row["expert"] == experts.split(",")[float(row["confidence"]) < 0.5]

@@ -5,10 +5,10 @@ from matplotlib.figure import Figure
 
 import cells
 from cells import PRESETS, Cell, Shelf
-from plot_style import BLUE, GREEN, ORANGE, finish, panels
+from plot_style import BLUE, GREEN, GREY, ORANGE, finish, panels
 
 PATH = "details.test.routing"
-VARIANTS = {"in-turn": (ORANGE, "s"), "joint": (GREEN, "^"), "star": (BLUE, "o")}
+VARIANTS = {"in-turn": (ORANGE, "s"), "joint": (GREEN, "^"), "star": (BLUE, "o"), "held-out": (GREY, "D")}
 SHARES = np.linspace(0, 1, 11)  # of the test nodes that are routed
 
 

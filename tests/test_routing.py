@@ -194,3 +194,17 @@ def test_the_figure_averages_seeds_at_equal_shares_routed():
     assert star[::5].tolist() == [[0, 65], [50, 80], [100, 80]] and np.isnan(in_turn[:5, 1]).all()
     assert by_edges.lines[1].get_xydata()[::10].tolist() == [[0, 65], [50, 80]]
     assert plots_routing.routing(cells.arrange([record("mowst-gcn")])) is None
+
+
+def test_the_figure_draws_every_variant_with_a_gate():
+    gated = [one for one in train_mowst.VARIANTS if one not in train_mowst.CONTROLS]
+    records = [
+        record
+        for variant in gated
+        for record in curved(
+            train_mowst.method(train_mowst.Settings(variant=variant)), variant, [([0, 1], [6, 8])]
+        )
+    ]
+    assert len(
+        {line.get_marker() for line in plots_routing.routing(cells.arrange(records)).axes[0].lines}
+    ) == len(gated)

@@ -8,7 +8,7 @@ star      Mowst*: minimise Eq. 3 over everything at once; answer with the mixtur
 
 Three more are not in the paper. The first is the default on a new graph, and the others are controls:
 
-held-out  train the experts apart; fit the gate by Eq. 3 where they did not train; answer with the mixture
+held-out  train the experts apart; fit the gate by Eq. 3 where they did not train (held_out.py)
 alone     the GNN's pretraining and turns, with no MLP beside it
 average   the mean of experts that were trained apart
 
@@ -33,7 +33,7 @@ from confidence import Confidence, Gating, mixing_weights
 from data.graph import Graph
 from errors import UserError, run_script
 from experts import EXPERTS, Apart, own_settings, spelled_out
-from inputs import Inputs, pick
+from inputs import Inputs
 from layers import Network
 from models import MODELS
 from presets import Family
@@ -159,12 +159,6 @@ class Mowst(Network):
         self.sharpness = nn.Parameter(torch.zeros(len(s.names))) if s.variant == "held-out" else None
         self.s = s
 
-    def signals(self, m: int, g: Inputs, rows: Tensor | None) -> Tensor | None:
-        """(4, n) for expert m's gate. They are asked for only once it is trained."""
-        if not self.s.gate_signals or m == len(self.confidences):
-            return None
-        return pick(g.keep((self, m), lambda: held_out.signals(self.experts[m], g)).T, rows).T
-
     def weigh(self, m: int, z: Tensor, signals: Tensor | None, g: Inputs, rows: Tensor | None) -> Opinion:
         """From expert m's (n, C) logits."""
         log_p = ops.log_softmax(z if self.sharpness is None else z * self.sharpness[m].exp())
@@ -172,7 +166,7 @@ class Mowst(Network):
         return Opinion(log_p, self.confidences[m](log_p.exp(), g, rows, signals) if gated else None)
 
     def opinion(self, m: int, g: Inputs, rows: Tensor | None) -> Opinion:
-        return self.weigh(m, self.experts[m](g, rows), self.signals(m, g, rows), g, rows)
+        return self.weigh(m, self.experts[m](g, rows), held_out.heard(self, m, g, rows), g, rows)
 
     def opinions(self, g: Inputs, rows: Tensor | None) -> list[Opinion]:
         return [self.opinion(m, g, rows) for m in range(len(self.experts))]
@@ -205,7 +199,7 @@ def judged(opinions: list[Opinion], y: Tensor, s: Settings) -> tuple[Tensor, Ten
 def pretrain(model: Mowst, g: Inputs, s: Settings) -> None:
     """Not in the paper, but in 11 of the authors' 12 GCN and SAGE settings."""
     alone = replace(s, lr=s.pretrain_lr, dropout=s.pretrain_dropout, select=s.pretrain_select)
-    alone = s if s.variant == "held-out" else alone
+    alone = s if s.variant == "held-out" else alone  # there, this is the experts' only training
     for m, name in enumerate(s.names):
         if name in s.apart:
             model.experts[m].learn(g)
@@ -265,34 +259,19 @@ def turn(model: Mowst, m: int, g: Inputs, s: Settings, optimiser: Any, to_beat: 
     return fit(model, g, s, optimiser, loss, lambda rows, y: judged(opinions(rows), y, s), to_beat).merit
 
 
-def train_held_out(model: Mowst, g: Inputs, s: Settings) -> dict[str, Any]:
-    """Fit the gates and temperatures to what copies of the experts say of training nodes hidden from them."""
-    held, logits, signals = [], [], []
-    for fewer, rows in held_out.folds(g, s.folds):
-        pretrain(copy := build(fewer, s), fewer, s)
-        with torch.no_grad():
-            held.append(rows)
-            logits.append(torch.stack([expert.eval()(fewer, rows) for expert in copy.experts]))  # (M, n, C)
-            signals.append([copy.signals(m, fewer, rows) for m in range(len(s.names))])
-    rows, z = torch.cat(held), torch.cat(logits, 1)
-    heard = [None if parts[0] is None else torch.cat(parts, 1) for parts in zip(*signals, strict=True)]
-
-    def loss() -> Tensor:
-        return objective([model.weigh(m, z[m], heard[m], g, rows) for m in range(len(z))], g.y[rows], s)
-
-    free: list[Any] = [model.sharpness, *model.eval().confidences.parameters()]
-    return {"held_out_loss": held_out.minimise(loss, free, len(rows))}
-
-
 def build(g: Inputs, s: Settings) -> Mowst:
     return Mowst(g, s).to(g.device)
 
 
+def pretrained(g: Inputs, s: Settings) -> Mowst:
+    pretrain(model := build(g, s), g, s)
+    return model
+
+
 def train(g: Inputs, s: Settings) -> tuple[Mowst, dict[str, Any]]:
-    model = build(g, s)
-    pretrain(model, g, s)
+    model = pretrained(g, s)
     if s.variant == "held-out":
-        return model, train_held_out(model, g, s)
+        return model, held_out.fit_gates(model, g, partial(pretrained, s=s), partial(objective, s=s))
     if s.variant == "average" or not model.parameter_groups():
         return model, {}
     return model, (train_in_turns if s.variant in ("in-turn", "alone") else train_together)(model, g, s)
@@ -305,6 +284,8 @@ def method(s: Settings) -> str:
 
 
 def complete(s: Settings, graph: Graph, flags: Mapping[str, Any], out: Path) -> Settings:
+    if s.variant == "held-out":
+        held_out.warn_of_idle(flags)
     return replace(s, expert_settings=spelled_out(s.expert_settings, s.names, graph, flags, out))
 
 

@@ -140,3 +140,8 @@ def test_the_record_spells_out_the_experts_preset(trainer):
 )
 def test_refusals(trainer, flags, said):
     assert said in trainer(mowst, *flags, status=1).err
+
+
+def test_a_flag_of_the_papers_variants_is_not_dropped_in_silence(trainer):
+    assert "held-out ignores --pretrain," in trainer(mowst, "--show", "--pretrain", "none", "--rounds", 3).err
+    assert "ignores" not in trainer(mowst, "--show", "--pretrain", "none", "--variant", "star").err

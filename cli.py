@@ -180,6 +180,11 @@ def main(trainer: runner.Trainer, description: str | None, argv: list[str] | Non
             print(runs.line(record), flush=True)
         else:
             note(f"seed {seed}: {scores([record])}  ({record['epochs']} epochs, {record['seconds']:.1f} s)")
+        if args.test_curve and len(records) == 1 and "test_score" not in record["details"].get("curve", {}):
+            note(
+                f"warning: {record['method']} recorded no test curve. That needs test nodes and one main "
+                "phase of training: for Mowst, --variant star or joint."
+            )
         if save:
             note(f"saved the model of seed {seed} to {save}")
     print(summary(records, presets.standard(graph)), file=sys.stderr if args.json else sys.stdout)

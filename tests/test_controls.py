@@ -67,6 +67,13 @@ def test_the_test_curve_steers_nothing(trainer, module, flags):
     assert scores[drawn["details"]["best_epoch"] - 1] == pytest.approx(drawn["test_acc"], abs=0.01)
 
 
+def test_a_test_curve_that_was_not_recorded_is_pointed_out(trainer):
+    for variant, warned in (("held-out", True), ("star", False)):
+        assert (
+            "no test curve" in trainer(mowst, "--epochs", 2, "--test-curve", "--variant", variant).err
+        ) == warned
+
+
 def test_traces_steer_nothing(trainer, monkeypatch):
     monkeypatch.setattr(mowst.traces, "SAMPLE", 40)
     for variant in ("star", "in-turn"):

@@ -13,8 +13,8 @@ import stats
 from cells import ABLATIONS, DATASETS, Cell, Shelf, method_name, select
 from claims_rule import Absent, Claim, Finding, Run, average, each, finding, minus, printed
 from data.prognn import RATES
-from experiments import BASELINES, OWN_RATES
-from report_dagcn import CITATION, GRAPHS, first
+from experiments import BASELINES, CITATION, OWN_RATES
+from report_dagcn import GRAPHS, first
 from robustness import Study, percent
 from runs import Record
 

@@ -8,11 +8,9 @@ import cells
 import published
 import stats
 from cells import Cell, Shelf
+from experiments import OUR_GRAPHS, PAPER_GRAPHS
 from stats import Difference
 
-# Fixed before any was run, so that none is here for its result. All are split 50/25/25.
-OUR_GRAPHS = ("pubmed", "photo", "amherst41", "cornell5", "twitch-de", "actor")
-PAPER_GRAPHS = ("flickr", "ogbn-products", "ogbn-arxiv", "penn94", "pokec", "twitch-gamer")
 BACKBONES = ("gcn", "sage")
 # Table 1's rows. As in paper/published.toml, a mowst row stands for Mowst(*): either variant.
 RANKED = ("mlp", "gat", "gin", "gpr", "adagcn", "gcn", "moe-gcn", "mowst-gcn", "sage", "moe-sage",

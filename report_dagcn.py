@@ -8,12 +8,11 @@ import plots_dagcn
 import published
 import stats
 from cells import ABLATIONS, DATASETS, Cell, Shelf, method_name, select
+from experiments import BASELINES, CITATION, SEVEN
 from markup import Markdown, blocks, escape, italic, section, table
 from missing import Footnotes, Reason
 
-METHODS = ("gcn", "gat", "appnp", "gcn-lpa", "dagnn", "wgcn", "aero", "dagcn")
-GRAPHS = ("cora", "citeseer", "pubmed", "computers", "photo", "physics", "cs")
-CITATION = GRAPHS[:3]
+METHODS, GRAPHS = (*BASELINES, "dagcn"), SEVEN
 EXACT = {"virtual": "dense", "draws": 0}
 GROUPS = "details.test.groups"
 NO_GROUPS = "run without --groups"

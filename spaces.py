@@ -9,6 +9,7 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
+import cells
 import settings
 import train_baseline
 import train_dagcn
@@ -27,11 +28,11 @@ def method_named(name: str) -> tuple[str, dict[str, Any]] | None:
     """From a method's name in records: its key in TRAINERS, and the settings that select it."""
     if name in (*MODELS, "dagcn"):
         return ("dagcn", {}) if name == "dagcn" else ("baseline", {"model": name})
-    found = re.fullmatch(r"mowst-(?:(joint|star|held-out|alone|average)-)?(.+)", name)
-    if not found or not set(experts := found[2].split("+")) <= set(EXPERTS):
+    variant, experts = cells.mixture(name)
+    if variant is None or not set(experts) <= set(EXPERTS):
         return None
     chosen = {"experts": ",".join(experts)} if experts[1:] else {"strong": experts[0]}
-    return "mowst", {"variant": found[1] or "in-turn", **chosen}
+    return "mowst", {"variant": variant.removesuffix("-") or "in-turn", **chosen}
 
 
 def fixed(words: list[str], trainers: list[Trainer]) -> list[dict[str, Any]]:

@@ -12,8 +12,9 @@ import experiments
 import report
 from claims_rule import judge
 from errors import UserError
+from experiments import OUR_GRAPHS
 from missing import Reason
-from mowst_cells import OUR_GRAPHS, RANKED
+from mowst_cells import RANKED
 from stats import Difference
 from storage import ROOT
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from itertools import accumulate
+from itertools import accumulate, chain
 from pathlib import Path
 from statistics import mean
 
@@ -12,7 +12,8 @@ import plots_mowst
 import stats
 from cells import DATASETS, Shelf, method_name
 from claims_rule import Absent, Claim, Finding, Run, each, finding, minus, printed
-from mowst_cells import BACKBONES, PAPER_GRAPHS, RANKED, Column, controls, variants
+from experiments import FIGURE_GRAPHS, PAPER_GRAPHS
+from mowst_cells import BACKBONES, RANKED, Column, controls, variants
 from report_mowst import either
 from runs import Record
 
@@ -22,7 +23,6 @@ ABOUT = (
     "published effect is the mean over the paper's graphs. Mowst(\\*) is the variant, in turns or star, "
     "that is better on validation."
 )
-FIGURE_GRAPHS = ("amherst41", "pubmed")
 
 
 def run(one: Column, method: str) -> Run:
@@ -109,9 +109,17 @@ def training(shelf: Shelf) -> Iterator[Claim]:
 
     drawn = {pair[0]["dataset"]: pair for pair in plots_mowst.pairs(shelf) if not pair[0].place.own}
 
+    start = ", with no pretraining" * plots_mowst.from_scratch(chain(*drawn.values()))
+
     def weak_and_strong(effect: Callable[..., stats.Difference]) -> list[Finding]:
+        """With both accuracies: a run that is stuck at a low one is steady too."""
         return [
-            finding(DATASETS[g], *drawn.get(g, [Absent("mowst-star-gcn+gcn", g)]), effect=effect)
+            finding(
+                DATASETS[g],
+                *drawn.get(g, [Absent("mowst-star-gcn+gcn", g)]),
+                effect=effect,
+                note="accuracy " + " against ".join(stats.spread(c.values(), 1) for c in drawn.get(g, ())),
+            )
             for g in FIGURE_GRAPHS
         ]
 
@@ -120,9 +128,9 @@ def training(shelf: Shelf) -> Iterator[Claim]:
         return max(peak - score for peak, score in zip(accumulate(scores, max), scores, strict=True))
 
     measure = "Mowst* with an MLP and a GCN, minus with two GCNs"
-    yield Claim("Weak-strong beats strong-strong", measure, weak_and_strong(stats.paired), main=True)
+    yield Claim(f"Weak-strong beats strong-strong{start}", measure, weak_and_strong(stats.paired), main=True)
     yield Claim(
-        "Weak-strong trains more steadily",
+        f"Weak-strong trains more steadily{start}",
         "the largest fall of the validation curve from an earlier peak, strong-strong minus weak-strong",
         weak_and_strong(each(lambda weak, strong: fall(strong) - fall(weak))),
     )

@@ -29,7 +29,7 @@ published one. |
 | {FAILS} | The whole interval is outside the range, or a gain's interval includes zero and stays below the \
 published gain. Where no gain is published, {SMALLEST:g} stands in for it. "Reversed" marks a gain whose \
 whole interval is below zero. |
-| {OPEN} | Any other interval, or a single pair |
+| {OPEN} | Any other interval, or none: a graph has a single pair |
 | {UNTESTABLE} | No run of this project can decide it. The row says why. |
 | {NOT_RUN} | A run would decide it, and this folder lacks that run. The row says why. |"""
 

@@ -1,5 +1,7 @@
 """Mowst's Figures 1 to 3. Each takes a folder's cells, and gives None if they hold nothing to draw."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
@@ -30,6 +32,10 @@ def pairs(shelf: Shelf) -> list[tuple[Cell, Cell]]:
         if both := [(a, b) for a in weak for b in strong]:
             found.append(max(both, key=lambda pair: compare.likeness(*pair)))
     return found
+
+
+def from_scratch(drawn: Iterable[Cell]) -> bool:
+    return {cell["settings"].get("pretrain") for cell in drawn} == {"none"}
 
 
 def weak_strong(shelf: Shelf) -> Figure | None:

@@ -209,7 +209,8 @@ def sections(shelf: Shelf, reasons: list[Reason], figure: Callable[[str], Markdo
         "components of Cora and Citeseer, with Pro-GNN's split, and the rate is the flips as a share of the "
         "edges. Accuracy is in %, as mean ± sd (seeds). A difference is paired by seed: mean [95 % "
         "interval] (pairs). Each attacked graph is one draw of its attack, so deviations and intervals "
-        "cover the training alone.",
+        "cover the training alone. The victims are not tuned alike: a `tuned` one had a search on the clean "
+        "graph and a `released` one had none, so a Mowst's own MLP and GCN can be better than those rows.",
         section(
             "### On the published attacked graphs",
             "These are Pro-GNN's graphs, made by Metattack. On Citeseer at 20 and 25 %, DaGCN's published "

@@ -4,17 +4,20 @@ import statistics
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 
 import cells
 import mowst_cells
+import plots_mowst
 import published
 import stats
 from cells import Cell, Shelf, method_name
 from claims_rule import judge
 from data.catalogue import GRAPHS
+from experiments import OUR_GRAPHS, PAPER_GRAPHS
 from markup import Markdown, blocks, escape, italic, section, table
 from missing import Footnotes, Reason
-from mowst_cells import BACKBONES, OUR_GRAPHS, PAPER_GRAPHS, RANKED, Column, bases, controls, gap, variants
+from mowst_cells import BACKBONES, RANKED, Column, bases, controls, gap, variants
 from stats import Difference
 
 NOT_RUN = "not run here"
@@ -157,8 +160,12 @@ def verdict(columns: list[Column], backbone: str) -> str:
         if len(own) == len(columns)
         else f"the {len(own)} of {len(columns)} graphs run"
     )
-    head = f"The paper's average gain of {claimed:+.1f} over {name}, on {where}: {judge(mean, claimed)}."
-    rest = [f"{either(backbone)} minus {name} averages {mean.text()}.", tally(own)]
+    head = f"{either(backbone)} beats {name}, on {where}: {judge(mean, claimed)}."
+    rest = [f"It gains {mean.text()} on average, and the paper {claimed:+.1f}.", tally(own)]
+    if len(own) > 2:  # one graph can carry an average
+        most = max(own, key=lambda graph: own[graph].mean)
+        others = stats.average(one for graph, one in own.items() if graph != most)
+        rest.append(f"Without {most}, its best graph, it gains {others.text()}.")
     for base, gaps in gains.items():
         if gaps:
             other = f" on {', '.join(gaps)}" * (gaps.keys() != own.keys())
@@ -270,7 +277,8 @@ def tables(shelf: Shelf, reasons: list[Reason]) -> Iterator[str]:
         "whichever of Mowst (in turns) and Mowst\\* (star) has the better mean validation accuracy on that "
         "graph. As in the paper, the gain is over the better of the plain GNN and its GraphMoE, and the "
         "rank is among the eleven rows that are not controls. Brackets mark other seeds or another preset "
-        "than the first row's.",
+        "than the first row's. A search on a graph with random splits chooses `tuned` on one further split, "
+        "whose validation nodes overlap these test nodes.",
         table1(ours, reasons) if run else "",
     )
     yield section(
@@ -311,6 +319,15 @@ def tables(shelf: Shelf, reasons: list[Reason]) -> Iterator[str]:
     )
 
 
+def start(drawn: Iterable[Cell], shelf: Shelf) -> str:
+    """A figure's warning, if none of its runs was pretrained."""
+    if not plots_mowst.from_scratch(drawn):
+        return ""
+    tabled = {cell["settings"].get("pretrain") for cell in mowst_cells.tabled(shelf)} - {None}
+    ours = "the tables' and " * bool(tabled and "none" not in tabled)
+    return f" These runs start from scratch, with no pretraining, unlike {ours}most of the authors'."
+
+
 def sections(shelf: Shelf, reasons: list[Reason], figure: Callable[[str], Markdown]) -> str:
     """`figure` embeds the one of that name, if it was drawn."""
     return section(
@@ -328,13 +345,15 @@ def sections(shelf: Shelf, reasons: list[Reason], figure: Callable[[str], Markdo
         section(
             "### Figure 1: weak-strong against strong-strong",
             "The paper claims that Mowst\\* with two GCNs is worse and less stable than with an MLP and a "
-            "GCN. Epochs start after any pretraining, and curves stop with the shortest seed.",
+            "GCN. Curves stop with the shortest seed."
+            + (start(chain(*plots_mowst.pairs(shelf)), shelf) or " Epochs start after any pretraining."),
             figure("weak-strong"),
         ),
         section(
             "### Figure 2: the confidence through training",
             "Over all nodes, in one run. The paper claims that the experts come to split the graph: on "
-            "Penn94, into peaks near 0 and 0.8.",
+            "Penn94, into peaks near 0 and 0.8."
+            + start(plots_mowst.holding(shelf, "details.curve.confidence"), shelf),
             figure("confidence"),
         ),
         section(

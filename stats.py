@@ -51,7 +51,9 @@ class Difference:
         if self.pairs == 0:
             return "no seed in common"
         mean, low, high = (f"{value:+z.{digits}f}" for value in (self.mean, self.low, self.high))
-        return f"{mean} [{low}, {high}]" if math.isfinite(self.margin) else f"{mean} (one pair: no interval)"
+        if math.isfinite(self.margin):
+            return f"{mean} [{low}, {high}]"
+        return f"{mean} ({'one pair' if self.pairs == 1 else 'a graph has one pair'}: no interval)"
 
 
 def student(freedom: float) -> float:

@@ -13,8 +13,9 @@ import plots_mowst
 import report_mowst
 import runs
 import stats
+from experiments import OUR_GRAPHS, PAPER_GRAPHS
 from missing import Reason
-from mowst_cells import OUR_GRAPHS, PAPER_GRAPHS, RANKED
+from mowst_cells import RANKED
 
 OURS, THEIRS = "Table 1 on our six graphs", "Table 1 on the paper's six graphs"
 
@@ -112,7 +113,7 @@ def test_the_verdict_follows_the_numbers_and_is_the_ledgers(gain, noise, verdict
     for dataset in OUR_GRAPHS:
         records += run("gcn", [80.0] * 3, dataset)
         records += run("mowst-star-gcn", [80 + gain + side for side in (-noise, 0, noise)], dataset)
-    assert f"**The paper's average gain of +1.0 over GCN, on these 6 graphs: {verdict}.**" in page(records)
+    assert rf"**Mowst(\*)-GCN beats GCN, on these 6 graphs: {verdict}.**" in page(records)
     claim = next(claims_mowst.claims(cells.arrange(records), tmp_path))
     assert str(claim.verdict(claim.overall)) == verdict
 
@@ -138,7 +139,9 @@ def test_an_average_has_welchs_interval():
     mean = stats.average(map(stats.difference, (a, b)))
     twice = ttest_ind(a, [-one for one in b], equal_var=False).confidence_interval(0.95)
     assert (2 * mean.low, 2 * mean.high) == pytest.approx(tuple(twice))
-    assert stats.average(map(stats.difference, (a, [4.0]))).text() == "+3.00 (one pair: no interval)"
+    assert (
+        stats.average(map(stats.difference, (a, [4.0]))).text() == "+3.00 (a graph has one pair: no interval)"
+    )
 
 
 def test_denoising_scores_the_expert_and_not_the_mixture():
@@ -246,3 +249,23 @@ def test_the_archive_keeps_what_the_figures_draw(tmp_path):
     assert sum("moves" in one for one in kept) == 1
     shelf = cells.arrange(runs.read_all(tmp_path / "results"))
     assert plots_mowst.confidence(shelf) and plots_mowst.denoising(shelf)
+
+
+@pytest.mark.parametrize(("pretrain", "times"), [("none", 2), ("strong", 0)])
+def test_figures_say_when_their_runs_start_from_scratch(pretrain, times, tmp_path):
+    drawn = curves("mowst-star-gcn", val_score=[1, 2], confidence=[1, 2]) + curves(
+        "mowst-star-gcn+gcn", val_score=[1, 2]
+    )
+    for one in drawn:
+        one["settings"]["pretrain"] = pretrain
+    shelf = cells.arrange(drawn + run("mowst-gcn", settings={"pretrain": "both"}))
+    text = report_mowst.sections(shelf, [], lambda name: name)
+    assert text.count("no pretraining, unlike the tables' and most of the authors'") == times
+    assert sum("no pretraining" in claim.text for claim in claims_mowst.claims(shelf, tmp_path)) == times
+
+
+def test_an_average_that_one_graph_carries_is_also_given_without_it():
+    records = []
+    for dataset, gain in (("pubmed", 0), ("photo", 1), ("actor", 8)):
+        records += run("gcn", [80.0] * 2, dataset) + run("mowst-gcn", [80.0 + gain] * 2, dataset)
+    assert "Without Actor, its best graph, it gains +0.50 " in page(records)

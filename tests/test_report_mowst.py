@@ -100,7 +100,7 @@ def test_table2_pairs_turns_with_joint_training():
         "Table 2: joint, in turns and star",
     )
     assert named(text, heading)["↳ in turns minus joint"]["Actor"] == "+2.00 [-0.48, +4.48]"
-    assert named(text, heading, 1)["*Mowst (GCN), published*"]["pokec"] == "*77.12*"
+    assert named(text, heading, 1)["*Mowst (GCN), published*"]["pokec"] == "*77.12 ± 0.09*"
 
 
 @pytest.mark.parametrize(

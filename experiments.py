@@ -32,7 +32,7 @@ MIXED = {
 ATTACKED = ("cora-lcc", "citeseer-lcc", "pubmed-prognn")
 VICTIMS = ("mlp", "gcn", "gat", "jaccard", "mowst-gcn", "mowst-star-gcn", "dagcn")
 OWN_ATTACKS, OWN_RATES = ("meta-self", "dice", "random"), (0.05, 0.2)
-# The victims of our own attacks, each with the attack that follows its gradients.
+# The victims that have an attack which follows their own gradients.
 ADAPTIVE = {"gcn": "adaptive-gcn", "mowst-star-gcn": "adaptive-mowst-star", "dagcn": "adaptive-dagcn"}
 
 COMMANDS = {
@@ -177,15 +177,15 @@ def attack(out: Path) -> Iterator[Cell]:
         yield under("published", method, graph)
         for rate in RATES if method != "mlp" else ():  # the MLP reads no edge
             yield under("published", method, graph, "prognn", rate)
-            if (graph, rate) in DAGCN_OWN and method in ("gcn", "dagcn"):
+            if (graph, rate) in DAGCN_OWN:
                 yield under("published", method, graph, "dagcn", rate)
 
-    for graph, rate, method in product(ATTACKED, OWN_RATES, ADAPTIVE):
+    for graph, rate, method in product(ATTACKED, OWN_RATES, VICTIMS[1:]):
         large = graph == "pubmed-prognn"
-        if not large or rate == OWN_RATES[0]:
+        if not large or (rate == OWN_RATES[0] and method in ADAPTIVE):
             yield from (under("own", method, graph, name, rate) for name in OWN_ATTACKS)
         if not large:
-            names = dict.fromkeys([ADAPTIVE[method], ADAPTIVE["gcn"]])
+            names = dict.fromkeys([ADAPTIVE.get(method, ADAPTIVE["gcn"]), ADAPTIVE["gcn"]])
             yield from (under("adaptive", method, graph, name, rate) for name in names)
 
 

@@ -25,7 +25,7 @@ METHODS = {"mlp": "MLP", "sgc": "SGC", "gcn": "GCN", "sage": "GraphSAGE", "gin":
            "appnp": "APPNP", "gcn-lpa": "GCN-LPA", "dagnn": "DAGNN", "wgcn": "ωGCN", "aero": "AERO-GNN",
            "gpr": "GPR-GNN", "adagcn": "AdaGCN", "moe-gcn": "GraphMoE-GCN", "moe-sage": "GraphMoE-SAGE",
            "jaccard": "GCN-Jaccard", "grand": "GRAND", "gcnii": "GCNII", "gcn-erl": "GCN + entropy loss",
-           "dagcn": "DaGCN"}  # fmt: skip
+           "dagcn": "DaGCN", "tutor": "Tutor"}  # fmt: skip
 VARIANTS = {"": "Mowst", "star-": "Mowst*", "joint-": "Mowst joint", "held-out-": "Mowst, held-out gate"}
 DATASETS = {"cora": "Cora", "citeseer": "Citeseer", "pubmed": "Pubmed", "computers": "Computers",
             "photo": "Photo", "physics": "Physics", "cs": "CS", "amherst41": "Amherst41",

@@ -25,8 +25,8 @@ from errors import Unavailable, UserError
 from inputs import Inputs
 from layers import Network
 
-TRAINERS = ("train_baseline", "train_mowst", "train_dagcn")  # all that a checkpoint may have us import
-REPEATS = ("layers", "gate_layers", "hops", "draws")  # settings that are the length of a loop
+TRAINERS = ("train_baseline", "train_mowst", "train_dagcn", "train_tutor")  # all that it may have us import
+REPEATS = ("layers", "gate_layers", "hops", "hidden_hops", "draws")  # settings that are the length of a loop
 MOST_REPEATS = 1000
 RECORD = runs.REQUIRED | {"task": str, "directed": bool, "own": bool, "device": str}
 
@@ -97,7 +97,7 @@ def trainer_of(saved: Checkpoint, script: Path | None = None) -> runner.Trainer:
         if saved.trainer not in TRAINERS:
             raise UserError(
                 f"{saved.path} was made by a script called {saved.trainer[:60]!r}, which is not one of the "
-                "three trainers. If that is your own copy of one, give its path with --trainer."
+                "four trainers. If that is your own copy of one, give its path with --trainer."
             )
         return importlib.import_module(saved.trainer).TRAINER
     spec = importlib.util.spec_from_file_location("own_trainer", script)

@@ -1,4 +1,4 @@
-"""Experts of Mowst that train by a loss of their own: DaGCN, GRAND and the like.
+"""Experts of Mowst that train by a loss of their own: DaGCN, Tutor, GRAND and the like.
 
     python train_mowst.py --dataset cora --strong dagcn --expert-settings "dagcn.epochs=500"
 
@@ -26,11 +26,11 @@ from models import MODELS
 from runner import Trainer
 
 SHARED = ("epochs", "metric")  # flags of train_mowst.py that reach these experts too
-EXPERTS = (*MODELS, "dagcn")
+EXPERTS = (*MODELS, "dagcn", "tutor")  # the last two have a script each, train_NAME.py
 
 
 def trains_apart(name: str) -> bool:
-    return name == "dagcn" or getattr(MODELS[name], "loss", Network.loss) is not Network.loss
+    return name not in MODELS or getattr(MODELS[name], "loss", Network.loss) is not Network.loss
 
 
 def trainer_of(name: str) -> tuple[Trainer, dict[str, Any]]:
@@ -38,7 +38,7 @@ def trainer_of(name: str) -> tuple[Trainer, dict[str, Any]]:
 
     Imported by name, so that an edit to DaGCN starts new runs only of the mixtures that hold it.
     """
-    script, naming = ("train_dagcn", {}) if name == "dagcn" else ("train_baseline", {"model": name})
+    script, naming = ("train_baseline", {"model": name}) if name in MODELS else (f"train_{name}", {})
     return importlib.import_module(script).TRAINER, naming
 
 

@@ -1,6 +1,6 @@
-"""`train_mowst.py --variant held-out`: Mowst's gate, fitted on nodes that the experts did not train on.
+"""Mixing weights fitted on nodes that the branches did not train on: Mowst's gate, and DaGCN's λ.
 
-This is ours, not the paper's. Both experts fit their training nodes almost perfectly, so a gate that is
+This is ours, not the papers'. Both branches fit their training nodes almost perfectly, so a gate that is
 fitted there cannot see where each one fails.
 
 Shapes: M experts, N nodes, n of them asked about, C classes.
@@ -22,15 +22,8 @@ from layers import Network
 from settings import flag
 
 PRIOR = 0.5  # the weight of |θ - θ at the start|² beside the summed loss; it matters only with few labels
-IDLE = (
-    "pretrain",
-    "pretrain_lr",
-    "pretrain_dropout",
-    "pretrain_select",
-    "rounds",
-    "round_patience",
-    "frozen_dropout",
-)
+IDLE = ("pretrain", "pretrain_lr", "pretrain_dropout", "pretrain_select", "rounds", "round_patience",
+        "frozen_dropout")  # fmt: skip
 
 
 def fit_gates(
@@ -107,7 +100,7 @@ def minimise(loss: Callable[[], Tensor], parameters: Sequence[Tensor], nodes: in
         optimiser.zero_grad()
         moved = sum((one - start).square().sum() for one, start in zip(parameters, starts, strict=True))
         total = loss() + PRIOR * moved / nodes
-        total.backward()
+        total.backward(inputs=list(parameters))
         return total.detach()
 
     optimiser.step(penalised)

@@ -24,7 +24,7 @@ class Architecture(Checked):
     dropout: float = setting(0.5, "dropout rate on hidden layers", most=0.99)
     input_dropout: float = setting(0.0, "dropout rate on the features", most=0.99)
     edge_dropout: float = setting(0.0, "dropout rate on attention (GAT) or on Â (APPNP)", most=0.99)
-    batch_norm: bool = setting(False, "BatchNorm before each ReLU (MLP, GCN, SAGE, GIN)")
+    batch_norm: bool = setting(False, "BatchNorm before each ReLU (MLP, GCN, SAGE, GIN) or dropout (GRAND)")
     heads: int = setting(8, "attention heads in a hidden layer", least=1)
     output_heads: int = setting(1, "attention heads in the last layer, averaged", least=1)
     hops: int = setting(10, "propagation steps K, where they are apart from the layers", least=1)

@@ -33,6 +33,9 @@ def estimate(g: Inputs, networks: Sequence[str], s: Any, low: bool) -> int:
             floats += g.nodes * (8 * s.neighbours + 4 * s.rank) + 7 * 3 * g.features * s.cvae_hidden
             floats += x.shape[0] * x.shape[1] * (s.draws + 6) * (s.vng and s.virtual == "dense")
             stored, temporary = 12 * hidden + 16 * logits, 8.0 * hidden
+        elif name == "tutor":  # P, and the features scaled twice more while it is built
+            floats += 4 * entries + 16 * g.nodes * s.neighbours + 2 * x.size + 2 * g.features * s.hidden
+            stored, temporary = 3 * hidden + 12 * logits, 5.0 * hidden
         elif name in STACKS:
             depth = s.layers**2 - 1 if name == "gin" else s.layers - 1
             stored = depth * hidden * (1.25 if low else 1 + s.batch_norm) + 2 * logits
@@ -57,7 +60,8 @@ def estimate(g: Inputs, networks: Sequence[str], s: Any, low: bool) -> int:
         elif name == "grand":  # all views at once
             dense = g.nodes * g.features * (s.propagate == "features")
             dropped = x.size * (1 + sp.issparse(x)) * bool(s.input_dropout)
-            stored = s.views * ((s.layers + s.batch_norm) * hidden + 4 * logits + max(dense, dropped)) + dense
+            first = max(dense * (1 + 2 * s.batch_norm), dropped)
+            stored = s.views * ((s.layers + s.batch_norm) * hidden + 4 * logits + first) + dense
             temporary = 3 * s.views * max(hidden, dense)
         elif name == "aero":  # H and S of every hop, and a few numbers for each edge
             stored, temporary = (s.hops + 2) * (2 * hidden + 5 * entries), 8 * hidden + 16 * entries

@@ -19,6 +19,7 @@ from typing import Any
 from optuna.trial import FrozenTrial, TrialState
 
 import cli
+import flips
 import jobs
 import presets
 import runner
@@ -65,6 +66,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
         choices=("released", "paper", "general"),
         help="to start from (default: released if published)",
     )
+    add("--perturb", default="", metavar="FLIPS", help="tune on an attacked graph, such as prognn:0.2")
     add("--no-prune", action="store_true", help="run every trial to its end")
     jobs.add_flags(parser, "1, which makes a search repeatable")
     add("--worker", action="store_true", help=argparse.SUPPRESS)
@@ -80,13 +82,15 @@ def prepare(args: argparse.Namespace, graph: Graph, options: runner.Options) -> 
     for name in args.method:
         if not (found := spaces.method_named(name)):
             raise UserError(
-                f"there is no method {name!r}. Choose dagcn, a network ({', '.join(MODELS)}), or "
+                f"there is no method {name!r}. Choose dagcn, tutor, a network ({', '.join(MODELS)}), or "
                 "mowst-NETWORK or mowst-VARIANT-NETWORK, such as mowst-star-gcn."
             )
         methods[name] = found
     trainers = [spaces.TRAINERS[kind] for kind, _ in methods.values()]
     seeds = range(args.first_seed, args.first_seed + args.seeds)
-    graphs = {seed: without_test(graph if seed == seeds[0] else cli.load_graph(args, seed)) for seed in seeds}
+    graphs = {seed: graph if seed == seeds[0] else cli.load_graph(args, seed) for seed in seeds}
+    for seed, clean in graphs.items():
+        graphs[seed] = without_test(flips.perturb(clean, options.perturb)[0] if options.perturb else clean)
     path = args.space or ROOT / "paper" / ("grid.toml" if args.grid else "spaces.toml")
 
     searches = []
@@ -166,6 +170,7 @@ def conclude(search: Search, graph: Graph, out: Path) -> dict[str, Any]:
         "failed": sum(trial.state == TrialState.FAIL for trial in ended),
         "seconds": round(sum(trial.user_attrs["progress"][1] for trial in ended), 1),
         "seeds": list(search.graphs),
+        "perturb": Path(search.options.perturb).name,
         "metric": search.start.metric,
         "val_score": round(best.value or 0.0, 3),
         "start_val_score": None if search.points else ended[0].value,
@@ -196,7 +201,7 @@ def main(argv: list[str] | None = None) -> int:
     device = cli.set_up_machine(argparse.Namespace(**vars(args) | {"device": "cpu"}) if sent else args)
     cli.check_writable(args.out / "tuned" / "settings.json", "--out")
     graph = cli.load_graph(args, args.first_seed)
-    searches = prepare(args, graph, runner.Options(args.out, device, args.memory))
+    searches = prepare(args, graph, runner.Options(args.out, device, args.memory, args.perturb))
     run_trials(searches, args, argv)
     if args.worker:
         return 0

@@ -14,20 +14,22 @@ import settings
 import train_baseline
 import train_dagcn
 import train_mowst
+import train_tutor
 from errors import UserError
 from experts import EXPERTS
 from models import MODELS
 from runner import Trainer
 
 Space = dict[str, Any]  # a setting's name: a list of choices, or {"low", "high", "log"}
-TRAINERS = {"baseline": train_baseline.TRAINER, "mowst": train_mowst.TRAINER, "dagcn": train_dagcn.TRAINER}
+TRAINERS = {"baseline": train_baseline.TRAINER, "mowst": train_mowst.TRAINER, "dagcn": train_dagcn.TRAINER,
+            "tutor": train_tutor.TRAINER}  # fmt: skip
 MOST_POINTS = 100_000  # of a grid
 
 
 def method_named(name: str) -> tuple[str, dict[str, Any]] | None:
     """From a method's name in records: its key in TRAINERS, and the settings that select it."""
-    if name in (*MODELS, "dagcn"):
-        return ("dagcn", {}) if name == "dagcn" else ("baseline", {"model": name})
+    if name in EXPERTS:
+        return ("baseline", {"model": name}) if name in MODELS else (name, {})
     variant, experts = cells.mixture(name)
     if variant is None or not set(experts) <= set(EXPERTS):
         return None
@@ -69,12 +71,13 @@ def read(path: Path, kind: str, method: str, start: Any, held: Mapping[str, Any]
     space: Space = {}
     for section in ("all", kind, method):
         space |= tables.get(section, {})
-    idle = getattr(start, "pretrain", "") == "none" and "pretrain" not in space
-    idle |= getattr(start, "variant", "") == "held-out"  # whose experts train by --lr and --dropout
+    idle = set(getattr(start, "idle", ()))
+    if getattr(start, "pretrain", "") == "none" and "pretrain" not in space:
+        idle |= {name for name in space if name.startswith("pretrain_")}
     space = {
         name: values
         for name, values in space.items()
-        if values != [] and name not in held and not (idle and name.startswith("pretrain_"))
+        if values != [] and name not in held and name not in idle
     }
     if not space:
         raise UserError(f"{path} leaves nothing to vary for {method}. Name a file that does with --space.")

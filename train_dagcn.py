@@ -8,7 +8,8 @@ graph Â and the DSKNN graph Ŝ; views.py builds Ŝ and the virtual neighbours X
 Shapes: N nodes, h = --hidden, C classes.
 """
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from torch import Tensor, nn
 
 import cli
 import cvae
+import held_out
 import ops
 import views
 from errors import run_script
@@ -26,6 +28,8 @@ from runner import Trainer
 from scoring import Prediction
 from settings import setting
 from training import Schedule, fit_network
+
+SHARES = 3  # --assembling held-out hides one of so many shares of the training labels
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,9 @@ class Settings(Schedule, views.Viewing):
     sum_to_one: bool = setting(True, "normalise the last layer's assembling weights too")
     init: str = setting(
         "uniform", "uniform in ±σ, or the authors' normal of mean -σ", ("uniform", "released")
+    )
+    assembling: str = setting(
+        "joint", "fit λ with the rest, as the paper does, or on hidden training nodes", ("joint", "held-out")
     )
     floor: float = setting(0.0, "share of each node kept for the original graph (not in the paper)", most=1)
     hops: int = setting(1, "the last layer reads the mean of Â to Â^hops (1 in the paper)", least=1)
@@ -66,7 +73,8 @@ class Assembling(nn.Module):
 
     def forward(self, h: list[Tensor]) -> tuple[Tensor, Tensor]:
         """From each view's (N, width): the assembled (N, width), and λ (2, N)."""
-        share = (torch.stack([h[0] @ self.a[0], h[1] @ self.a[1]]) + self.c).sigmoid()
+        read = h if self.a.requires_grad else [one.detach() for one in h]  # a frozen λ is not to be gamed
+        share = (torch.stack([read[0] @ self.a[0], read[1] @ self.a[1]]) + self.c).sigmoid()
         if self.sum_to_one:
             share = share / share.sum(0).clamp_min(1e-12)
         if self.floor:
@@ -156,10 +164,28 @@ def build(g: Inputs, s: Settings) -> DaGCN:
     return DaGCN(g, s).to(g.device)
 
 
+def fit_assembling(model: DaGCN, g: Inputs, s: Settings) -> None:
+    """Not in the paper. Train at λ = ½ with a share of the labels hidden, fit λ to those, and freeze it."""
+    gates = [*model.first.parameters(), *model.second.parameters()]
+    for one in gates:
+        one.requires_grad_(False).zero_()
+    if len(g.train) < 2 * SHARES:
+        return
+    fewer, rows = next(held_out.folds(g, SHARES))
+    fit_network(model, fewer, replace(s, epochs=math.ceil(s.epochs / 2)))
+    sharpness = torch.zeros((), device=g.device)  # or λ would be spent on undoing overconfidence
+    free = [one.requires_grad_() for one in (*gates, sharpness)]
+    held_out.minimise(lambda: cross_entropy(model(fewer, rows) * sharpness.exp(), g.y[rows]), free, len(rows))
+    for one in gates:
+        one.requires_grad_(False)
+
+
 def train(g: Inputs, s: Settings) -> tuple[DaGCN, dict[str, Any]]:
     model = build(g, s)
     if model.generator is not None:
         model.generator.load_state_dict(cvae.trained_weights(g, s))
+    if s.assembling == "held-out":
+        fit_assembling(model, g, s)
     result = fit_network(model, g, s)
     return model, {"best_epoch": result.best_epoch, "curve": result.curve()}
 

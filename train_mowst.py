@@ -17,7 +17,7 @@ Shapes: M experts, n nodes, C classes.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -77,7 +77,7 @@ class Settings(Schedule, Gating):
             raise UserError(
                 f"the {self.gate} gate reads no features. Use --gate network or --no-gate-features."
             )
-        if self.gate_signals and (self.variant, self.gate) != ("held-out", "logistic"):
+        if self.gate_signals and not (self.held_out and self.gate == "logistic"):
             raise UserError("--gate-signals needs --variant held-out and --gate logistic. Give both.")
         if self.trace and self.variant in ("held-out", *CONTROLS):
             raise UserError(f"--variant {self.variant} has no gate to trace. Use --variant star or in-turn.")
@@ -94,6 +94,15 @@ class Settings(Schedule, Gating):
         return self.listed[-1:] if self.variant == "alone" else self.listed
 
     @property
+    def held_out(self) -> bool:
+        return self.variant == "held-out"
+
+    @property
+    def idle(self) -> tuple[str, ...]:
+        """The settings that this variant ignores."""
+        return held_out.IDLE if self.held_out else ()
+
+    @cached_property
     def apart(self) -> dict[str, Any]:
         """The settings of each expert that trains by a loss of its own."""
         return own_settings(self.expert_settings, self.names)
@@ -156,7 +165,7 @@ class Mowst(Network):
         gated = [] if s.variant in CONTROLS else s.names[:-1]
         self.confidences: Any = nn.ModuleList(Confidence(g, s) for _ in gated)
         # -ln of each expert's temperature. Without it, an overconfident expert drowns a better one.
-        self.sharpness = nn.Parameter(torch.zeros(len(s.names))) if s.variant == "held-out" else None
+        self.sharpness = nn.Parameter(torch.zeros(len(s.names))) if s.held_out else None
         self.s = s
 
     def weigh(self, m: int, z: Tensor, signals: Tensor | None, g: Inputs, rows: Tensor | None) -> Opinion:
@@ -199,7 +208,7 @@ def judged(opinions: list[Opinion], y: Tensor, s: Settings) -> tuple[Tensor, Ten
 def pretrain(model: Mowst, g: Inputs, s: Settings) -> None:
     """Not in the paper, but in 11 of the authors' 12 GCN and SAGE settings."""
     alone = replace(s, lr=s.pretrain_lr, dropout=s.pretrain_dropout, select=s.pretrain_select)
-    alone = s if s.variant == "held-out" else alone  # there, this is the experts' only training
+    alone = s if s.held_out else alone  # there, this is the experts' only training
     for m, name in enumerate(s.names):
         if name in s.apart:
             model.experts[m].learn(g)
@@ -270,7 +279,7 @@ def pretrained(g: Inputs, s: Settings) -> Mowst:
 
 def train(g: Inputs, s: Settings) -> tuple[Mowst, dict[str, Any]]:
     model = pretrained(g, s)
-    if s.variant == "held-out":
+    if s.held_out:
         return model, held_out.fit_gates(model, g, partial(pretrained, s=s), partial(objective, s=s))
     if s.variant == "average" or not model.parameter_groups():
         return model, {}
@@ -284,7 +293,7 @@ def method(s: Settings) -> str:
 
 
 def complete(s: Settings, graph: Graph, flags: Mapping[str, Any], out: Path) -> Settings:
-    if s.variant == "held-out":
+    if s.held_out:
         held_out.warn_of_idle(flags)
     return replace(s, expert_settings=spelled_out(s.expert_settings, s.names, graph, flags, out))
 

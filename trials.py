@@ -43,7 +43,7 @@ def without_test(graph: Graph) -> Graph:
 
 def pretraining_phases(s: Any) -> int:
     """Mowst's scores in these are one expert's, and say little of the mixture's."""
-    if getattr(s, "variant", "") == "held-out" or getattr(s, "apart", None):
+    if getattr(s, "held_out", False) or getattr(s, "apart", None):
         return sys.maxsize
     pretrain = getattr(s, "pretrain", "none")
     return 0 if pretrain == "none" else {"strong": 1, "weak": len(s.names) - 1}.get(pretrain, len(s.names))

@@ -1,0 +1,165 @@
+"""Tutor, our combined model: an MLP that is taught by its own answers, once two graphs have smoothed them.
+
+    python train_tutor.py --dataset cora
+
+It keeps the parts of both papers that gained on validation (docs/tutor.md). From Mowst: a weak MLP that can
+answer alone. From DaGCN: the DSKNN graph and the sharpened target. From GRAND: the mean of an operator's
+powers, and a target that is steadier than the noisy pass which it teaches.
+
+Shapes: N nodes, f features, h = --hidden, C classes.
+"""
+
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor, nn
+
+import cli
+import dsknn
+import jaccard
+import ops
+from errors import run_script
+from inputs import Inputs, normalised, pick, scaled
+from layers import Network, cross_entropy, glorot
+from ops import Matrix, Sparse
+from presets import Family
+from runner import Trainer
+from settings import setting
+from training import Schedule, fit_network
+
+
+@dataclass(frozen=True)
+class Settings(Schedule):
+    hidden: int = setting(32, "width of the hidden layer", least=1)
+    dropout: float = setting(0.5, "dropout rate on the hidden layer", most=0.99)
+    input_dropout: float = setting(0.5, "dropout rate on the features", most=0.99)
+    hops: int = setting(4, "the answer is the mean of P^0 to P^hops, applied to the MLP's logits")
+    hidden_hops: int = setting(0, "the same for the hidden layer; with 0 the MLP reads no edge")
+    dsknn_share: float = setting(0.15, "share ρ of the DSKNN graph in P", most=1)
+    neighbours: int = setting(10, "k of the DSKNN graph", least=1)
+    min_similarity: float = setting(0.0, "delete edges whose ends have a lower cosine; 0 keeps all", most=1)
+    beta: float = setting(0.5, "weight β of the answer's distance to the target")
+    tutoring: float = setting(0.5, "weight γ of the MLP's own distance to the target")
+    tau: float = setting(0.5, "temperature τ of the sharpened target", least=0.01)
+    balance: float = setting(
+        0.0, "pull the target's class shares to the training nodes'; 0 not, 1 fully", most=4
+    )
+    momentum: float = setting(0.9, "share of its weights that the teacher keeps at each epoch", most=0.999)
+    warm_up: int = setting(50, "epochs over which β and γ rise from 0", least=1)
+
+
+def unit_rows(x: Any) -> Any:
+    scale = 1 / np.sqrt((x * x).sum(1)).clip(min=1e-12)
+    return scaled(x, scale) if sp.issparse(x) else x * scale[:, None]
+
+
+def operator(g: Inputs, s: Settings) -> Sparse:
+    """(N, N) P = (1 - ρ) Â + ρ Ŝ. DaGCN learns ρ for each node, where both graphs have memorised the label."""
+    x, adj = g.graph.x, g.graph.adj
+    if sp.issparse(x):  # a rare word says more about likeness than a common one
+        counts = np.bincount(x.indices, minlength=g.features).clip(min=1)
+        x = scaled(x, np.ones(g.nodes), np.log((g.nodes + 1) / counts))
+    if s.min_similarity:
+        adj = jaccard.pruned(unit_rows(x), adj, s.min_similarity)
+    mixed = normalised(adj)
+    if s.dsknn_share:
+        similar = dsknn.similarity_graph(Inputs(replace(g.graph, x=x), g.device), None, s.neighbours)
+        mixed = (1 - s.dsknn_share) * mixed + s.dsknn_share * normalised((similar + similar.T) / 2)
+    return Sparse.of(sp.csr_array(mixed, dtype=adj.dtype), g.device, not g.graph.directed)
+
+
+def smoothed(p: Sparse, h: Tensor, hops: int) -> Tensor:
+    """The mean of h, P h, ..., P^hops h, by Horner's rule."""
+    total = h
+    for _ in range(hops):
+        total = (p @ total).add_(h)
+    return total / (hops + 1) if hops else h
+
+
+class Pupil(nn.Module):
+    """A two-layer MLP, whose logits are then smoothed."""
+
+    def __init__(self, g: Inputs, s: Settings):
+        super().__init__()
+        self.w_in, self.b_in = glorot(g.features, s.hidden), nn.Parameter(torch.zeros(s.hidden))
+        self.w_out, self.b_out = glorot(s.hidden, g.classes), nn.Parameter(torch.zeros(g.classes))
+        self.s = s
+
+    def forward(self, x: Matrix, p: Sparse, noisy: bool) -> tuple[Tensor, Tensor]:
+        """(N, C) twice: the logits after smoothing, and before it."""
+        s = self.s
+        h = ops.dropout(x, s.input_dropout, noisy) @ self.w_in  # (N, h)
+        h = smoothed(p, h - h.mean(0), s.hidden_hops) + self.b_in  # what all nodes share tells no class
+        own = ops.times(ops.relu_dropout(h, s.dropout, noisy), self.w_out).contiguous()
+        return smoothed(p, own, s.hops) + self.b_out, own + self.b_out
+
+
+class Tutor(Network):
+    """The pupil learns by gradient. The teacher, a running mean of its weights, sets targets and answers."""
+
+    def __init__(self, g: Inputs, s: Settings):
+        super().__init__()
+        self.pupil, self.s = Pupil(g, s), s
+        self.teacher = deepcopy(self.pupil)
+        self.steps: Tensor
+        self.register_buffer("steps", torch.zeros(()))
+
+    def inputs(self, g: Inputs) -> tuple[Matrix, Sparse]:
+        """X and P. Without --normalise, each node's features get length 1."""
+        return g.keep(
+            self, lambda: (g.x if g.normalise else g.put(unit_rows(g.graph.x)), operator(g, self.s))
+        )
+
+    def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
+        return pick(self.teacher(*self.inputs(g), False)[0], rows)
+
+    @torch.no_grad()
+    def target(self, g: Inputs) -> Tensor:
+        """(N, C) t: the teacher's answer, sharpened as DaGCN sharpens its own."""
+        z = self(g)
+        if self.s.balance:  # sharpening feeds a class that is already predicted too often
+            labelled = torch.eye(g.classes, device=g.device)[g.y_train].mean(0)
+            z = z + self.s.balance * (labelled.clamp_min(1e-6) / ops.softmax(z).mean(0).clamp_min(1e-6)).log()
+        return ops.softmax(z / self.s.tau)
+
+    def loss(self, g: Inputs) -> Tensor:
+        """CE + β mean ‖softmax(z) - t‖² + γ mean ‖softmax(own) - t‖², both means over all nodes.
+
+        The last term is the tutoring: it hands the MLP what the graphs know of every unlabelled node.
+        """
+        s = self.s
+        with torch.no_grad():
+            self.steps += 1
+            for slow, fast in zip(self.teacher.parameters(), self.pupil.parameters(), strict=True):
+                slow.lerp_(fast, 1 - s.momentum)
+        z, own = self.pupil(*self.inputs(g), True)
+        loss = cross_entropy(z[g.train], g.y_train)
+        if s.beta or s.tutoring:
+            t = self.target(g)
+            ramp = (self.steps / s.warm_up).clamp(max=1)  # an untrained teacher can talk all into one class
+            for weight, logits in ((s.beta, z), (s.tutoring, own)):
+                loss = loss + ramp * weight * (ops.softmax(logits) - t).square().sum() / g.nodes
+        return loss
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return [{"params": list(self.pupil.parameters())}]
+
+
+def build(g: Inputs, s: Settings) -> Tutor:
+    return Tutor(g, s).to(g.device)
+
+
+def train(g: Inputs, s: Settings) -> tuple[Tutor, dict[str, Any]]:
+    result = fit_network(model := build(g, s), g, s)
+    return model, {"best_epoch": result.best_epoch, "curve": result.curve()}
+
+
+FAMILY = Family(Settings, "tutor.toml", (), lambda s: "tutor", lambda s: ["tutor"])
+TRAINER = Trainer(__file__, FAMILY, build, train, lambda s: ["tutor"])
+
+if __name__ == "__main__":
+    run_script(lambda: cli.main(TRAINER, __doc__))

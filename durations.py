@@ -14,17 +14,18 @@ GCN = {"cora": 1, "citeseer": 1, "pubmed": 4, "computers": 21, "photo": 7, "phys
 # Other methods, as multiples of that. A mixture's is its variant's times its strong expert's.
 NETWORKS = {"mlp": 0.4, "gcn": 1, "jaccard": 1, "sage": 1.2, "wgcn": 1.2, "gin": 1.5, "gpr": 2, "adagcn": 2,
             "gcn-lpa": 2, "gcn+gcn": 2, "ooc": 2, "moe-gcn": 3, "moe-sage": 3, "gat": 3, "appnp": 5,
-            "gcn-erl": 5, "dagnn": 7}
-VARIANTS = {"mowst-average": 1.5, "mowst-star": 3, "mowst-joint": 3, "mowst-alone": 3, "mowst": 4}
+            "gcn-erl": 5, "dagnn": 7, "tutor": 2, "grand": 30, "gcnii": 80, "dagcn": 15}
+VARIANTS = {"mowst-average": 1.5, "mowst-star": 3, "mowst-joint": 3, "mowst-alone": 3, "mowst": 4,
+            "mowst-held-out": 4}
 LONG_TURNS = 4  # the authors' settings, and the run behind a figure, take ten rounds or more
 
 # Methods whose settings differ too much from graph to graph for one multiple.
 SECONDS = {
-    "aero": {"cora": 150, "citeseer": 150, "pubmed": 1100, "computers": 300, "photo": 140, "physics": 150,
+    "aero": {"cora": 60, "citeseer": 45, "pubmed": 350, "computers": 105, "photo": 50, "physics": 110,
              "cs": 55},
     "dagcn": {"cora": 20, "citeseer": 25, "pubmed": 90, "computers": 130, "photo": 65, "physics": 500,
               "cs": 250, "cora-lcc": 20, "citeseer-lcc": 20, "pubmed-prognn": 130},
-    "dagcn exact": {"cora": 300, "citeseer": 900},
+    "dagcn exact": {"cora": 170, "citeseer": 500},
 }
 # fmt: on
 

@@ -35,11 +35,25 @@ OWN_ATTACKS, OWN_RATES = ("meta-self", "dice", "random"), (0.05, 0.2)
 # The victims that have an attack which follows their own gradients.
 ADAPTIVE = {"gcn": "adaptive-gcn", "mowst-star-gcn": "adaptive-mowst-star", "dagcn": "adaptive-dagcn"}
 
+STRONGER = ("grand", "gcnii")
+HELD_OUT, CASCADE = "mowst-held-out-gcn", "mowst-held-out-dagcn"
+TUTOR_PARTS = ("tutoring", "beta", "dsknn_share", "momentum", "balance")  # an ablation sets one to 0
+# Each is treated as a new graph: every method gets its `general` preset. Fixed before any was scored on test.
+NEW_GRAPHS = ("cora", "citeseer", "pubmed", "amherst41", "johnshopkins55", "twitch-de", "actor",
+              "squirrel-filtered", "chameleon-filtered")  # fmt: skip
+DEFAULTS = ("gcn", HELD_OUT, "dagcn", "tutor")
+
 COMMANDS = {
-    **{model: f"train_baseline.py --model {model}" for model in (*PLAIN, *BASELINES, "jaccard", "gcn-erl")},
+    **{
+        model: f"train_baseline.py --model {model}"
+        for model in (*PLAIN, *BASELINES, *STRONGER, "jaccard", "gcn-erl")
+    },
     **{method: f"train_mowst.py {flags}" for method, flags in MIXED.items()},
     "mowst-star-gcn+gcn": "train_mowst.py --experts gcn,gcn --variant star",
+    HELD_OUT: "train_mowst.py --strong gcn --variant held-out",
+    CASCADE: "train_mowst.py --strong dagcn --variant held-out",
     "dagcn": "train_dagcn.py",
+    "tutor": "train_tutor.py",
     "ooc": "ooc.py",
 }
 
@@ -103,6 +117,11 @@ def cell(part: str, method: str, graph: str, flags: str = "", seeds: int | None 
     return Cell(part, method, graph, flags, seeds or (10 if seconds < 120 else 3), seconds)
 
 
+def halves(graph: str, flags: str) -> str:
+    """On 50/25/25 splits, which are the usual ones of all but Pubmed and Photo."""
+    return "--split fractional " * (data.describe(graph).split != "fractional") + flags
+
+
 def quick(out: Path) -> Iterator[Cell]:
     """Five methods, shortened, on one small graph"""
     shortened = {
@@ -119,11 +138,6 @@ def quick(out: Path) -> Iterator[Cell]:
 
 def mowst(out: Path) -> Iterator[Cell]:
     """Mowst's tables and figures, with controls: our six graphs and the paper's six"""
-
-    def halves(graph: str, flags: str) -> str:
-        """On 50/25/25 splits, which are the usual ones of all but Pubmed and Photo."""
-        return "--split fractional " * (data.describe(graph).split != "fractional") + flags
-
     for graph, method in product(OUR_GRAPHS, (*PLAIN, *MIXED)):
         yield cell("main", method, graph, halves(graph, "--preset tuned"), 3 if graph == "cornell5" else 5)
 
@@ -195,8 +209,26 @@ def claims(out: Path) -> Iterator[Cell]:
         yield cell("controls", model, graph, "--preset tuned --groups", seeds=10)
 
 
+def beyond(out: Path) -> Iterator[Cell]:
+    """Not in the papers: Tutor, GRAND, GCNII, the cascade, and the gates fitted on held-out nodes"""
+    for graph in SEVEN:
+        yield cell("combined", "tutor", graph, "--preset tuned")
+    for graph in CITATION:
+        yield from (cell("combined", model, graph) for model in STRONGER)
+        yield cell("combined", CASCADE, graph, "--gate-signals")
+    for graph, name in product(CITATION, TUTOR_PARTS):
+        yield cell("parts", "tutor", graph, f"--preset tuned --{name.replace('_', '-')} 0")
+    for graph, attacked in product(ATTACKED, ("", "--perturb prognn:0.2")):
+        yield cell("attacked", "tutor", graph, f"--preset tuned {attacked}")
+
+    for graph in OUR_GRAPHS:  # its two experts alone are in the stage `mowst`
+        yield cell("gate", HELD_OUT, graph, halves(graph, "--preset tuned"), 3 if graph == "cornell5" else 5)
+    for graph, method in product(NEW_GRAPHS, DEFAULTS):
+        yield cell("defaults", method, graph, "--preset general --tag defaults", seeds=5)
+
+
 # Each takes the output folder, where a user's own tuned settings lie. Its docstring is its line in --list.
 STAGES: dict[str, Callable[[Path], Iterator[Cell]]] = {
-    stage.__name__: stage for stage in (quick, mowst, dagcn, attack, claims)
+    stage.__name__: stage for stage in (quick, mowst, dagcn, attack, claims, beyond)
 }
-FULL = ("mowst", "dagcn", "attack", "claims")  # what `bash run_all.sh` runs when no stage is named
+FULL = ("mowst", "dagcn", "attack", "claims", "beyond")  # what `bash run_all.sh` runs with no stage named

@@ -18,6 +18,8 @@
 #                            that follow their own gradients.
 #   bash run_all.sh claims   Is DaGCN's gain more than tuning, or than its entropy loss? A tuned GCN, with
 #                            and without that loss. runs/claims.md gives every claim of both papers a verdict.
+#   bash run_all.sh beyond   Can both be beaten? Tutor, our combined model, and its ablations, beside GRAND,
+#                            GCNII and a cascade of both papers. Then the gates fitted on held-out nodes.
 #
 # It prints its plan and the time to expect first. Interrupt it at will: the same command carries on.
 #

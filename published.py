@@ -32,5 +32,6 @@ def accuracy(method: str, dataset: str, perturb: str = "") -> str | None:
     if perturb:
         return None
     either_variant = re.sub("^mowst-star-", "mowst-", method)  # Table 1 does not say which a cell is
-    tried = ("dagcn-main", method), ("mowst-variants", method), ("mowst-main", either_variant)
+    tried = [(table, method) for table in ("dagcn-main", "stronger", "mowst-variants")]
+    tried.append(("mowst-main", either_variant))
     return next(filter(None, (cell(table, row, dataset) for table, row in tried)), None)

@@ -20,7 +20,7 @@ import published
 import stats
 from cells import Cell, Shelf
 from data.prognn import DAGCN_OWN, RATES
-from experiments import ADAPTIVE, OWN_ATTACKS
+from experiments import ADAPTIVE, OWN_ATTACKS, VICTIMS
 
 GRAPHS = {"cora-lcc": "Cora", "citeseer-lcc": "Citeseer", "pubmed-prognn": "Pubmed"}
 SMALL = ("cora-lcc", "citeseer-lcc")  # those that the adaptive attacks run on
@@ -85,11 +85,12 @@ def planned(method: str, graph: str, attack: str = "", rate: float = 0) -> bool:
 
 
 class Study:
-    """The plain cells on Pro-GNN's graphs and split. A victim keeps one preset on a graph: its most run."""
+    """The VICTIMS' plain cells on Pro-GNN's graphs and split. Each keeps its most run preset on a graph."""
 
     def __init__(self, shelf: Shelf):
         self.cells: dict[Key, Cell] = {}
-        usual = [c for c in shelf.tested if c.plain and c["dataset"] in GRAPHS and not c.place.unusual]
+        victims = (c for c in shelf.tested if c["method"] in VICTIMS)
+        usual = [c for c in victims if c.plain and c["dataset"] in GRAPHS and not c.place.unusual]
         for here in cells.grouped(usual, lambda cell: (cell["method"], cell["dataset"])).values():
             for cell in max(cells.grouped(here, lambda cell: cell["preset"]).values(), key=len):
                 if found := key_of(cell["method"], cell["dataset"], cell["perturb"]):

@@ -1,4 +1,4 @@
-"""Write FOLDER/claims.md: each empirical claim of both papers, with a verdict from the records in FOLDER.
+"""Write FOLDER/claims.md: each empirical claim of both papers, and ours, with a verdict from its records.
 
 python claims.py                               # your own runs/; report.py writes this page too
 python claims.py results --summary README.md   # the committed runs, and the README's summary of them
@@ -12,6 +12,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 import cells
+import claims_beyond
 import claims_dagcn
 import claims_mowst
 import missing
@@ -21,19 +22,24 @@ from claims_rule import GAIN, RULE, VERDICTS, Absent, Claim, Finding
 from errors import UserError, run_script
 from markup import blocks, escape, italic, section, table
 from missing import Footnotes, Reason
+from report_beyond import UNSAID
 from storage import write_text
 
 NAME = "claims.md"
 START, END = "<!-- claims: written by claims.py -->", "<!-- end of claims -->"
-ABOUT = {"DaGCN": claims_dagcn.ABOUT, "Mowst": claims_mowst.ABOUT}
+ABOUT = {"DaGCN": claims_dagcn.ABOUT, "Mowst": claims_mowst.ABOUT, "Ours": claims_beyond.ABOUT}
 FIGURES = ["Published", "Ours [95 % interval]", "Pairs", "Verdict"]
 FIXED = "† On a graph with one fixed split, the interval covers the seeds alone."
 
-Ledger = dict[str, list[Claim]]  # by paper
+Ledger = dict[str, list[Claim]]  # by paper, then ours
 
 
 def measure(shelf: Shelf, folder: Path) -> Ledger:
-    return {"DaGCN": [*claims_dagcn.claims(shelf)], "Mowst": [*claims_mowst.claims(shelf, folder / "bench")]}
+    return {
+        "DaGCN": [*claims_dagcn.claims(shelf)],
+        "Mowst": [*claims_mowst.claims(shelf, folder / "bench")],
+        "Ours": [*claims_beyond.claims(shelf)],
+    }
 
 
 def title(claim: Claim) -> str:
@@ -103,6 +109,7 @@ def paper_sections(paper: str, claims: list[Claim], reasons: list[Reason]) -> It
 
 
 def page(ledger: Ledger, reasons: list[Reason]) -> str:
+    reasons = [*reasons, *UNSAID]
     return blocks(
         "# Claims",
         "Written by `claims.py` from the records in this folder. Effects are in percentage points, of test "
@@ -127,8 +134,8 @@ def summary(ledger: Ledger, link: str) -> str:
             theirs, ours, _, verdict = figures(claim, overall)
             rows.append([title(claim), overall.where, theirs, ours, verdict, by_graph(claim)])
     return blocks(
-        f"[The ledger of claims]({link}) judges each claim of both papers by one rule. Effects are in "
-        "points, averaged over graphs. Mowst's claims are tested on other graphs than its paper's.",
+        f"[The ledger of claims]({link}) judges each claim of both papers, and our own, by one rule. Effects "
+        "are in points, averaged over graphs. Mowst's claims are tested on other graphs than its paper's.",
         counts(ledger),
         table(["Main claim", "On", *FIGURES[:2], "Verdict", "By graph"], rows),
         FIXED * any("†" in row[3] for row in rows),

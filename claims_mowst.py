@@ -26,7 +26,7 @@ ABOUT = (
 
 
 def run(one: Column, method: str) -> Run:
-    return one.cells.get(method) or Absent(method, one.dataset)
+    return one.run(method)
 
 
 def over(one: Column, backbone: str, base: str, claimed: float | None = None) -> Finding:

@@ -8,7 +8,8 @@ import cells
 import published
 import stats
 from cells import Cell, Shelf
-from experiments import OUR_GRAPHS, PAPER_GRAPHS
+from claims_rule import Absent, Run
+from experiments import HELD_OUT, OUR_GRAPHS, PAPER_GRAPHS
 from stats import Difference
 
 BACKBONES = ("gcn", "sage")
@@ -41,6 +42,9 @@ class Column:
     name: str
     cells: dict[str, Cell] = field(default_factory=dict)
 
+    def run(self, method: str) -> Run:
+        return self.cells.get(method) or Absent(method, self.dataset)
+
 
 def plain(shelf: Shelf) -> list[Cell]:
     return cells.select(shelf.tested, tag="", perturb="", changed={})
@@ -72,6 +76,12 @@ def tabled(shelf: Shelf) -> list[Cell]:
     """The cells of Tables 1 and 2, in the shelf's order."""
     found = {cell for one in columns(shelf, (*OUR_GRAPHS, *PAPER_GRAPHS)) for cell in one.cells.values()}
     return [cell for cell in shelf.tested if cell in found and cell["method"] in METHODS]
+
+
+def held_out(one: Column) -> Cell | None:
+    """The tuned held-out gate, which has its own table beyond the papers."""
+    cell = one.cells.get(HELD_OUT)
+    return cell if cell and cell["preset"] == "tuned" else None
 
 
 def star_lead(one: Column, backbone: str) -> Difference | None:

@@ -14,9 +14,11 @@ import cells
 import mowst_cells
 import plot_style
 import plots_attack
+import plots_beyond
 import plots_dagcn
 import plots_mowst
 import plots_routing
+import report_beyond
 import simplex
 import stats
 from cells import Cell, Shelf
@@ -54,9 +56,9 @@ def accuracy_of(found: list[Cell], remark: str = "") -> Figure | None:
 
 
 def accuracy(shelf: Shelf) -> Figure | None:
-    """Without what is shown elsewhere: Mowst's tables, quick runs, attacks and the sweeps of τ and β."""
+    """Without what is shown elsewhere: Mowst's tables, our own designs, quick runs, attacks and sweeps."""
     apart = {cell for sweep in plots_dagcn.sweeps(shelf) for cell in sweep.cells if not cell.plain}
-    apart.update(mowst_cells.tabled(shelf))
+    apart.update(mowst_cells.tabled(shelf), report_beyond.unpublished(shelf))
     return accuracy_of(
         [
             cell
@@ -86,6 +88,7 @@ FIGURES: dict[str, Callable[[Shelf], Figure | None]] = {
     "routing": plots_routing.routing,
     "simplex": simplex.simplex,
     **plots_attack.FIGURES,
+    "defaults": plots_beyond.defaults,
 }
 
 

@@ -13,6 +13,7 @@ import compare
 import missing
 import plots
 import report_attack
+import report_beyond
 import report_dagcn
 import report_mowst
 import runs
@@ -75,11 +76,12 @@ def page(shelf: Shelf, reasons: list[Reason], drawn: list[str]) -> str:
         "# Report",
         "Written by `report.py` from the records in this folder. Accuracy is in %, as mean ± sd over seeds. "
         "Figures in italics are the papers' published ones; all others were measured by these runs.",
-        f"[The ledger of claims]({claims.NAME}) gives each claim of both papers a verdict.",
+        f"[The ledger of claims]({claims.NAME}) gives each claim of both papers, and our own, a verdict.",
         section("## Quick run", "", *map(quick, shortened, shortened.values()), figure("quick")),
         report_dagcn.sections(shelf, reasons, figure),
         report_mowst.sections(shelf, reasons, figure),
         report_attack.sections(shelf, reasons, figure),
+        report_beyond.sections(shelf, reasons, figure),
         section(
             "## All runs",
             "A row averages only runs of the same code and settings. A published figure is for the paper's "

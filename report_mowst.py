@@ -175,6 +175,16 @@ def verdict(columns: list[Column], backbone: str) -> str:
     return f"**{escape(head)}** {escape(' '.join(rest))}"
 
 
+def averages(found: list[list[Difference]]) -> list[list[str]]:
+    """The last rows of a table of gains, which start in its third column. `found` has a list for each."""
+    across = (stats.difference([one.mean for one in gaps]) if len(gaps) > 1 else None for gaps in found)
+    rows = [
+        ["Average, interval over seeds", "", *(interval(stats.average(g)) if g else "" for g in found)],
+        ["Average, interval over graphs", "", *map(interval, across)],
+    ]
+    return [row for row in rows if any(row[1:])]
+
+
 def paired_gains(columns: list[Column], backbone: str, reasons: list[Reason]) -> str:
     gains = {base: mowst_cells.gains(columns, backbone, base) for base in bases(backbone)}
     if not any(gains.values()):
@@ -190,12 +200,7 @@ def paired_gains(columns: list[Column], backbone: str, reasons: list[Reason]) ->
     for one in columns:
         pairs = sorted({gaps[one.name].pairs for gaps in gains.values() if one.name in gaps})
         rows.append([one.name, ", ".join(map(str, pairs)), *(text(one, base) for base in gains)])
-    found = [list(gaps.values()) for gaps in gains.values()]
-    across = (stats.difference([one.mean for one in gaps]) if len(gaps) > 1 else None for gaps in found)
-    rows.append(
-        ["Average, interval over seeds", "", *(interval(stats.average(g)) if g else "" for g in found)]
-    )
-    rows.append(["Average, interval over graphs", "", *map(interval, across)])
+    rows += averages([list(gaps.values()) for gaps in gains.values()])
     header = [either(backbone), "Pairs", *(f"Minus {method_name(base)}" for base in gains)]
     return blocks(
         verdict(columns, backbone), table(header, (r for r in rows if any(r[1:]))), grid.notes.text()
@@ -256,7 +261,7 @@ def other_mixtures(shelf: Shelf) -> str:
             return "missing"
         return stats.paired(cell, base).text() + f" ({base['preset']})" * (base["preset"] != cell["preset"])
 
-    shown, rows = set(mowst_cells.tabled(shelf)), []
+    shown, rows = {*mowst_cells.tabled(shelf), *map(mowst_cells.held_out, mowst_cells.columns(shelf))}, []
     for place, here in cells.by_place(mowst_cells.plain(shelf)).items():
         for cell in here:
             variant, experts = cells.mixture(cell["method"])

@@ -282,8 +282,8 @@ def sections(shelf: Shelf, reasons: list[Reason], figure: Callable[[str], Markdo
         "interval] (pairs).",
         section(
             "### Test accuracy on DaGCN's graphs",
-            "DaGCN is `tuned` where it has such runs, else `released`. Tutor is `tuned`, so it had more tuning "
-            "from us than a `released` row. A blank is a run that is not planned. DaGCN's published "
+            "DaGCN is `tuned` where it has such runs, else `released`. Tutor is `tuned`, so it had more "
+            "tuning from us than a `released` row. A blank is a run that is not planned. DaGCN's published "
             "figures are for its authors' settings; GRAND's and GCNII's are from their repositories.",
             accuracies(shelf, reasons, "test_acc") if run else "",
         ),

@@ -3,6 +3,7 @@
 import train_baseline
 import train_dagcn
 import train_mowst
+import train_tutor
 
 TINY_CVAE = ["--cvae-steps", 5, "--cvae-hidden", 16, "--rank", 8, "--neighbours", 5, "--validate-every", 2]
 METHODS = {
@@ -13,8 +14,11 @@ METHODS = {
     "mowst-joint-gcn": (train_mowst, "--variant", "joint", "--epochs", 4),
     "mowst-star-gcn": (train_mowst, "--variant", "star", "--pretrain", "both", "--epochs", 4),
     "mowst-held-out-gcn": (train_mowst, "--folds", 2, "--epochs", 4),
-    "dagcn": (train_dagcn, "--epochs", 8, *TINY_CVAE),
-    "dagcn exact": (train_dagcn, "--epochs", 6, *TINY_CVAE, "--virtual", "dense", "--draws", 0),
+    "dagcn": (train_dagcn, "--epochs", 8, *TINY_CVAE, "--assembling", "joint"),
+    "dagcn held-out": (train_dagcn, "--epochs", 8, *TINY_CVAE, "--assembling", "held-out"),
+    "dagcn exact": (train_dagcn, "--epochs", 6, *TINY_CVAE, "--virtual", "dense", "--draws", 0,
+                    "--assembling", "joint"),
+    "tutor": (train_tutor, "--epochs", 8, "--validate-every", 2, "--momentum", 0.5, "--balance", 1),
 }  # fmt: skip
 CIRCUMSTANCES = ("seconds", "peak_mib", "made", "commit")
 

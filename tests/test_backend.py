@@ -22,6 +22,7 @@ import runner
 import train_baseline
 import train_dagcn
 import train_mowst
+import train_tutor
 from inputs import Inputs
 from models import MODELS
 from presets import Resolved
@@ -30,6 +31,7 @@ SHAPE = {"hidden": 24, "input_dropout": 0.2, "edge_dropout": 0.2, "heads": 3, "h
 CASES = {name: (train_baseline, {"model": name, **SHAPE}) for name in MODELS if name != "mlp"} | {
     "mowst": (train_mowst, {"strong": "sage", "gate": "network", "gate_features": True, **SHAPE}),
     "dagcn": (train_dagcn, {"agreement": 1.0, "cvae_hidden": 8, "neighbours": 4}),
+    "tutor": (train_tutor, {"hidden": 24, "hidden_hops": 1, "balance": 1.0}),
 }
 
 

@@ -17,10 +17,11 @@ import settings
 import train_baseline
 import train_dagcn
 import train_mowst
+import train_tutor
 from errors import UserError
 from storage import ROOT
 
-SCRIPTS = [train_baseline, train_mowst, train_dagcn]
+SCRIPTS = [train_baseline, train_mowst, train_dagcn, train_tutor]
 
 
 def named(name):

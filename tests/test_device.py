@@ -20,6 +20,7 @@ import ops
 import train_baseline
 import train_dagcn
 import train_mowst
+import train_tutor
 import views
 from inputs import Inputs
 from models import MODELS
@@ -64,7 +65,7 @@ def uploads(monkeypatch):
         yield mode
 
 
-def two_epochs(model, g, uploads):
+def two_epochs(model, g, uploads, learner=None):
     """The first may prepare things. The second may move nothing between the host and the device."""
     for epoch in range(2):
         before, uploads.readable = len(uploads.hosts), epoch == 0
@@ -77,7 +78,7 @@ def two_epochs(model, g, uploads):
             ]
     assert len(uploads.hosts) == before
     assert all(one.is_meta for one in [*figures, *said.columns.values(), *model.parameters()])
-    assert all(one.grad.is_meta for one in model.parameters() if one.requires_grad)
+    assert all(one.grad.is_meta for one in (learner or model).parameters() if one.requires_grad)
 
 
 def test_these_checks_can_fail(uploads):
@@ -126,6 +127,14 @@ def test_dagcn(uploads, monkeypatch, settings):
 
 
 @pytest.mark.parametrize("dense", [False, True])
+def test_tutor(uploads, monkeypatch, dense):
+    monkeypatch.setattr(dsknn, "similarity_graph", lambda g, virtual, k: toy(directed=True).adj)
+    g = Inputs(toy(dense=dense), META)
+    model = train_tutor.build(g, train_tutor.Settings(hidden_hops=1, min_similarity=0.1, balance=1.0))
+    two_epochs(model, g, uploads, model.pupil)
+
+
+@pytest.mark.parametrize("dense", [False, True])
 def test_cvae_dsknn_and_label_propagation(uploads, dense):
     graph = toy(dense=dense)
     g, noise = Inputs(graph, META), torch.randn(60, 10, device=META)
@@ -141,6 +150,7 @@ def test_cvae_dsknn_and_label_propagation(uploads, dense):
         (train_baseline, {}),
         (train_mowst, {}),
         (train_dagcn, {"cvae_steps": 2, "cvae_hidden": 8}),
+        (train_tutor, {"balance": 1.0}),
     ],
 )
 def test_the_loop_waits_for_the_device_once_a_validation(device, script, settings):

@@ -58,12 +58,12 @@ def steps(monkeypatch):
     class Steps:
         taken, stop = 0, None
 
-    def backward(loss):
+    def backward(loss, **options):
         if sys._getframe(1).f_code is training.fit.__code__:
             if Steps.taken == Steps.stop:
                 raise KeyboardInterrupt
             Steps.taken += 1
-        torch.autograd.backward(loss)
+        torch.autograd.backward(loss, **options)
 
     monkeypatch.setattr(torch.Tensor, "backward", backward)
     monkeypatch.setattr(training, "SAVE_EVERY", 0)
@@ -100,7 +100,7 @@ def damage(path, how):
 @pytest.mark.parametrize(
     ("method", "after"),
     [("gcn", 5), ("dagcn", 4), ("dagcn exact", 2), ("mowst-star-gcn", 10), ("mowst-sage", 13)]
-    + [("mowst-held-out-gcn", 18)]
+    + [("mowst-held-out-gcn", 18), ("tutor", 4), ("dagcn held-out", 2), ("dagcn held-out", 6)]
     + [("mowst-gcn", after) for after in (2, 7, 12, 23)],  # two pretrainings and four turns, of 4 epochs
 )
 def test_an_interrupted_run_resumes_to_the_same_numbers(trainer, finish, steps, tmp_path, method, after):

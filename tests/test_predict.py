@@ -23,6 +23,7 @@ import stash
 import train_baseline
 import train_dagcn
 import train_mowst
+import train_tutor
 from errors import UserError
 from models import MODELS
 from scoring import Prediction
@@ -97,6 +98,9 @@ CASES = [
     (train_mowst, "--preset released --variant star --gate-features --strong sage"),
     (train_mowst, "--variant joint --experts mlp,sgc,gcn --gate fixed"),
     *((train_dagcn, f"{DAGCN} {more}") for more in ("", "--virtual dense --draws 0", "--no-vng", "--no-rng")),
+    (train_dagcn, f"{DAGCN} --assembling held-out"),
+    (train_tutor, "--hidden-hops 1 --min-similarity 0.1 --balance 1 --directed"),
+    (train_mowst, "--strong tutor --variant held-out --folds 2"),
 ]
 
 
@@ -286,7 +290,7 @@ def test_a_checkpoint_cannot_choose_what_is_imported(name, monkeypatch):
     Path("planted.py").write_text("open('ran', 'w')")
     monkeypatch.syspath_prepend(".")
     altered(lambda content: content.update(trainer=name))
-    refused("not one of the three trainers")
+    refused("not one of the four trainers")
     assert not Path("ran").exists()
 
 

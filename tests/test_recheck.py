@@ -9,6 +9,7 @@ import runs
 import train_baseline
 import train_dagcn
 import train_mowst
+import train_tutor
 from errors import UserError
 
 SHORT = ["--epochs", 8, "--device", "cpu", "--json"]
@@ -35,6 +36,17 @@ def test_every_trainer_repeats_its_record_and_nothing_is_stored(trainer, made, c
     status, out = check([made, *mowst.records, *dagcn.records], "--tolerance", "0")
     assert (status, out.splitlines()[-1]) == (0, "same: 3")
     assert len([path for path in (tmp_path / "stored").rglob("*") if path.is_file()]) == 3
+
+
+def test_tutor_a_cascade_and_held_out_assembling_repeat_their_records(trainer, check):
+    cascade = ["--strong", "dagcn", "--variant", "held-out", "--gate-signals", "--folds", 2]
+    records = [
+        *trainer(train_tutor, *SHORT).records,
+        *trainer(train_mowst, *SHORT, *cascade, "--expert-settings", "dagcn.vng=false").records,
+        *trainer(train_dagcn, *SHORT, "--no-vng", "--assembling", "held-out").records,
+    ]
+    status, out = check(records, "--tolerance", "0")
+    assert (status, out.splitlines()[-1]) == (0, "same: 3")
 
 
 def test_an_attack_is_repeated(real, trainer, check):

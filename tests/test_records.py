@@ -18,7 +18,7 @@ from errors import UserError
 from storage import ROOT
 
 GCN = (*METHODS["gcn"], "--json")
-SCRIPTS = ("train_baseline.py", "train_mowst.py", "train_dagcn.py")
+SCRIPTS = ("train_baseline.py", "train_mowst.py", "train_dagcn.py", "train_tutor.py")
 
 
 def new_process():
@@ -78,7 +78,10 @@ def test_an_edit_while_the_graph_loads_is_not_credited_to_the_running_code(train
         ("ops.py", "LIMIT = 3", SCRIPTS),
         ("training.py", "def later():\n    pass", SCRIPTS),
         ("confidence.py", "LIMIT = 3", ("train_mowst.py",)),
-        ("dsknn.py", "LIMIT = 3", ("train_dagcn.py",)),
+        ("dsknn.py", "LIMIT = 3", ("train_dagcn.py", "train_tutor.py")),
+        ("views.py", "LIMIT = 3", ("train_dagcn.py",)),
+        ("held_out.py", "LIMIT = 3", ("train_mowst.py", "train_dagcn.py")),
+        ("train_tutor.py", "LIMIT = 3", ("train_tutor.py",)),
         ("ops.py", "\n\n# a comment", ()),
         ("plots.py", "LIMIT = 3", ()),
         ("report.py", "LIMIT = 3", ()),

@@ -97,7 +97,9 @@ def test_every_cell_is_a_valid_command_for_the_method_it_names(tmp_path):
             continue
         trainer = importlib.import_module(Path(script).stem).TRAINER
         args, kind = cli.parser_for(trainer, None).parse_args(words), trainer.family.kind
-        assert trainer.family.method(settings.create(kind, settings.given(args, kind))) == cell.method
+        given = settings.given(args, kind)
+        values = presets.from_tables(trainer.family, ["general"], given) | given
+        assert trainer.family.method(settings.create(kind, values)) == cell.method
 
 
 def test_the_dagcn_stage_has_the_whole_table_and_a_tuned_row_where_there_are_settings(tmp_path, monkeypatch):
@@ -105,7 +107,7 @@ def test_the_dagcn_stage_has_the_whole_table_and_a_tuned_row_where_there_are_set
     main = [cell for cell in experiments.dagcn(tmp_path) if cell.part == "main"]
     assert len({(cell.method, cell.graph) for cell in main}) == len(main) == 8 * 7
     few = {
-        "aero": "cora citeseer pubmed computers photo physics",
+        "aero": "pubmed",
         "dagnn": "computers",
         "dagcn": "computers physics cs",
     }
@@ -169,6 +171,17 @@ def test_the_attack_stage(tmp_path):
         wanted, args = job.about[0], attacks.parser().parse_args(job.command[1:])
         assert attacks.Attack(args.method, victim=args.victim).name == wanted.attack
         assert flips.budget(data.describe(args.dataset), args.rate) == wanted.count
+
+
+def test_the_stage_beyond_the_papers(tmp_path):
+    parts = cells.grouped(experiments.beyond(tmp_path), lambda cell: cell.part)
+    tutor = {cell.graph: cell for cell in parts["combined"] if cell.method == "tutor"}
+    for cell in parts["parts"]:  # an ablation pairs with the whole model, seed for seed
+        whole = tutor[cell.graph]
+        assert (cell.command[:-2], cell.command[-1], cell.seeds) == (whole.command, "0", whole.seeds)
+    experts = {(cell.graph, cell.flags, cell.seeds) for cell in experiments.mowst(tmp_path)}
+    assert {(cell.graph, cell.flags, cell.seeds) for cell in parts["gate"]} <= experts
+    assert len({(cell.flags, cell.seeds) for cell in parts["defaults"]}) == 1
 
 
 def test_the_full_plan_needs_no_graph_and_leaves_out_long_runs(tmp_path, monkeypatch, capsys):

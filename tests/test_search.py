@@ -11,12 +11,15 @@ from conftest import ROOT
 from optuna.trial import TrialState
 from processes import finish, started, until
 
+import attacks
 import cli
 import data
+import flips
 import jobs
 import runner
 import search
 import spaces
+import train_baseline
 import training
 import trials
 from errors import Unavailable, UserError
@@ -42,7 +45,7 @@ def tune(tmp_path, capsys, monkeypatch):
 def prepared(tmp_path):
     def prepare(words, out="out"):
         args = search.parse([*SHORT, "--out", str(tmp_path / out), *words.split()])
-        return search.prepare(args, cli.load_graph(args, 0), runner.Options(args.out))
+        return search.prepare(args, cli.load_graph(args, 0), runner.Options(args.out, perturb=args.perturb))
 
     return prepare
 
@@ -58,9 +61,9 @@ def history(one):
 
 
 def test_each_trainer_gets_the_same_budget_and_reads_its_winner_back(tune, tmp_path, capsys):
-    found = tune("--method gcn mowst-star-sage dagcn --trials 3 --seeds 1 --set cvae_steps=2")
-    assert [one["trials"] for one in found] == [3, 3, 3] and not any(tmp_path.rglob("records"))
-    flags = [["--model", "gcn"], ["--variant", "star", "--strong", "sage"], []]
+    found = tune("--method gcn mowst-star-sage dagcn tutor --trials 3 --seeds 1 --set cvae_steps=2")
+    assert [one["trials"] for one in found] == [3] * 4 and not any(tmp_path.rglob("records"))
+    flags = [["--model", "gcn"], ["--variant", "star", "--strong", "sage"], [], []]
     for one, trainer, naming in zip(found, spaces.TRAINERS.values(), flags, strict=True):
         words = ["--preset", "tuned", "--seeds", "1", "--json", "--out", str(tmp_path / "out"), *naming]
         cli.main(trainer, None, [*SHORT[:4], *words])
@@ -77,6 +80,37 @@ def test_no_trial_sees_a_test_node_or_its_label(tune, monkeypatch):
     for _, graph, _, seed, _ in seen:
         hidden = data.load("synthetic", seed).test
         assert len(hidden) and not len(graph.test) and (graph.y[hidden] == data.UNLABELLED).all()
+
+
+def test_perturb_tunes_on_the_attacked_graph_for_the_clean_graphs_preset(tune, trainer, tmp_path):
+    attacks.main(["--dataset", "synthetic", "--method", "dice", "--rate", "0.2"])
+    words = "--method gcn --trials 2 --seeds 1 --set lr=0.1"
+    (clean,), (attacked,) = tune(words), tune(f"{words} --perturb dice:0.2")
+    assert (clean["perturb"], attacked["perturb"]) == ("", "dice:0.2") and clean["file"] == attacked["file"]
+    assert clean["val_score"] != attacked["val_score"] and len(list(tmp_path.glob("out/search/*"))) == 2
+    (record,) = trainer(
+        train_baseline, "--preset", "tuned", "--perturb", "dice:0.2", *SHORT[2:4], "--json"
+    ).records
+    assert record["val_acc"] == attacked["val_score"]
+
+
+def test_perturb_takes_each_seeds_own_flips_and_hides_the_test_set_all_the_same(prepared):
+    words = "--method gcn --seeds 2 --perturb random:0.1"
+    for seed in "01":
+        with pytest.raises(Unavailable, match="attacks.py"):
+            prepared(words)
+        attacks.main(["--dataset", "synthetic", "--method", "random", "--rate", "0.1", "--seed", seed])
+    (one,) = prepared(words)
+    assert list(one.graphs) == [0, 1]
+    for seed, seen in one.graphs.items():
+        clean = data.load("synthetic", seed)
+        assert (seen.adj != clean.adj).nnz == 2 * flips.budget(clean, 0.1)
+        assert not len(seen.test) and (seen.y[clean.test] == data.UNLABELLED).all()
+
+
+def test_a_held_out_gate_varies_no_setting_that_it_ignores(prepared):
+    star, held = prepared("--method mowst-star-gcn mowst-held-out-gcn --grid --set pretrain=both")
+    assert star.space.keys() - held.space.keys() == {"pretrain_lr", "pretrain_dropout"}
 
 
 def test_an_interrupted_search_ends_like_an_unbroken_one(tune, prepared, monkeypatch):
@@ -162,7 +196,8 @@ def test_metric_is_a_flag_as_in_the_trainers(tune):
 
 
 def test_every_method_has_a_sound_space(prepared):
-    names = [*MODELS, "mowst-gcn", "mowst-joint-sage", "mowst-star-mlp+sgc+gcn", "dagcn"]
+    names = [*MODELS, "mowst-gcn", "mowst-joint-sage", "mowst-star-mlp+sgc+gcn", "dagcn", "tutor"]
+    names += ["mowst-held-out-gcn", "mowst-held-out-tutor"]
     assert [one.method for one in prepared("--method " + " ".join(names))] == names
 
 
@@ -170,6 +205,7 @@ def test_every_method_has_a_sound_space(prepared):
     "words, toml, message",
     [
         ("--method gnc", "", "no method 'gnc'"),
+        ("--method gcn --perturb dise:0.1", "", "no such file or attack"),
         ("--method dagcn --grid", "", "nothing to vary"),
         ("--method gcn --grid --trials 16", "", "only 15 points"),
         ("--method gcn --set hiden=3", "", "Did you mean hidden"),

@@ -1,0 +1,128 @@
+"""`train_dagcn.py --assembling held-out`, and the files that were written before that setting."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from toys import toy
+
+import checkpoints
+import data
+import held_out
+import presets
+import stash
+import train_dagcn as dagcn
+from data.graph import adjacency
+from inputs import Inputs
+
+# fmt: off
+SMALL = {"assembling": "held-out", "hidden": 8, "vng": False, "neighbours": 4, "floor": 0, "hops": 1,
+         "sum_to_one": True, "dropout": 0.2, "erl": False, "lr": 0.03, "epochs": 6, "patience": 0}
+# fmt: on
+FLAGS = ("--epochs", 4, "--hidden", 8, "--no-vng", "--device", "cpu", "--json")
+
+
+def settings(**changes):
+    return dagcn.Settings(**SMALL | changes)
+
+
+def gates(model):
+    return torch.cat(
+        [one.detach().flatten() for one in (*model.first.parameters(), *model.second.parameters())]
+    )
+
+
+@pytest.fixture
+def phases(monkeypatch):
+    """For each call of `fit_network`: its graph, and λ's weights before and after it."""
+    seen, fit = [], dagcn.fit_network
+
+    def watched(model, g, s):
+        before, result = gates(model), fit(model, g, s)
+        seen.append((g, before, gates(model)))
+        return result
+
+    monkeypatch.setattr(dagcn, "fit_network", watched)
+    return seen
+
+
+def test_the_weights_move_only_between_the_two_phases(device, phases):
+    g = Inputs(toy(), device)
+    dagcn.train(g, settings())
+    (_, start, halves), (whole, fitted, end) = phases
+    assert not start.any() and not halves.any()
+    assert fitted.any() and torch.equal(fitted, end) and whole is g
+
+
+def test_joint_weights_are_trained_with_the_rest(device, phases):
+    dagcn.train(Inputs(toy(), device), settings(assembling="joint"))
+    ((_, start, end),) = phases
+    assert (start != end).all()
+
+
+def test_the_hidden_labels_reach_the_fit_but_not_the_first_phase(monkeypatch, phases):
+    graph, folds, s = toy(), held_out.folds, settings()
+    monkeypatch.setattr(held_out, "folds", lambda g, count: folds(Inputs(graph), count))  # the same for any y
+
+    def trained(y):
+        torch.manual_seed(0)
+        g = Inputs(replace(graph, y=y))
+        dagcn.fit_assembling(model := dagcn.build(g, s), g, s)
+        return model
+
+    one, fewer = trained(graph.y), phases[0][0]
+    hidden, y = np.setdiff1d(graph.train, fewer.graph.train), graph.y.copy()
+    assert len(hidden) == len(graph.train[:: dagcn.SHARES]) and (fewer.y[hidden] == data.UNLABELLED).all()
+    y[hidden] = 0
+    other = trained(y)
+    assert torch.equal(one.w_own, other.w_own) and torch.equal(one.w, other.w)
+    assert not torch.equal(gates(one), gates(other))
+
+
+@pytest.mark.parametrize("useful", ["graph", "dsknn"])
+def test_the_fit_prefers_the_view_that_generalises(device, useful):
+    """Either the edges join a class and the features only name each node, or the edges are random."""
+    graph, rng = toy(nodes=180, edges=900, dense=True), np.random.default_rng(0)
+    if useful == "graph":
+        ends = rng.integers(60, size=(2, 900)) * 3 + rng.integers(3, size=900)
+        graph = replace(graph, x=rng.normal(size=(180, 90)).astype(np.float32), adj=adjacency(*ends, 180))
+    g = Inputs(graph, device)
+    columns = dagcn.train(g, settings(epochs=40))[0].predict(g, g.val).columns
+    assert columns[f"{useful}_weight_1"].mean() > 0.55  # after this layer, both views hold the class
+
+
+@pytest.mark.parametrize("labels", [2 * dagcn.SHARES - 1, 2 * dagcn.SHARES])
+def test_with_too_few_labels_the_views_count_alike(device, phases, labels):
+    g = Inputs(replace(toy(), train=toy().train[:labels]), device)
+    shares = torch.cat(dagcn.train(g, settings())[0].output(g).shares)
+    too_few = labels < 2 * dagcn.SHARES
+    assert bool((shares == 0.5).all()) == too_few and len(phases) == (1 if too_few else 2)
+
+
+def test_a_checkpoint_from_before_the_setting_gives_the_same_answers(trainer, tmp_path):
+    path, graph = tmp_path / "model.pt", data.load("synthetic")
+    (record,) = trainer(dagcn, *FLAGS, "--assembling", "joint", "--save", path).records
+    content = stash.load(path, "checkpoint")
+    del content["record"]["settings"]["assembling"]
+    stash.save(path, "checkpoint", content)
+    g, model = checkpoints.rebuild(checkpoints.read(path), dagcn.TRAINER, graph, torch.device("cpu"))
+    assert model.s.assembling == "joint"
+    assert 100 * model.predict(g, g.val).right(g.y_val).mean().item() == pytest.approx(
+        record["val_acc"], abs=1e-3
+    )
+
+
+def test_tuned_settings_from_before_the_setting_stay_joint(tmp_path):
+    path = presets.write_tuned(tmp_path, toy(), "dagcn", settings(), {})
+    content = json.loads(path.read_text())
+    del content["settings"]["assembling"]
+    path.write_text(json.dumps(content))
+    chosen = presets.resolve(dagcn.FAMILY, toy(), "tuned", {}, tmp_path)
+    assert (chosen.settings, chosen.changed) == (settings(assembling="joint"), {})
+
+
+@pytest.mark.parametrize("preset", ["released", "paper"])
+def test_the_authors_presets_stay_joint(tmp_path, preset):
+    assert presets.resolve(dagcn.FAMILY, toy(), preset, {}, tmp_path).settings.assembling == "joint"

@@ -30,7 +30,8 @@ VARIANTS = {"": "Mowst", "star-": "Mowst*", "joint-": "Mowst joint", "held-out-"
 DATASETS = {"cora": "Cora", "citeseer": "Citeseer", "pubmed": "Pubmed", "computers": "Computers",
             "photo": "Photo", "physics": "Physics", "cs": "CS", "amherst41": "Amherst41",
             "cornell5": "Cornell5", "johnshopkins55": "JohnsHopkins55", "twitch-de": "Twitch-DE",
-            "actor": "Actor", "flickr": "Flickr", "ogbn-products": "ogbn-products",
+            "actor": "Actor", "squirrel-filtered": "Squirrel-filtered",
+            "chameleon-filtered": "Chameleon-filtered", "flickr": "Flickr", "ogbn-products": "ogbn-products",
             "ogbn-arxiv": "ogbn-arxiv", "penn94": "Penn94", "pokec": "pokec", "twitch-gamer": "twitch-gamer",
             "cora-lcc": "Cora-LCC", "citeseer-lcc": "Citeseer-LCC",
             "pubmed-prognn": "Pubmed-ProGNN"}  # fmt: skip

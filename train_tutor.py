@@ -34,6 +34,7 @@ from training import Schedule, fit_network
 
 @dataclass(frozen=True)
 class Settings(Schedule):
+    unit_rows: bool = setting(False, "give each node's features length 1, as suits counts of words")
     hidden: int = setting(32, "width of the hidden layer", least=1)
     dropout: float = setting(0.5, "dropout rate on the hidden layer", most=0.99)
     input_dropout: float = setting(0.5, "dropout rate on the features", most=0.99)
@@ -57,9 +58,14 @@ def unit_rows(x: Any) -> Any:
     return scaled(x, scale) if sp.issparse(x) else x * scale[:, None]
 
 
+def features(g: Inputs, s: Settings) -> Any:
+    return unit_rows(g.host_x) if s.unit_rows else g.host_x
+
+
 def operator(g: Inputs, s: Settings) -> Sparse:
-    """(N, N) P = (1 - ρ) Â + ρ Ŝ. DaGCN learns ρ for each node, where both graphs have memorised the label."""
-    x, adj = g.graph.x, g.graph.adj
+    """(N, N) P = (1 - ρ) Â + ρ Ŝ. DaGCN learns a ρ for each node, from labels that it has memorised."""
+    x: Any = g.graph.x
+    adj = g.graph.adj
     if sp.issparse(x):  # a rare word says more about likeness than a common one
         counts = np.bincount(x.indices, minlength=g.features).clip(min=1)
         x = scaled(x, np.ones(g.nodes), np.log((g.nodes + 1) / counts))
@@ -89,11 +95,21 @@ class Pupil(nn.Module):
         self.w_out, self.b_out = glorot(s.hidden, g.classes), nn.Parameter(torch.zeros(g.classes))
         self.s = s
 
+        # What all nodes share tells no class. Both are stored, so that a subgraph is scaled as the whole was.
+        x = features(g, s)
+        centre = np.asarray(x.mean(0, dtype=np.float64))
+        variance = (x * x).sum(dtype=np.float64) / g.nodes - centre @ centre
+        scale = 1.0 if s.normalise or s.unit_rows or variance < 1e-12 else variance**-0.5
+        self.centre: Tensor
+        self.scale: Tensor
+        self.register_buffer("centre", torch.from_numpy(centre).to(self.w_in))
+        self.register_buffer("scale", torch.tensor(scale).to(self.w_in))
+
     def forward(self, x: Matrix, p: Sparse, noisy: bool) -> tuple[Tensor, Tensor]:
         """(N, C) twice: the logits after smoothing, and before it."""
-        s = self.s
-        h = ops.dropout(x, s.input_dropout, noisy) @ self.w_in  # (N, h)
-        h = smoothed(p, h - h.mean(0), s.hidden_hops) + self.b_in  # what all nodes share tells no class
+        s, w = self.s, self.scale * self.w_in
+        h = ops.dropout(x, s.input_dropout, noisy) @ w - self.centre @ w  # (N, h)
+        h = smoothed(p, h, s.hidden_hops) + self.b_in
         own = ops.times(ops.relu_dropout(h, s.dropout, noisy), self.w_out).contiguous()
         return smoothed(p, own, s.hops) + self.b_out, own + self.b_out
 
@@ -109,10 +125,7 @@ class Tutor(Network):
         self.register_buffer("steps", torch.zeros(()))
 
     def inputs(self, g: Inputs) -> tuple[Matrix, Sparse]:
-        """X and P. Without --normalise, each node's features get length 1."""
-        return g.keep(
-            self, lambda: (g.x if g.normalise else g.put(unit_rows(g.graph.x)), operator(g, self.s))
-        )
+        return g.keep(self, lambda: (g.put(features(g, self.s)), operator(g, self.s)))
 
     def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
         return pick(self.teacher(*self.inputs(g), False)[0], rows)

@@ -53,8 +53,11 @@ def mean_of_powers(p, hops):
 
 def logits_by_hand(mlp, g, s):
     """Smoothed, and the MLP's own."""
-    x = F.normalize(dense_of(g.graph.x, g.device), 1 if s.normalise else 2)
-    p = tutor.operator(g, s).dense()
+    x, p = dense_of(g.graph.x, g.device), tutor.operator(g, s).dense()
+    if s.normalise or s.unit_rows:
+        x = F.normalize(x, 2 if s.unit_rows else 1)
+    else:
+        x = x / x.var(0, correction=0).sum().sqrt()
     h = mean_of_powers(p, s.hidden_hops) @ (x - x.mean(0)) @ mlp.w_in + mlp.b_in
     own = h.relu() @ mlp.w_out
     return mean_of_powers(p, s.hops) @ own + mlp.b_out, own + mlp.b_out
@@ -94,7 +97,11 @@ def test_smoothed_is_the_mean_of_the_powers(device, hops, width):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
     "changes",
-    [{}, {"hidden_hops": 2, "normalise": True, "balance": 0.5}, {"hops": 0, "beta": 0, "tutoring": 0}],
+    [
+        {},
+        {"hidden_hops": 2, "normalise": True, "balance": 0.5},
+        {"hops": 0, "beta": 0, "tutoring": 0, "unit_rows": True},
+    ],
 )
 def test_answer_target_and_loss_against_dense_formulas(device, kind, changes):
     s = settings(**changes)
@@ -110,6 +117,22 @@ def test_answer_target_and_loss_against_dense_formulas(device, kind, changes):
         answer, alone = ((one.softmax(1) - t).square().sum(1).mean() for one in (z, own))
         expected = F.cross_entropy(z[g.train], g.y_train) + ramp * (s.beta * answer + s.tutoring * alone)
         same_with_gradients(loss, expected, model.parameters())
+
+
+def test_a_class_may_lie_in_the_size_of_a_feature():
+    graph = toy()
+    g = Inputs(replace(graph, x=1000 * (1 + graph.y[:, None]).astype(np.float32)))
+    model, _ = tutor.train(g, settings(hidden=16, hops=0, epochs=80, beta=0, tutoring=0))
+    assert (model(g, g.val).argmax(1) == g.y_val).all()
+
+
+def test_a_part_of_the_graph_is_scaled_as_the_whole_was():
+    graph, s = toy(), settings(hops=0, dsknn_share=0)
+    model, kept = built(whole := Inputs(graph), s), np.flatnonzero(graph.y == 0)
+    part = Graph("part", graph.x[kept], graph.adj[kept][:, kept], graph.y[kept], graph.classes)
+    again = tutor.build(g := Inputs(part), s)
+    again.load_state_dict(model.state_dict())
+    close(again(g), model(whole)[kept])
 
 
 def test_only_the_pupil_meets_dropout(device):

@@ -9,7 +9,9 @@ Shapes: N nodes, h = --hidden, C classes.
 """
 
 import math
+from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -30,6 +32,7 @@ from settings import setting
 from training import Schedule, fit_network
 
 SHARES = 3  # --assembling held-out hides one of so many shares of the training labels
+SHUT = 10.0  # biases of ±SHUT give Ŝ no weight to speak of
 
 
 @dataclass(frozen=True)
@@ -164,20 +167,43 @@ def build(g: Inputs, s: Settings) -> DaGCN:
     return DaGCN(g, s).to(g.device)
 
 
+def hidden_losses(model: DaGCN, fewer: Inputs, rows: Tensor, y: Tensor, free: list[Tensor]) -> Tensor:
+    """(n,) the loss on nodes that the model did not train on, once `free` and a temperature fit them."""
+    sharpness = torch.zeros((), device=fewer.device)  # or λ would be spent on undoing overconfidence
+
+    def losses() -> Tensor:
+        return -ops.log_softmax(model(fewer, rows) * sharpness.exp()).gather(1, y[:, None])[:, 0]
+
+    fitted = [one.requires_grad_() for one in (*free, sharpness)]
+    held_out.minimise(lambda: losses().mean(), fitted, len(rows))
+    for one in free:
+        one.requires_grad_(False)
+    return losses().detach()
+
+
 def fit_assembling(model: DaGCN, g: Inputs, s: Settings) -> None:
-    """Not in the paper. Train at λ = ½ with a share of the labels hidden, fit λ to those, and freeze it."""
-    gates = [*model.first.parameters(), *model.second.parameters()]
+    """Not in the paper. With a share of the labels hidden, train once at λ = ½ and once on Â alone.
+
+    Ŝ stays only if it lowers the loss on the hidden nodes by a standard error, and λ is then fitted to them.
+    The trial is needed because a network that has learned to lean on both views resists a change of λ.
+    """
+    gates: list[Tensor] = [*model.first.parameters(), *model.second.parameters()]
     for one in gates:
         one.requires_grad_(False).zero_()
-    if len(g.train) < 2 * SHARES:
+    if len(g.train) < 2 * SHARES or not s.rng:
         return
+    plain = deepcopy(model)
+    for layer in (plain.first, plain.second):
+        layer.c[0], layer.c[1] = SHUT, -SHUT
     fewer, rows = next(held_out.folds(g, SHARES))
-    fit_network(model, fewer, replace(s, epochs=math.ceil(s.epochs / 2)))
-    sharpness = torch.zeros((), device=g.device)  # or λ would be spent on undoing overconfidence
-    free = [one.requires_grad_() for one in (*gates, sharpness)]
-    held_out.minimise(lambda: cross_entropy(model(fewer, rows) * sharpness.exp(), g.y[rows]), free, len(rows))
-    for one in gates:
-        one.requires_grad_(False)
+    for copy in (model, plain):
+        fit_network(copy, fewer, replace(s, epochs=math.ceil(s.epochs / 2)))
+    hidden = partial(hidden_losses, fewer=fewer, rows=rows, y=g.y[rows])
+    gain = hidden(plain, free=[]) - hidden(model, free=[])
+    if gain.mean() > gain.std() / len(gain) ** 0.5:
+        hidden(model, free=gates)
+    else:
+        model.load_state_dict(plain.state_dict())
 
 
 def train(g: Inputs, s: Settings) -> tuple[DaGCN, dict[str, Any]]:

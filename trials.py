@@ -42,7 +42,9 @@ def without_test(graph: Graph) -> Graph:
 
 
 def pretraining_phases(s: Any) -> int:
-    """Mowst's scores in these are one expert's, and say little of the mixture's."""
+    """Mowst's scores in these are one expert's, and say little of the mixture's. DaGCN's lack some labels."""
+    if getattr(s, "assembling", "") == "held-out" and s.rng:
+        return 2
     if getattr(s, "held_out", False) or getattr(s, "apart", None):
         return sys.maxsize
     pretrain = getattr(s, "pretrain", "none")

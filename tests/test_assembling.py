@@ -48,11 +48,20 @@ def phases(monkeypatch):
     return seen
 
 
-def test_the_weights_move_only_between_the_two_phases(device, phases):
+def with_one_useful_view(useful):
+    """Either the edges join a class and the features only name each node, or the edges are random."""
+    graph, rng = toy(nodes=180, features=30, edges=900, dense=True), np.random.default_rng(0)
+    if useful == "graph":
+        ends = rng.integers(60, size=(2, 900)) * 3 + rng.integers(3, size=900)
+        graph = replace(graph, x=rng.normal(size=(180, 90)).astype(np.float32), adj=adjacency(*ends, 180))
+    return graph
+
+
+def test_the_weights_move_only_between_the_trials_and_the_last_phase(device, phases):
     g = Inputs(toy(), device)
     dagcn.train(g, settings())
-    (_, start, halves), (whole, fitted, end) = phases
-    assert not start.any() and not halves.any()
+    (_, start, halves), (_, shut, still_shut), (whole, fitted, end) = phases
+    assert not start.any() and not halves.any() and torch.equal(shut, still_shut)
     assert fitted.any() and torch.equal(fitted, end) and whole is g
 
 
@@ -62,35 +71,43 @@ def test_joint_weights_are_trained_with_the_rest(device, phases):
     assert (start != end).all()
 
 
-def test_the_hidden_labels_reach_the_fit_but_not_the_first_phase(monkeypatch, phases):
-    graph, folds, s = toy(), held_out.folds, settings()
+def test_the_hidden_labels_reach_the_fit_but_not_the_trials(monkeypatch, phases):
+    graph, folds, s = with_one_useful_view("dsknn"), held_out.folds, settings(epochs=40)
     monkeypatch.setattr(held_out, "folds", lambda g, count: folds(Inputs(graph), count))  # the same for any y
+
+    trials, losses = [], dagcn.hidden_losses
+
+    def watched(model, *args, **named):
+        trials.append(torch.cat([model.w_own.flatten(), model.w.flatten()]).detach())
+        return losses(model, *args, **named)
+
+    monkeypatch.setattr(dagcn, "hidden_losses", watched)
 
     def trained(y):
         torch.manual_seed(0)
+        trials.clear()
         g = Inputs(replace(graph, y=y))
         dagcn.fit_assembling(model := dagcn.build(g, s), g, s)
-        return model
+        return gates(model), torch.stack(trials[:2])
 
-    one, fewer = trained(graph.y), phases[0][0]
+    (fitted, weights), fewer = trained(graph.y), phases[0][0]
     hidden, y = np.setdiff1d(graph.train, fewer.graph.train), graph.y.copy()
     assert len(hidden) == len(graph.train[:: dagcn.SHARES]) and (fewer.y[hidden] == data.UNLABELLED).all()
     y[hidden] = 0
-    other = trained(y)
-    assert torch.equal(one.w_own, other.w_own) and torch.equal(one.w, other.w)
-    assert not torch.equal(gates(one), gates(other))
+    refitted, same_weights = trained(y)
+    assert torch.equal(weights, same_weights) and not torch.equal(fitted, refitted)
 
 
-@pytest.mark.parametrize("useful", ["graph", "dsknn"])
-def test_the_fit_prefers_the_view_that_generalises(device, useful):
-    """Either the edges join a class and the features only name each node, or the edges are random."""
-    graph, rng = toy(nodes=180, edges=900, dense=True), np.random.default_rng(0)
-    if useful == "graph":
-        ends = rng.integers(60, size=(2, 900)) * 3 + rng.integers(3, size=900)
-        graph = replace(graph, x=rng.normal(size=(180, 90)).astype(np.float32), adj=adjacency(*ends, 180))
-    g = Inputs(graph, device)
+@pytest.mark.parametrize(("useful", "least"), [("graph", 0.999), ("dsknn", 0.55)])
+def test_the_fit_prefers_the_view_that_generalises(device, useful, least):
+    g = Inputs(with_one_useful_view(useful), device)
     columns = dagcn.train(g, settings(epochs=40))[0].predict(g, g.val).columns
-    assert columns[f"{useful}_weight_1"].mean() > 0.55  # after this layer, both views hold the class
+    assert columns[f"{useful}_weight_1"].mean() > least  # after this layer, both views hold the class
+
+
+def test_without_the_second_graph_there_is_no_trial(device, phases):
+    dagcn.train(Inputs(toy(), device), settings(rng=False))
+    assert len(phases) == 1
 
 
 @pytest.mark.parametrize("labels", [2 * dagcn.SHARES - 1, 2 * dagcn.SHARES])
@@ -98,7 +115,7 @@ def test_with_too_few_labels_the_views_count_alike(device, phases, labels):
     g = Inputs(replace(toy(), train=toy().train[:labels]), device)
     shares = torch.cat(dagcn.train(g, settings())[0].output(g).shares)
     too_few = labels < 2 * dagcn.SHARES
-    assert bool((shares == 0.5).all()) == too_few and len(phases) == (1 if too_few else 2)
+    assert bool((shares == 0.5).all()) == too_few and len(phases) == (1 if too_few else 3)
 
 
 def test_a_checkpoint_from_before_the_setting_gives_the_same_answers(trainer, tmp_path):
@@ -126,3 +143,7 @@ def test_tuned_settings_from_before_the_setting_stay_joint(tmp_path):
 @pytest.mark.parametrize("preset", ["released", "paper"])
 def test_the_authors_presets_stay_joint(tmp_path, preset):
     assert presets.resolve(dagcn.FAMILY, toy(), preset, {}, tmp_path).settings.assembling == "joint"
+
+
+def test_a_new_graph_gets_held_out_weights(tmp_path):
+    assert presets.resolve(dagcn.FAMILY, toy(), None, {}, tmp_path).settings.assembling == "held-out"

@@ -57,8 +57,9 @@ def products(args: Namespace) -> Rows:
 
 
 def dagcn_seed(args: Namespace, graph: str | Size, settings: dict[str, Any]) -> Rows:
+    """The paper's method: one training, without the trial of --assembling held-out."""
     with ExitStack() as stack:
-        ours = Remote(stack, Job(graph, "train_dagcn", settings), args)
+        ours = Remote(stack, Job(graph, "train_dagcn", settings | {"assembling": "joint"}), args)
         about = ours("describe")
         note(f"DaGCN, {about['graph']}")
         run = ours("seed")

@@ -21,7 +21,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 import flips
 from common import runs
-from common.errors import UserError, note, run_script
+from common.errors import Unavailable, UserError, note, run_script
 from data.graph import Graph
 from engine import cli, presets, runner
 from engine.scoring import METRICS
@@ -115,9 +115,17 @@ def run_trials(searches: list[Search], args: argparse.Namespace, argv: list[str]
     seen = {(search.method, slot) for search in searches for slot in search.ended()}
     total, workers = sum(search.budget for search in searches), args.workers or 1
     troubles = ["a script was edited meanwhile"]
+    told = {(search.method, trial.number) for search in searches for trial in search.unfit()}
+    unfit = set()  # the slots in which this command has met such a trial
 
     def show_new() -> None:
         for search in searches:
+            for trial in search.unfit():
+                if (search.method, trial.number) not in told:
+                    told.add((search.method, trial.number))
+                    unfit.add((search.method, trial.user_attrs["slot"]))
+                    words = shown(trial.params, search.space)
+                    note(f"not counted: {search.method} with {words}: {trial.user_attrs['unfit']}")
             for slot, trial in search.ended().items():
                 if (search.method, slot) not in seen:
                     seen.add((search.method, slot))
@@ -141,18 +149,18 @@ def run_trials(searches: list[Search], args: argparse.Namespace, argv: list[str]
     needed = sorted({slot % workers for slot in left})
     queue = [jobs.Job(f"search {n}", ["search.py", *argv, "--worker", str(n)]) for n in needed]
     jobs.executor(args.out, args.device, workers, args.slurm).run(queue, on_end, meanwhile=show_new)
-    if len(seen) < total:
-        raise UserError(
-            f"{total - len(seen)} trials did not end: {troubles[-1]}. The same command carries on."
-        )
+    if lost := total - len(seen | unfit):
+        raise UserError(f"{lost} trials did not end: {troubles[-1]}. The same command carries on.")
 
 
 def conclude(search: Search, final: dict[str, Any], graph: Graph, out: Path) -> dict[str, Any]:
     """Save the best trial's settings, with `final` laid over them; of equals, the earliest."""
-    ended = search.ended()
+    ended, unfit = search.ended(), search.unfit()
+    if not ended:
+        raise Unavailable(f"no trial of {search.method} fits here: {unfit[-1].user_attrs['unfit']}")
     scores = {slot: trial.value or 0.0 for slot, trial in ended.items() if trial.state == TrialState.COMPLETE}
     if not scores:
-        raise UserError(f"no trial of {search.method} gave a score. The first: {outcome(ended[0])}")
+        raise UserError(f"no trial of {search.method} gave a score. The first: {outcome(ended[min(ended)])}")
     best = max(scores, key=scores.__getitem__)
     pruned = sum(trial.state == TrialState.PRUNED for trial in ended.values())
     about = {
@@ -160,6 +168,7 @@ def conclude(search: Search, final: dict[str, Any], graph: Graph, out: Path) -> 
         "trials": len(ended),
         "pruned": pruned,
         "failed": len(ended) - len(scores) - pruned,
+        "open": search.budget - len(ended),  # for want of memory
         "seconds": round(sum(trial.user_attrs["progress"][1] for trial in ended.values()), 1),
         "seeds": list(search.graphs),
         "perturb": Path(search.options.perturb).name,
@@ -185,6 +194,8 @@ def summary(found: dict[str, Any]) -> str:
     words = shown(found["chosen"], found["space"])
     if found["final"]:
         words += f"; then {shown(found['final'], {})}"
+    if found["open"]:
+        words += f"\n  {found['open']} more did not fit in memory, and the same command tries them again"
     return (
         "{method} on {dataset}: validation {metric} {val_score:.2f}{start}, the best of {trials} trials "
         "({pruned} pruned, {failed} failed, {seconds:.0f} s)\n"
@@ -230,7 +241,7 @@ def main(argv: list[str] | None = None) -> int:
             found = conclude(search, final, graph, args.out)
         except UserError as error:  # the other methods still get their settings
             note(f"error: {error}")
-            status = 1
+            status = min(status or error.status, error.status)  # a failure outranks a skip
             continue
         text = summary(found)
         if args.vary:

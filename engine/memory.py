@@ -1,11 +1,12 @@
 """Estimate a run's memory before it starts, and choose the low-memory mode or refuse."""
 
+import gc
 import resource
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import psutil
 import scipy.sparse as sp
@@ -15,10 +16,17 @@ from common.errors import Unavailable, UserError, note
 from engine import devices
 from engine.inputs import Inputs
 
+T = TypeVar("T")
 MODES = ("auto", "fast", "low")
 GIB = 2**30
 STACKS = ("mlp", "gcn", "sage", "gin", "jaccard")  # the networks that have a low-memory mode
 LARGE = 1 << 23  # entries of a hidden layer from which that mode is also the faster one on a CPU
+GPU_MARGIN = 1.2  # for the gaps between the allocator's blocks, and what `estimate` does not count
+GPU_WORKSPACE = GIB // 2  # of cuBLAS and cuSPARSE, and the low-memory mode's blocks
+
+
+class OutOfMemory(UserError):
+    """An allocation failed, whatever the estimate said."""
 
 
 def estimate(g: Inputs, networks: Sequence[str], s: Any, low: bool) -> int:
@@ -75,7 +83,8 @@ def estimate(g: Inputs, networks: Sequence[str], s: Any, low: bool) -> int:
             stored += 10 * s.layers * s.heads * entries * (name == "gat")
             temporary = 3 * hidden
         kept, passing = kept + stored, max(passing, temporary)
-    return int(4 * (floats + kept + passing))
+    counted = 4 * (floats + kept + passing)
+    return int(GPU_MARGIN * counted + GPU_WORKSPACE if g.device.type == "cuda" else counted)
 
 
 def available(device: torch.device) -> int:
@@ -116,7 +125,23 @@ def advising(device: torch.device, mode: str) -> Iterator[None]:
             raise
         advice = "Lower --hidden" if mode == "low" else "Use --memory low (GCN, SAGE), or lower --hidden"
         advice += "" if device.type == "cpu" else ", or use --device cpu"
-        raise UserError(f"{device} ran out of memory. {advice}.") from None
+        raise OutOfMemory(f"{device} ran out of memory. {advice}.") from None
+
+
+def retrying(attempt: Callable[[str], T], networks: Sequence[str], device: torch.device, mode: str) -> T:
+    """`attempt(mode)`. If `auto` runs out of memory, and a network has the mode, then `attempt("low")`."""
+    try:
+        with advising(device, mode):
+            return attempt(mode)
+    except OutOfMemory as error:
+        line = str(error)
+    # Only here, past the `except`, is the traceback gone, whose frames hold the attempt's tensors.
+    gc.collect()
+    torch.cuda.empty_cache()
+    if mode != "auto" or not set(networks) & set(STACKS):
+        raise OutOfMemory(line)
+    note(f"{device} ran out of memory: trying again in low-memory mode.")
+    return retrying(attempt, networks, device, "low")
 
 
 def peak(device: torch.device) -> int:

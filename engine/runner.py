@@ -3,7 +3,7 @@
 import shutil
 import time
 from contextlib import ExitStack, closing
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -151,9 +151,18 @@ def train_and_score(
     trainer: Trainer, graph: Graph, s: Any, record: Record, options: Options, folder: Path | None = None
 ) -> Trained:
     """Complete a `planned` record. With a `folder`, an interrupted run goes on from its checkpoints."""
+
+    def attempt(mode: str) -> Trained:
+        return try_once(trainer, graph, s, record, replace(options, memory=mode), folder)
+
+    return memory.retrying(attempt, trainer.networks(s), options.device, options.memory)
+
+
+def try_once(
+    trainer: Trainer, graph: Graph, s: Any, record: Record, options: Options, folder: Path | None
+) -> Trained:
     start, state = time.perf_counter(), training.RunState(folder)
     with ExitStack() as stack:
-        stack.enter_context(memory.advising(options.device, options.memory))
         if options.test_curve:
             state.probe = test_probe(graph, s, options.device)
         if options.log_dir:

@@ -1,7 +1,8 @@
 """One method's Optuna study, which workers share and which carries on after any interruption.
 
 A search has `budget` slots, and each worker takes every n-th. A slot whose trial was interrupted gets another
-trial, which takes over its settings, its finished seeds and its last checkpoint.
+trial, which takes over its settings, its finished seeds and its last checkpoint. A trial that does not fit
+in memory leaves its slot open too: TPE draws other settings, and a grid's point waits for the next command.
 """
 
 import math
@@ -25,13 +26,14 @@ from common import runs, settings
 from common.errors import Unavailable, UserError
 from common.files import digest
 from data.graph import UNLABELLED, Graph
-from engine import presets, runner, training
+from engine import memory, presets, runner, training
 from engine.trainer import Trainer
 from experiments import search_space
 from experiments.search_space import Space
 
 FORMAT = 2  # of a study's folder
 TRIALS = 30  # unless it is a grid
+DRAWS = 5  # for one slot in one command, while none fits in memory
 RUNGS = [100 * 2**n for n in range(10)]  # epochs of the first seed at which a trial may be pruned
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 
@@ -143,23 +145,37 @@ class Search:
             and (trial.state in (TrialState.COMPLETE, TrialState.PRUNED) or "error" in trial.user_attrs)
         }
 
+    def unfit(self) -> list[FrozenTrial]:
+        """The trials that did not fit in memory. They use none of the budget."""
+        within = (trials for slot, trials in sorted(self.attempts().items()) if slot < self.budget)
+        return [trial for trials in within for trial in trials if "unfit" in trial.user_attrs]
+
     def settings_of(self, params: dict[str, Any]) -> Any:
         return settings.create(self.trainer.settings_class, asdict(self.start) | params)
 
     def work(self, after_trial: Callable[[], None], worker: int = 0, workers: int = 1) -> None:
-        ended, attempts = self.ended(), self.attempts()
         for slot in range(worker, self.budget, workers):
-            if slot in ended:
-                continue
-            earlier = attempts[slot][-1] if slot in attempts else None
-            known = self.points[slot] if self.points else earlier.params if earlier else {}
-            # Seeded by the slot, so that an interruption changes nothing.
-            tpe = optuna.samplers.TPESampler(seed=slot, n_startup_trials=8, multivariate=False)
-            with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
-                self.study.sampler = optuna.samplers.PartialFixedSampler(known, tpe)
-            self.study.optimize(partial(self.objective, slot=slot, earlier=earlier), n_trials=1)
-            shutil.rmtree(self.folder / "unfinished" / str(slot), ignore_errors=True)
-            after_trial()
+            for _ in range(1 if self.points else DRAWS):
+                if slot in self.ended():
+                    break
+                self.try_slot(slot)
+                after_trial()
+
+    def try_slot(self, slot: int) -> None:
+        before = self.attempts().get(slot, [])
+        unfit = [trial for trial in before if "unfit" in trial.user_attrs]
+        earlier = before[-1] if before and before[-1] not in unfit else None
+        known = self.points[slot] if self.points else earlier.params if earlier else {}
+        # Seeded by the slot and its draw, so that an interruption changes nothing.
+        seed = (slot + len(unfit) * 2**20) % 2**32
+        tpe = optuna.samplers.TPESampler(seed=seed, n_startup_trials=8, multivariate=False)
+        with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+            self.study.sampler = optuna.samplers.PartialFixedSampler(known, tpe)
+        self.study.optimize(partial(self.objective, slot=slot, earlier=earlier), n_trials=1)
+        shutil.rmtree(self.checkpoints(slot), ignore_errors=True)
+
+    def checkpoints(self, slot: int) -> Path:
+        return self.folder / "unfinished" / str(slot)
 
     def suggest(self, trial: optuna.Trial) -> None:
         for name, values in self.space.items():
@@ -180,26 +196,34 @@ class Search:
         trial.set_user_attr("progress", (scores, seconds))
         trial.set_user_attr("slot", slot)  # last, so that a trial with a slot has all that a successor needs
 
-        began = time.perf_counter()
+        began, device, mode = time.perf_counter(), self.options.device, self.options.memory
         try:
             s = self.settings_of(trial.params)
             for seed in list(self.graphs)[len(scores) :]:
                 if scores and self.prune:  # sums, not means: the pruner takes a trial's best figure so far
                     judge(trial, len(RUNGS) + len(scores), sum(scores))
-                checkpoints = self.folder / "unfinished" / str(slot) / str(seed)
+                # A checkpoint holds the random state of its own kind of device.
+                checkpoints = self.checkpoints(slot) / f"{seed}-{device.type}"
+                attempt = partial(self.score, trial, s, seed, checkpoints, not scores)
                 try:
-                    scores = [*scores, self.score(trial, s, seed, checkpoints, first=not scores)]
+                    scores = [*scores, memory.retrying(attempt, self.trainer.networks(s), device, mode)]
                 finally:
                     trial.set_user_attr("progress", (scores, seconds + time.perf_counter() - began))
-        except UserError as error:
-            if isinstance(error, Unavailable) and slot == 0:  # the machine's fault, not the settings'
+        except (Unavailable, memory.OutOfMemory) as error:  # the machine's fault, not the settings'
+            if not (slot or self.points):  # no winner can be trusted without the start to compare it with
                 raise
+            shutil.rmtree(self.checkpoints(slot), ignore_errors=True)  # first, as other settings come next
+            trial.set_user_attr("unfit", str(error))
+            return math.nan
+        except UserError as error:
             trial.set_user_attr("error", str(error))
             return math.nan
         return statistics.mean(scores)
 
-    def score(self, trial: optuna.Trial, s: Any, seed: int, checkpoints: Path, first: bool) -> float:
-        """One seed's validation score in %."""
+    def score(
+        self, trial: optuna.Trial, s: Any, seed: int, checkpoints: Path, first: bool, mode: str
+    ) -> float:
+        """One seed's validation score in %. `mode` is --memory."""
         state, graph = training.RunState(checkpoints), self.graphs[seed]
         best, before, rung = 0.0, 0, 0
 
@@ -217,7 +241,7 @@ class Search:
         if first and self.prune and s.select != "train-loss":  # which scores the training nodes
             state.watch = watch
         with training.tracking(state):
-            g, model, _ = runner.train(self.trainer, graph, s, seed, self.options)
+            g, model, _ = runner.train(self.trainer, graph, s, seed, replace(self.options, memory=mode))
         with torch.no_grad():
             return runner.score(model.eval().predict(g), graph.y, graph.val, s.metric, {})["score"]
 

@@ -1,16 +1,19 @@
 """The low-memory mode is exact, and the plan chooses it, or refuses, from the estimate."""
 
+import itertools
+import weakref
 from copy import deepcopy
 
 import pytest
 import torch
+from methods import METHODS
 from toys import close, shaken, toy
 
 import train_baseline
 import train_dagcn
 import train_mowst
 from common.errors import Unavailable, UserError
-from engine import low_memory, memory, runner
+from engine import low_memory, memory, runner, training
 from engine.inputs import Inputs
 from engine.presets import Resolved
 
@@ -98,7 +101,7 @@ def test_this_machine_reports_its_memory(device):
     assert memory.available(device) > 0 and memory.peak(device) >= held.nbytes
 
 
-@pytest.mark.parametrize(("mode", "advice"), [("auto", "Use --memory low"), ("low", "Lower --hidden")])
+@pytest.mark.parametrize(("mode", "advice"), [("fast", "Use --memory low"), ("auto", "Lower --hidden")])
 @pytest.mark.parametrize("when", ["training", "scoring"])
 def test_running_out_of_memory_names_the_flag(device, monkeypatch, tmp_path, when, mode, advice):
     def exhausted(*arguments):
@@ -117,3 +120,58 @@ def test_a_cpu_that_cannot_allocate_says_so_and_other_errors_stay_bugs():
         torch.empty(1 << 60, dtype=torch.uint8)
     with pytest.raises(RuntimeError, match="size"), memory.advising(cpu, "fast"):
         torch.ones(2) + torch.ones(3)
+
+
+@pytest.mark.parametrize(
+    ("method", "at", "saved"), [("gcn", 5, False), ("gcn", 5, True), ("mowst-gcn", 14, True)]
+)
+def test_a_run_that_runs_out_is_freed_and_ends_the_same_in_low_memory_mode(
+    trainer, monkeypatch, tmp_path, method, at, saved
+):
+    flags = [*METHODS[method], "--json", "--device", "cpu"]
+    (whole,) = trainer(*flags, "--memory", "low", "--out", tmp_path / "whole").records
+    record, validations, failed, emptied = training.Phase.record, itertools.count(1), [], []
+
+    def scarce(phase, *figures):
+        if next(validations) == at:
+            phase.model.cycle = [phase]  # which counting references alone would never free
+            failed.extend(map(weakref.ref, [phase.g, *phase.model.parameters()]))
+            raise RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`")
+        return record(phase, *figures)
+
+    monkeypatch.setattr(training.Phase, "record", scarce)
+    monkeypatch.setattr(training, "SAVE_EVERY", 0 if saved else 1e9)
+    monkeypatch.setattr(torch.cuda, "empty_cache", lambda: emptied.append([one() for one in failed]))
+    done = trainer(*flags)
+    (again,) = done.records
+    assert emptied == [[None] * len(failed)] and "trying again in low-memory mode" in done.err
+    assert next(validations) - 1 == whole["epochs"] + (1 if saved else at)
+    assert again["low_memory"] and (again["id"], again["epochs"]) == (whole["id"], whole["epochs"])
+    losses = (one["details"]["curve"]["val_loss"] for one in (again, whole))
+    assert next(losses) == pytest.approx(next(losses), abs=0.002) and again["val_acc"] == whole["val_acc"]
+
+
+@pytest.mark.parametrize(
+    ("network", "mode", "tried"),
+    [("gcn", "auto", ["auto", "low"]), ("gcn", "fast", ["fast"]), ("gat", "auto", ["auto"])],
+)
+def test_there_is_one_more_try_where_it_can_help(network, mode, tried):
+    modes = []
+
+    def attempt(mode):
+        modes.append(mode)
+        raise RuntimeError("CUDA error: out of memory")
+
+    with pytest.raises(UserError, match="cuda ran out of memory.*--device cpu"):
+        memory.retrying(attempt, [network], torch.device("cuda"), mode)
+    assert modes == tried
+
+
+def test_a_gpu_that_would_hold_the_arrays_alone_is_not_enough(monkeypatch):
+    g, s = Inputs(toy()), train_baseline.Settings(hidden=30_000, layers=3)
+    arrays = memory.estimate(g, ["gcn"], s, True)
+    monkeypatch.setattr(memory, "available", lambda device: int(1.1 * arrays))
+    memory.plan(g, ["gcn"], s)
+    g.device = torch.device("cuda")
+    with pytest.raises(Unavailable):
+        memory.plan(g, ["gcn"], s)

@@ -8,6 +8,7 @@ import statistics
 import sys
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from conftest import ROOT
@@ -188,6 +189,48 @@ def test_a_machine_that_is_too_small_spends_no_budget(tune, monkeypatch):
         patch.setattr(runner.memory, "available", lambda device: 0)
         tune("--method gcn --trials 2")
     assert tune("--method gcn --trials 2")[0]["failed"] == 0
+
+
+@pytest.fixture
+def card(monkeypatch):
+    """Layers wider than `card.fast` need the low-memory mode, and those wider than `card.low` never fit."""
+    train, card = runner.train, SimpleNamespace(fast=64, low=64)
+
+    def limited(trainer, graph, s, seed, options):
+        if s.hidden > (card.low if options.memory == "low" else card.fast):
+            raise RuntimeError("CUDA error: out of memory")
+        return train(trainer, graph, s, seed, options)
+
+    monkeypatch.setattr(runner, "train", limited)
+    return card
+
+
+def test_a_trial_that_runs_out_of_memory_gives_way_to_another_draw(tune, prepared, space, card):
+    space("[all]\nhidden = [8, 100, 200]\n")
+    card.low, words = 100, "--method gcn --trials 6 --seeds 1 --space s.toml --preset released"
+    (found,), (one,) = tune(words), prepared(words)
+    assert (found["trials"], found["failed"], found["open"]) == (6, 0, 0)
+    assert {trial.params.get("hidden") for trial in one.ended().values()} == {None, 8, 100}
+    assert {trial.params["hidden"] for trial in one.unfit()} == {200}
+
+
+def test_a_search_in_which_no_draw_fits_still_ends(tune, prepared, space, card):
+    space("[all]\nhidden = [100, 200]\n")
+    words = "--method gcn --trials 3 --seeds 1 --space s.toml --preset released"
+    (found,) = tune(words)
+    assert (found["trials"], found["open"], len(prepared(words)[0].unfit())) == (1, 2, 2 * study.DRAWS)
+    card.fast = card.low = 0
+    with pytest.raises(UserError, match="ran out of memory"):
+        tune(words, out="not even the start")
+
+
+def test_a_grids_point_waits_for_a_larger_card(tune, card):
+    words = "--method gcn --seeds 1 --vary hidden=8,100"
+    card.fast = card.low = 0
+    assert tune(words, status=3) == []
+    for card.low, counts in ((64, (1, 0, 1)), (100, (2, 0, 0))):
+        (found,) = tune(words)
+        assert (found["trials"], found["failed"], found["open"]) == counts
 
 
 def test_metric_is_a_flag_as_in_the_trainers(tune):

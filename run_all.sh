@@ -33,6 +33,7 @@
 #   --device cpu      even if there is a GPU            --slurm [K=V ...] send the runs to a cluster
 #
 # PYTHON=path/to/python uses that environment as it is, instead of making .venv.
+# TORCH_BUILD=cpu, cu126, ... or default chooses the build of PyTorch when .venv is made.
 # experiments/stages.py lists every run, and docs/reproducing.md has the details.
 
 set -euo pipefail
@@ -53,6 +54,23 @@ supported() { recent "$1" && "$1" -c 'import sys; sys.exit(sys.version_info >= (
 # A copy of a requirements file inside .venv says that it was installed to the end.
 installed() { [[ ! -e $venv.installing && -x $venv/bin/python ]] && cmp -s "$root/$1" "$venv/$1"; }
 
+has_gpu() { nvidia-smi -L >/dev/null 2>&1; }
+
+# On Linux, pip's usual PyTorch is the CUDA build, of several GB. Put another into a new .venv first, if it
+# is named or there is no GPU. A cluster's login node has none, but its jobs need that build.
+choose_torch() {
+    local build=${TORCH_BUILD:-} torch
+    if [[ -z $build && $(uname) == Linux ]] && ! has_gpu && ! command -v sbatch >/dev/null; then build=cpu; fi
+    [[ $build && $build != default ]] || return 0
+    torch=$(grep '^torch==' "$root/requirements.txt")
+    "${pip[@]}" --no-deps "$torch+$build" >/dev/null 2>&1 && return # pip's own sources have it
+    echo "fetching PyTorch's $build build with uv, which knows where PyTorch keeps it" >&2
+    "${pip[@]}" --quiet uv==0.13.8 >&2 && "$venv/bin/python" -m uv pip install --python "$venv/bin/python" \
+        --torch-backend "$build" --no-deps --no-cache --only-binary :all: "$torch" >&2 && return
+    [[ -z ${TORCH_BUILD:-} ]] || fail "PyTorch's $build build cannot be had, for the reason above. Change or unset TORCH_BUILD."
+    echo "warning: PyTorch's CPU build cannot be had, so the usual one is installed. It is larger, and works too." >&2
+}
+
 install() (
     local base name
     for name in python3 python3.11 python3.12 python3.13 python3.14 python3.15 python; do
@@ -69,19 +87,20 @@ install() (
     fi
     installed "$1" && return
 
-    local pip=("$venv/bin/python" -m pip install --only-binary :all: --no-input --disable-pip-version-check
-        -r "$root/requirements.txt" -r "$root/$1")
+    local pip=("$venv/bin/python" -m pip install --only-binary :all: --no-input --disable-pip-version-check)
+    local files=(-r "$root/requirements.txt" -r "$root/$1")
     local refused="pip could not install $1, for the reason above. Run this again, or set PYTHON to an environment of your own."
     echo "installing $1 into $venv (once; PyTorch can take some minutes)" >&2
     if [[ -e $venv.installing || ! -x $venv/bin/python ]]; then
         # pip cannot tell a package that it was killed in the middle of from a whole one, so start afresh.
         touch "$venv.installing"
         "$base" -m venv --clear "$venv" >&2 || fail "$base cannot make $venv. On Debian or Ubuntu, install python3-venv."
+        choose_torch
     else
-        "${pip[@]}" --dry-run --quiet >&2 || fail "$refused" # with no network, a sound .venv stays sound
+        "${pip[@]}" "${files[@]}" --dry-run --quiet >&2 || fail "$refused" # with no network, a sound .venv stays sound
         touch "$venv.installing"
     fi
-    "${pip[@]}" >&2 || fail "$refused"
+    "${pip[@]}" "${files[@]}" >&2 || fail "$refused"
     cp "$root/requirements.txt" "$venv/"
     cp "$root/$1" "$venv/"
     rm "$venv.installing"

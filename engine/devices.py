@@ -1,11 +1,13 @@
 """Which device a run gets. A GPU that PyTorch can count is not always one that it can use."""
 
 import warnings
+from pathlib import Path
 
 import torch
 
 from common.errors import UserError, note
 
+DRIVER = Path("/dev/nvidiactl")
 OUT_OF_MEMORY = (
     "can't allocate memory",  # on a CPU
     "size calculation overflowed",
@@ -20,6 +22,9 @@ def choose(name: str) -> torch.device:
     here = ["cpu", "cuda", *gpus] if gpus else ["cpu"]
     if name not in ("auto", *here):
         raise UserError(f"there is no device {name!r} here. Use --device {' or '.join(here)}.")
+    if name == "auto" and not torch.version.cuda and DRIVER.exists():
+        advice = "Install a CUDA build (or delete .venv, for run_all.sh to do so), or pass --device cpu"
+        note(f"warning: there is a GPU, but PyTorch {torch.__version__} is built without CUDA. {advice}.")
     if name == "cpu" or not gpus:
         return torch.device("cpu")
     gpu = torch.device("cuda" if name == "auto" else name)

@@ -69,3 +69,11 @@ def test_failed_allocations_are_told_from_other_errors():
     full = ("CUDA error: out of memory", "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling cublasCreate")
     assert all(devices.ran_out_of_memory(RuntimeError(message)) for message in full)
     assert not devices.ran_out_of_memory(RuntimeError(NO_KERNEL))
+
+
+def test_the_cpu_build_beside_a_gpu_says_so(monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    monkeypatch.setattr(torch.version, "cuda", None)
+    for driver, name, warned in ((tmp_path, "auto", 1), (tmp_path, "cpu", 0), (tmp_path / "none", "auto", 0)):
+        monkeypatch.setattr(devices, "DRIVER", driver)
+        assert devices.choose(name).type == "cpu" and capsys.readouterr().err.count("without CUDA") == warned

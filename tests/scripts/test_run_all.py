@@ -22,11 +22,16 @@ case "$1 $2" in
     [ "$3" = --clear ] && rm -rf "$4"; mkdir -p "$4/bin"; cp "$0" "$4/bin/python";;
 "-m pip")
     [ -e "$STATE/refuse" ] && exit 1
-    case "$*" in *--dry-run*) exit 0;; esac
+    case "$*" in
+    *--dry-run*) exit 0;;
+    *torch==*+*) echo "$*" | sed 's/.*+/pip-/' >>"$STATE/builds"; exec test -z "$LACKING";;
+    *uv==*) exit 0;;
+    esac
     echo "$*" >>"$STATE/arguments"; echo pip >>"$STATE/calls"
     half="$(dirname "$0")/half-$$"; touch "$half"
     while [ -e "$STATE/stall" ]; do sleep 0.05; done
     rm "$half";;
+"-m uv") echo "$*" | sed 's/.*--torch-backend /uv-/; s/ .*//' >>"$STATE/builds"; [ "$LACKING" != both ];;
 "-m pytest") echo "$* in $PWD with $GRAPH_MIRROR";;
 *) exec {python} "$@";;
 esac
@@ -37,8 +42,9 @@ class Project:
     def __init__(self, folder):
         self.state, self.root = folder, folder / "my project"
         (tools := folder / "tools").mkdir()
-        (tools / "python3").write_text(PYTHON.format(python=shlex.quote(sys.executable)))
-        (tools / "python3").chmod(0o755)
+        self.tool("python3", PYTHON.format(python=shlex.quote(sys.executable)))
+        self.tool("nvidia-smi", '#!/bin/sh\n[ "$GPU" ]')
+        self.tool("uname", "#!/bin/sh\necho ${SYSTEM:-Linux}")
         self.root.mkdir()
         for name in ("run_all.sh", "requirements.txt", "requirements-dev.txt"):
             shutil.copy(ROOT / name, self.root)
@@ -47,6 +53,15 @@ class Project:
             "import sys; print('ran', sys.argv[1:], repr(sys.stdin.read()))"
         )
         self.env = {**os.environ, "PYTHON": "", "STATE": str(folder), "PATH": f"{tools}:{os.environ['PATH']}"}
+        self.env |= dict.fromkeys(("TORCH_BUILD", "GPU", "SYSTEM", "LACKING"), "")
+
+    def tool(self, name, text):
+        (self.state / "tools" / name).write_text(text)
+        (self.state / "tools" / name).chmod(0o755)
+
+    def builds(self):
+        """Of PyTorch, that were asked for by name."""
+        return (self.state / "builds").read_text().split() if (self.state / "builds").exists() else []
 
     def start(self, *words, **env):
         return started("bash", self.root / "run_all.sh", *words, env=self.env | env, cwd=self.state)
@@ -73,6 +88,37 @@ def test_installs_once_from_wheels_and_passes_the_words_on(project):
     assert project.calls() == ["venv", "pip"]
     arguments = (project.state / "arguments").read_text()
     assert "--only-binary :all:" in arguments and "requirements-dev" not in arguments
+
+
+@pytest.mark.skipif(bool(shutil.which("sbatch")), reason="a login node gets the usual build")
+@pytest.mark.parametrize(
+    ("machine", "asked"),
+    [
+        ({}, ["pip-cpu"]),  # pip's own sources have it, so no other is tried
+        ({"LACKING": "pip"}, ["pip-cpu", "uv-cpu"]),
+        ({"LACKING": "both"}, ["pip-cpu", "uv-cpu"]),
+        ({"GPU": "yes"}, []),
+        ({"SYSTEM": "Darwin"}, []),
+        ({"TORCH_BUILD": "default"}, []),
+        ({"GPU": "yes", "TORCH_BUILD": "cu126", "LACKING": "pip"}, ["pip-cu126", "uv-cu126"]),
+    ],
+)
+def test_the_build_of_pytorch_suits_the_machine(project, machine, asked):
+    text = project.run("quick", **machine)
+    assert (project.builds(), project.calls()) == (asked, ["venv", "pip"]) and "ran ['quick']" in text
+    assert ("the usual one is installed" in text) == (machine.get("LACKING") == "both")
+
+
+def test_a_login_node_gets_the_build_that_its_jobs_need(project):
+    project.tool("sbatch", "")
+    project.run("quick")
+    assert project.builds() == []
+
+
+def test_no_other_build_stands_in_for_a_named_one(project):
+    assert "cu99 build cannot be had" in project.run("quick", status=1, TORCH_BUILD="cu99", LACKING="both")
+    assert project.calls() == ["venv"]
+    assert "ran ['quick']" in project.run("quick")
 
 
 def test_changed_requirements_are_installed_into_the_same_environment(project):

@@ -71,7 +71,12 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
             action.default, action.help = "cpu", "of the kind that made the records (default: cpu)"
         elif action.dest == "threads":
             action.help = "CPU threads (default: each record's)"
-    return parser.parse_args(argv)
+    args = parser.parse_args(argv)
+    if not args.tolerance and args.device != "cpu":
+        parser.error(
+            "--tolerance 0 needs --device cpu: a GPU adds in no fixed order, and repeats no run exactly"
+        )
+    return args
 
 
 def seconds(cell: Cell) -> float:
@@ -187,6 +192,11 @@ def outcome(cell: Cell, rerun: Rerun, new: Record, tolerance: float) -> str:
     return f"{DIFFERS}: {', '.join(beyond.values())}"
 
 
+def led_by(cell: Cell, device: torch.device) -> Cell:
+    """With the seeds of this kind of device first, as no other can repeat them."""
+    return Cell(tuple(sorted(cell.records, key=lambda record: record["device"] != device.type)))
+
+
 def check(cell: Cell, device: torch.device, args: argparse.Namespace) -> list[str]:
     """Both accuracies, stored and new, and the outcome."""
     try:
@@ -217,7 +227,7 @@ def main(argv: list[str] | None = None) -> int:
 
     device, rows = cli.set_up_machine(args), []
     note(f"cells to train again: {len(chosen)}, in about {sum(map(seconds, chosen)):.0f} s")
-    for n, cell in enumerate(chosen, 1):
+    for n, cell in enumerate((led_by(cell, device) for cell in chosen), 1):
         rows.append([cell.place.name, label(cell), str(cell["seed"]), *check(cell, device, args)])
         note(f"[{n}/{len(chosen)}] {label(cell)} on {cell.place.name}: {rows[-1][-1]}")
     show([["graph", "cell", "seed", "validation", "test", "stored -> now"], *rows])

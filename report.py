@@ -71,7 +71,9 @@ def item_section(name: str, table: Table | None, drawn: bool, reasons: Sequence[
     return blocks(f"### {escape(title.removesuffix('.'))}", *parts, f"`{name}`: {', '.join(files)}")
 
 
-def page(tables: Mapping[str, Table], drawn: Sequence[str], reasons: Sequence[Reason]) -> str:
+def page(
+    tables: Mapping[str, Table], drawn: Sequence[str], reasons: Sequence[Reason], remark: str = ""
+) -> str:
     shown = cells.grouped(sorted(dict.fromkeys([*tables, *drawn]), key=items.position), key=chapter_of)
     chapters = []
     for title, (_, about) in CHAPTERS.items():
@@ -83,6 +85,7 @@ def page(tables: Mapping[str, Table], drawn: Sequence[str], reasons: Sequence[Re
         "# Report",
         "Written by `report.py` from the records in this folder. ± is the standard deviation over seeds. "
         "[The ledger of claims](claims.md) gives each claim of both papers, and our own, a verdict.",
+        remark,
         *chapters,
         f"{len(lacking)} more tables and figures on the papers have no runs in this folder."
         if lacking
@@ -96,7 +99,8 @@ def tables_of(results: Results, only: Sequence[str] = ()) -> dict[str, Table]:
 
 
 def write_ledger(results: Results, folder: Path, reasons: Sequence[Reason]) -> Path:
-    write_text(path := folder / "claims.md", ledger.page(ledger.measure(results, folder), reasons) + "\n")
+    text = ledger.page(ledger.measure(results, folder), reasons, results.on_devices())
+    write_text(path := folder / "claims.md", text + "\n")
     return path
 
 
@@ -113,7 +117,7 @@ def write(folder: Path, only: Sequence[str] = ()) -> list[Path]:
         return written
     items.remove_stale(folder / "tables", TABLES.keys() - tables.keys(), (".tex", ".csv"))
     write_ledger(results, folder, reasons)
-    write_text(folder / "report.md", page(tables, drawn, reasons) + "\n")
+    write_text(folder / "report.md", page(tables, drawn, reasons, results.on_devices()) + "\n")
     return [folder / "report.md"]
 
 

@@ -59,7 +59,7 @@ def cached(
 ) -> dict[str, Any]:
     """`make()`, kept in the cache. `key` names all that it depends on: settings, graph, code.
 
-    It draws from its own random stream, so a run gives the same numbers whether or not the cache had it.
+    It draws from its own random stream, so the run's is the same whether or not the cache had it.
     """
     path = cache_dir() / "derived" / f"{kind}-{digest([key, seed, device.type])}.pt"
     path.parent.mkdir(parents=True, exist_ok=True)

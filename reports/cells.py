@@ -4,6 +4,7 @@ Nothing here, or in the scripts that build on it, imports PyTorch or reads a gra
 """
 
 import json
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -39,6 +40,7 @@ ABLATIONS = {"no-vng": {"vng": False}, "no-rng": {"rng": False}, "no-erl": {"erl
 QUICK = "quick"  # the tag of `run_all.sh quick`
 FIGURE = "figure"  # the tag of runs that are made for their curves
 DEFAULTS = "defaults"  # the tag of runs that treat a named graph as a new one
+BOTH_DEVICES = "These runs are from both a CPU and a GPU, on which one seed draws different random numbers."
 
 
 def rank(name: str, known: Iterable[str]) -> tuple[int, str]:
@@ -146,6 +148,14 @@ class Cell:
         return self["preset"]
 
     @property
+    def devices(self) -> str:
+        """What made its seeds: GPU, or 3 CPU + 7 GPU."""
+        counts = Counter(map(device_of, self.records))
+        if len(counts) == 1:
+            return next(iter(counts))
+        return " + ".join(f"{count} {device}" for device, count in sorted(counts.items()))
+
+    @property
     def made(self) -> str:
         """When its last run ended."""
         return max(self.values("made"))
@@ -199,6 +209,14 @@ def own_search(record: Record) -> str:
     return f"the search in {printable(folder)}" if folder else "your search"
 
 
+def device_of(record: Record) -> str:
+    return "GPU" if record.get("device") == "cuda" else "CPU"
+
+
+def devices_of(*found: Cell) -> frozenset[str]:
+    return frozenset(device_of(record) for cell in found for record in cell.records)
+
+
 def get_path(value: Any, path: str) -> Any:
     for key in path.split("."):
         value = value.get(key) if isinstance(value, dict) else None
@@ -228,6 +246,14 @@ class Results:
     design: list[Cell]  # made with --no-test
     ooc: list[Cell]  # from ooc.py
     superseded: list[Cell]
+
+    def on_devices(self) -> str:
+        """A remark, if the runs are not all from one kind of device."""
+        found = [*self.tested, *self.design, *self.ooc]
+        if len(devices_of(*found)) < 2:
+            return ""
+        mixed = sum(len(devices_of(cell)) > 1 for cell in found)
+        return f"{BOTH_DEVICES} Cells with seeds of both: {mixed} of {len(found)}."
 
 
 def identity(record: Record) -> tuple[Any, ...]:

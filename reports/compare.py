@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from common.errors import UserError, printable
 from reports import markup, stats
-from reports.cells import Cell, Condition, Results, by_place, grouped, measure, select
+from reports.cells import Cell, Condition, Results, by_place, devices_of, grouped, measure, select
 from reports.selection import likeness
 
 UNTAGGED = "untagged"
@@ -109,7 +109,9 @@ def report(results: Results, names: Sequence[str]) -> str:
                 means = (stats.spread(cell.values(path)) for cell in stats.shared(a, b))
                 tests = p_text(p_values.get(key)), p_text(corrected.get(key))
                 rows.append([name, str(gaps[key].pairs), *means, gaps[key].text(), *tests])
-        lines = ("  " + "  ".join(row).rstrip() for row in markup.aligned(rows))
+        lines = ["  " + "  ".join(row).rstrip() for row in markup.aligned(rows)]
+        if len(devices_of(*(paired := stats.shared(a, b)))) > 1:
+            lines.append(f"  Devices differ: {paired[1].devices} against {paired[0].devices}.")
         blocks.append("\n".join([f"{a.place.name}: {b.description} against {a.description}", *lines]))
     key_text = "p is from the two-sided paired t-test."
     if corrected:

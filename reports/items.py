@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from common import runs
-from common.errors import UserError
+from common.errors import UserError, note
 from experiments.stages import ITEMS
 from reports import cells, tables_attack, tables_beyond, tables_dagcn, tables_mowst, tables_runs
 from reports.cells import Results
@@ -29,7 +29,10 @@ def check(only: Sequence[str], known: Iterable[str], kind: str) -> None:
 def read(folder: Path, only: Sequence[str]) -> Results:
     """A folder with no records will do for the items that need none."""
     no_records_needed = only and set(only) <= set(NEED_NO_RECORDS)
-    return cells.arrange(runs.read_all(folder) if no_records_needed else cells.read(folder))
+    results = cells.arrange(runs.read_all(folder) if no_records_needed else cells.read(folder))
+    if remark := results.on_devices():  # a figure has no other place to say so
+        note(remark)
+    return results
 
 
 def belongs(name: str, item: str) -> bool:

@@ -90,11 +90,12 @@ def paper_sections(paper: str, claims: list[Claim], reasons: Sequence[Reason]) -
     yield section(f"## {paper}, claim by claim", "", *details)
 
 
-def page(ledger: Ledger, reasons: Sequence[Reason]) -> str:
+def page(ledger: Ledger, reasons: Sequence[Reason], remark: str = "") -> str:
     return blocks(
         "# Claims",
         "Written by `report.py` from the records in this folder. Effects are in percentage points, of test "
         "accuracy unless said otherwise. Those in italics are computed from the papers' published figures.",
+        remark,
         counts(ledger),
         "## The rule",
         RULE,

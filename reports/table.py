@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from common.missing import Reason
 from reports import stats
-from reports.cells import Cell
+from reports.cells import BOTH_DEVICES, Cell, devices_of
 from reports.missing import Absent, Run, explained
 
 GAP = "–"
@@ -25,6 +25,7 @@ class Number:
     preset: str = ""
     published: bool = False
     best: bool = False
+    devices: frozenset[str] = frozenset()  # of its runs
 
 
 Entry = Number | Absent | str | None  # None is a blank: a run that nobody plans
@@ -40,7 +41,11 @@ def spread(values: Sequence[float], digits: int = 1, preset: str = "") -> Number
 
 def score(run: Run | None, path: str = "test_acc", digits: int = 1) -> Entry:
     """Mean ± sd over the seeds."""
-    return spread(run.values(path), digits, run.preset) if isinstance(run, Cell) else run
+    return made_by(spread(run.values(path), digits, run.preset), run) if isinstance(run, Cell) else run
+
+
+def made_by(entry: Entry, *runs: Cell) -> Entry:
+    return replace(entry, devices=devices_of(*runs)) if isinstance(entry, Number) else entry
 
 
 def interval(gap: stats.Difference, counted: bool = True) -> Number | Absent:
@@ -54,7 +59,9 @@ def minus(run: Run | None, base: Run | None, path: str = "test_acc", base_path: 
     """Paired by split and seed, with a 95 % interval."""
     if not isinstance(run, Cell):
         return run
-    return interval(stats.paired(run, base, path, base_path)) if isinstance(base, Cell) else base
+    if not isinstance(base, Cell):
+        return base
+    return made_by(interval(stats.paired(run, base, path, base_path)), run, base)
 
 
 def number(value: float | None, form: str = ",.0f", published: bool = False) -> Number | None:
@@ -172,6 +179,8 @@ class Table:
             said.append(f"Seeds: {counts[0]}{others}.")
         if marks and not self.listing:
             said.append(f"Preset: {'; '.join(f'{mark} {name}'.strip() for name, mark in marks.items())}.")
+        if len({device for one in self.numbers() for device in one.devices}) > 1:
+            said.append(BOTH_DEVICES)
         if any(one.best for one in self.numbers()):
             said.append("Our best mean is in bold.")
         if any(one.published for one in self.numbers()):

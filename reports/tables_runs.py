@@ -10,9 +10,11 @@ from reports.table import Entry, Row, Table, minus, number, score, theirs
 
 def listing(title: str, about: str, found: Iterable[Cell], dated: bool = False) -> Table:
     """A row for each cell."""
-    rows = []
+    rows, found = [], list(found)
+    on_gpu = "GPU" in cells.devices_of(*found)
     for cell in found:
         entries: list[Entry] = [cell["tag"], cell.preset, cell.flags, number(len(cell))]
+        entries.append(cell.devices if on_gpu else None)
         entries += [score(cell, path, 2) or None for path in ("val_acc", "test_acc")]
         entries.append(theirs(cell.published) if cell.values() else None)
         if (metric := cells.measure(cell)[1]) != "accuracy":
@@ -22,8 +24,8 @@ def listing(title: str, about: str, found: Iterable[Cell], dated: bool = False) 
         if dated:
             entries += [cell["code"][:8], cell.made[:16].replace("T", " ")]
         rows.append(Row(cell.name, entries, group=cell.place.name))
-    header = ["Method", "Tag", "Preset", "Changed", "Seeds", "Validation", "Test", "Published", "Metric"]
-    header += ["Metric on validation", "Metric on test", "Code", "Last run (UTC)"]
+    header = ["Method", "Tag", "Preset", "Changed", "Seeds", "Device", "Validation", "Test", "Published"]
+    header += ["Metric", "Metric on validation", "Metric on test", "Code", "Last run (UTC)"]
     return Table(title, about, header, rows, groups="Graph", listing=True)
 
 

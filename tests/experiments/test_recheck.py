@@ -147,3 +147,14 @@ def test_cells_are_chosen_by_time_or_by_name():
 def test_the_script_fails_on_a_doctored_record(made, script, tmp_path):
     runs.write(tmp_path / "stored", made | {"test_acc": made["test_acc"] - 20})
     assert "DIFFERS: test by 20.00" in script("recheck.py", "stored", "--only", "gcn", status=1).stdout
+
+
+def test_a_cell_of_two_devices_is_checked_by_a_seed_of_this_one(made, check):
+    status, out = check([made | {"seed": 0, "device": "cuda"}, made], "--tolerance", "0")
+    assert (status, out.splitlines()[-1]) == (0, "same: 1")
+
+
+def test_a_gpu_is_not_asked_for_exact_results(capsys):
+    with pytest.raises(SystemExit):
+        recheck.parse(["--tolerance", "0", "--device", "cuda"])
+    assert "needs --device cpu" in capsys.readouterr().err

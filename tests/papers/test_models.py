@@ -176,8 +176,8 @@ def test_a_graph_without_edges(device, name):
 def test_dropout_acts_in_training_only(device, name, where, dense):
     g, model = built(name, toy(dense=dense), device, **{where: 0.5})
     before = deepcopy(model).eval()(g)
-    assert not torch.equal(model(g), model(g))
-    assert torch.equal(model.eval()(g), before)
+    assert not torch.allclose(model(g), model(g), atol=1e-5)
+    close(model.eval()(g), before, 1e-6)  # a GPU adds in no fixed order
 
 
 @pytest.mark.parametrize("name", NAMES[1:])

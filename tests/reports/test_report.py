@@ -1,5 +1,6 @@
 """report.py as a command: the page, single items, comparisons and the archive, on invented records."""
 
+import csv
 import json
 import re
 
@@ -219,3 +220,17 @@ def test_archive_rewrites_nothing_that_it_cannot_read(tmp_path):
     with pytest.raises(UserError, match="damaged"):
         archive.archive([store(tmp_path / "runs", seeds())], to)
     assert path.read_text() == text
+
+
+@pytest.mark.parametrize(("on_gpu", "shown"), [(0, None), (1, "2 CPU + 1 GPU"), (3, "GPU")])
+def test_seeds_of_two_devices_are_never_merged_without_a_word(no_figures, tmp_path, on_gpu, shown):
+    ours = [one | {"device": "cuda"} if one["seed"] < on_gpu else one for one in seeds("dagcn")]
+    records = [*seeds(), *ours]
+    report.write(store(tmp_path, records))
+    for file in ("report.md", "claims.md", "tables/dagcn-accuracy.tex"):
+        assert (cells.BOTH_DEVICES in (tmp_path / file).read_text()) == bool(on_gpu)
+    with open(tmp_path / "tables/runs.csv", encoding="utf-8-sig") as file:
+        assert [row.get("Device") for row in csv.DictReader(file)] == [shown and "CPU", shown]
+    compared = compare.report(cells.arrange(records), ["gcn", "dagcn"])
+    assert re.findall("Devices differ: (.*) against CPU", compared) == [shown] * bool(on_gpu)
+    assert bool(cells.arrange(ours).on_devices()) == (on_gpu == 1)

@@ -39,7 +39,8 @@ def pyg_data(graph):
 
 
 @pytest.mark.parametrize("method", CASES)
-def test_a_run_equals_the_command_lines(method, trainer, tmp_path):
+def test_a_run_equals_the_command_lines(method, trainer, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)  # only a CPU repeats a run to the last digit
     script, settings = CASES[method]
     flags = [word for name, value in settings.items() for word in ("--" + name.replace("_", "-"), value)]
     typed = ["--dataset", EXAMPLE, "--first-seed", 1, "--epochs", 6, "--json", "--save", tmp_path / "cli.pt"]

@@ -470,7 +470,7 @@ def test_every_probability_and_the_embeddings():
     written = [[float(row[f"probability_{name}"]) for name in run.graph.label_names] for row in rows]
     np.testing.assert_allclose(written, run.probabilities(), atol=1e-6)
     assert [max(row) for row in written] == [float(row["probability"]) for row in rows]
-    np.testing.assert_array_equal(np.load("all.npy"), run.embeddings())
+    np.testing.assert_allclose(np.load("all.npy"), run.embeddings(), atol=1e-6)
 
     predicted("--embeddings", "some.csv", "--nodes", rows[7]["id"])
     ((node, *values),) = (row.values() for row in rows_of("some.csv"))

@@ -9,6 +9,7 @@ Shapes: n nodes, C classes, K dispersions, M experts. Each gate maps (K, n) disp
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -152,9 +153,9 @@ def mixing_weights(confidences: Sequence[Tensor]) -> Tensor:
 
     For two experts, τ = (c, 1 - c).
     """
-    weights = []
-    remaining = torch.ones_like(confidences[0])
-    for c in confidences:
+    weights = [confidences[0]]
+    remaining: Tensor | float = 1.0
+    for weaker, c in pairwise(confidences):
+        remaining = remaining * (1 - weaker)
         weights.append(remaining * c)
-        remaining = remaining * (1 - c)
     return torch.stack(weights)

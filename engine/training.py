@@ -15,6 +15,7 @@ from tqdm import tqdm
 from common.errors import UserError
 from common.settings import BaseSettings, setting
 from engine import tensor_files
+from engine.adam import Adam
 from engine.inputs import Inputs
 from engine.network import Network
 from engine.scoring import METRICS
@@ -23,6 +24,7 @@ SAVE_EVERY = 30.0  # seconds between the checkpoints of a long run
 WORST = (-math.inf, -math.inf)
 COLUMNS = ("epoch", "train_loss", "val_loss", "val_score")  # of a history
 
+Optimiser = Adam | torch.optim.Optimizer
 Evaluate = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]  # (rows, their labels) -> loss, score
 Probe = Callable[[Any, Inputs], dict[str, Any]]  # (model, graph) -> what to note at a validation
 
@@ -47,9 +49,8 @@ class TrainSettings(BaseSettings):
     metric: str = setting("accuracy", "the score to select by and to report beside accuracy", METRICS)
 
 
-def optimiser_for(groups: Any, s: TrainSettings) -> torch.optim.Optimizer:
-    kind = torch.optim.AdamW if s.optimiser == "adamw" else torch.optim.Adam
-    return kind(groups, lr=s.lr, weight_decay=s.weight_decay, fused=True)
+def optimiser_for(groups: Any, s: TrainSettings) -> Optimiser:
+    return Adam(groups, s.lr, s.weight_decay, decoupled=s.optimiser == "adamw")
 
 
 @dataclass
@@ -76,7 +77,7 @@ def fit(
     model: nn.Module,
     g: Inputs,
     s: TrainSettings,
-    optimiser: torch.optim.Optimizer,
+    optimiser: Optimiser,
     *,
     loss: Callable[[], Tensor],
     evaluate: Evaluate,
@@ -90,9 +91,10 @@ def fit(
     rows, y = (g.train, g.y_train) if s.select == "train-loss" else (g.val, g.y_val)
     phase = Phase(name, model, optimiser, g, probe)
     result = phase.resume() or FitResult(best_so_far, [one.clone() for one in weights])
+    set_training = mode_switch(model)
 
     for epoch in phase.epochs(result, s):
-        model.train()
+        set_training(True)
         optimiser.zero_grad()
         train_loss = loss()
         train_loss.backward()
@@ -100,7 +102,7 @@ def fit(
         if epoch % s.validate_every and epoch < s.epochs:
             continue
 
-        model.eval()
+        set_training(False)
         with torch.no_grad():
             val_loss, score = phase.record(result, train_loss, *evaluate(rows, y))
         val_key = (score, -val_loss) if s.select == "score" else (-val_loss, score)
@@ -127,6 +129,19 @@ def fit_network(
         probe=probe,
         name=name,
     )
+
+
+def mode_switch(model: nn.Module) -> Callable[[bool], object]:
+    """`model.train(mode)` without its walk through the modules, up to a tenth of a small graph's epoch."""
+    modules = list(model.modules())
+    if any(type(one).train is not nn.Module.train for one in modules):
+        return model.train
+
+    def switch(mode: bool) -> None:
+        for one in modules:
+            vars(one)["training"] = mode
+
+    return switch
 
 
 def copy(sources: list[Tensor], targets: list[Tensor]) -> None:
@@ -174,9 +189,7 @@ def tracking(new: RunState) -> Iterator[RunState]:
 class Phase:
     """The book-keeping of one call of `fit`. A resumed run replays its phases, each from where it stood."""
 
-    def __init__(
-        self, name: str, model: nn.Module, optimiser: torch.optim.Optimizer, g: Inputs, probe: Probe | None
-    ):
+    def __init__(self, name: str, model: nn.Module, optimiser: Optimiser, g: Inputs, probe: Probe | None):
         run_state.phases += 1
         self.name, self.model, self.optimiser, self.g = name, model, optimiser, g
         self.probes = [one for one in (probe, run_state.probe) if one]

@@ -21,6 +21,7 @@ from engine.inputs import Hop, Inputs, pick, propagate, propagate_linear
 from engine.low_memory import Deferred
 from engine.network import Linear, Network, Stack, StackSettings, first_decays, glorot, uniform
 from engine.ops import Matrix, Sparse
+from engine.precision import widened
 
 
 @dataclass(frozen=True)
@@ -42,11 +43,12 @@ class MLP(Network):
     def __init__(self, g: Inputs, s: Architecture, bias: bool = True):
         super().__init__()
         self.stack = Stack(partial(Linear, bias=bias), g.features, g.classes, s)
-        self.input_dropout = s.input_dropout
+        self.s = s
 
     def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
-        x = ops.dropout(g.x_of(rows), self.input_dropout, self.training)
-        return self.stack(x, g.low_memory)
+        x = g.rounded(g.x_of(rows), self.s.hidden)  # for --precision bf16, as is `widened`
+        x = ops.dropout(x, self.s.input_dropout, self.training)
+        return widened(self.stack(x, g.low_memory))
 
 
 class MessagePassing(Network):
@@ -65,13 +67,15 @@ class MessagePassing(Network):
         cut = 1 if self.training and self.s.batch_norm else None
         x, hops = g.receptive_field(self.operator, rows, self.s.layers, cut)
         low_memory = g.low_memory and self.has_low_memory_mode
+        if self.has_low_memory_mode:  # bf16 works through that mode
+            x = g.rounded(x, self.s.hidden)
 
         h = ops.dropout(x, self.s.input_dropout, self.training)
-        h = self.stack.layers[0](h, hops[0], g if h is x else None)  # g caches Â X, if X is constant
+        h = self.stack.layer(0, h, hops[0], g if h is x else None)  # g caches Â X, if X is constant
         for index in range(1, self.s.layers):
             h = self.stack.activate(h, index - 1, low_memory)
-            h = self.stack.layers[index](h, hops[index])
-        return h
+            h = self.stack.layer(index, h, hops[index])
+        return widened(h)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return first_decays(self) if self.s.penalise == "first" else super().parameter_groups()

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from data.graph import UNLABELLED, Graph, no_nodes
+from engine import precision
 from engine.ops import Matrix, Pattern, Sparse, tensor, times
 
 T = TypeVar("T")
@@ -108,7 +109,7 @@ def propagate(hops: list[Hop], h: Tensor) -> Tensor:
 def propagate_linear(hop: Hop, h: Any, weight: Tensor, g: Inputs | None = None) -> Tensor:
     """P h W, in the cheaper order. Pass `g` if h is constant: P h is then computed once."""
     if isinstance(h, Tensor) and g is not None:
-        return g.cached("P x", lambda: hop.matrix @ h, hop.matrix.values) @ weight
+        return g.cached(("P x", h.dtype), lambda: hop.matrix @ h, hop.matrix.values) @ weight
     if isinstance(h, Tensor) and weight.shape[0] < weight.shape[1]:
         return (hop.matrix @ h) @ weight
     return hop.matrix @ times(h, weight)
@@ -158,14 +159,15 @@ class Inputs:
         return other
 
     def cached(self, key: Hashable, make: Callable[[], T], rows: Tensor | None = None) -> T:
-        """`make()`, computed once for this key and these rows."""
+        """`make()`, computed once for this key and these rows, and in float32 whatever --precision is."""
         if id(rows) not in self.kept:
             self.kept[id(rows)] = {}
             if rows is not None:
                 weakref.finalize(rows, forget, weakref.ref(self), id(rows))
         kept = self.kept[id(rows)]
         if key not in kept:
-            kept[key] = make()
+            with precision.using("float32", self.device):
+                kept[key] = make()
         return kept[key]
 
     def to_device(self, matrix: Any) -> Matrix:
@@ -191,6 +193,12 @@ class Inputs:
         if rows is None:
             return self.x
         return self.cached("x", lambda: self.rows_to_device(self.host_x, rows.cpu().numpy()), rows)
+
+    def rounded(self, x: Matrix, width: int) -> Matrix:
+        """Constant features, in bf16 if hidden layers of this width are to be. A `Stack` follows suit."""
+        if not precision.pays(x.shape[0], width):
+            return x
+        return x.rounded if isinstance(x, Sparse) else self.cached("bf16", lambda: x.to(precision.BF16), x)
 
     def rows_to_device(self, matrix: Any, nodes: np.ndarray) -> Matrix:
         """matrix[nodes], from the host to the device."""

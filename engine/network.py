@@ -12,10 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from common.settings import BaseSettings, setting
-from engine import ops
+from engine import ops, precision
 from engine.inputs import Inputs
 from engine.low_memory import Deferred
 from engine.ops import Matrix
+from engine.precision import BF16
 from engine.scoring import METRICS, Prediction
 
 
@@ -48,7 +49,8 @@ class Network(nn.Module):
             return self(g)
         seen: list[Tensor] = []
         low_memory, g.low_memory = g.low_memory, False  # that mode never holds the whole array
-        with stack.layers[-1].register_forward_pre_hook(lambda _, given: seen.append(given[0])):
+        hook = stack.layers[-1].register_forward_pre_hook(lambda _, given: seen.append(given[0]))
+        with hook, precision.using("float32", g.device):
             self(g)
         g.low_memory = low_memory
         return seen[0]
@@ -137,19 +139,30 @@ class Stack(nn.Module):
         self.norms: Any = nn.ModuleList(nn.BatchNorm1d(width) for width in widths[1:-1] if s.batch_norm)
         self.dropout = s.dropout
 
+    def layer(self, index: int, h: Any, *more: Any) -> Tensor:
+        """Call a layer. If h is in bf16, it is lent its weights in bf16, and so needs no code for that."""
+        layer = self.layers[index]
+        if h.dtype != BF16:
+            return layer(h, *more)
+        weights = {name: one.to(BF16) for name, one in layer.named_parameters() if "norms." not in name}
+        return torch.func.functional_call(layer, weights, (h, *more))
+
     def activate(self, h: Tensor, index: int, low_memory: bool = False) -> Any:
         """dropout(ReLU(BatchNorm(h))) of layer `index`'s output. In low memory, the next layer does it."""
         norm = self.norms[index] if self.norms else None
-        if low_memory:
+        if low_memory or h.dtype == BF16:  # in bf16 that is the faster way
             return Deferred(h, norm, self.dropout, self.training)
         return ops.relu_dropout(norm(h) if norm else h, self.dropout, self.training)
 
     def forward(self, x: Matrix, low_memory: bool = False) -> Tensor:
-        return self.after_first(self.layers[0](x), low_memory)
+        return self.after_first(self.layer(0, x), low_memory)
 
     def after_first(self, h: Tensor, low_memory: bool = False) -> Tensor:
         """From the first layer's output to the last one's."""
+        dtype = h.dtype
+        if len(self.layers) > 2 and h.dim() == 2 and precision.pays(*h.shape):  # a square product follows
+            h = h.to(BF16)
         for index in range(len(self.layers) - 1):
             h = self.activate(h, index, low_memory)
-            h = self.layers[index + 1](h)
-        return h
+            h = self.layer(index + 1, h)
+        return h.to(dtype)

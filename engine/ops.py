@@ -19,6 +19,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from common.errors import note
+from engine.precision import BF16
 
 warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
 
@@ -115,9 +116,18 @@ class Sparse:
             return Sparse(self.pattern, self.values.detach())
         pattern, order = self.pattern.transposed
         values = self.values.detach()
-        if values.is_cpu:  # NumPy's gather is up to twice as fast
+        if values.is_cpu and self.dtype != BF16:  # NumPy's gather is up to twice as fast
             return Sparse(pattern, torch.from_numpy(values.numpy().take(order.numpy(), mode="wrap")))
         return Sparse(pattern, values.index_select(0, order))
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.values.dtype
+
+    @cached_property
+    def rounded(self) -> Sparse:
+        """In bf16, which is how it meets a bf16 array."""
+        return Sparse(self.pattern, self.values.to(BF16), self.symmetric)
 
     @cached_property
     def csr(self) -> Tensor:
@@ -129,6 +139,8 @@ class Sparse:
         return self.values.new_zeros(self.shape).index_put_(place, self.values)
 
     def __matmul__(self, dense: Tensor) -> Tensor:
+        if dense.dtype == BF16 != self.dtype:
+            return self.rounded @ dense
         if torch.is_grad_enabled() and (dense.requires_grad or self.values.requires_grad):
             return Product.apply(self.values, dense, self)
         return multiply(self, dense)
@@ -139,9 +151,10 @@ Matrix = Tensor | Sparse
 
 def multiply(matrix: Sparse, dense: Tensor) -> Tensor:
     pattern, values, dense = matrix.pattern, matrix.values.detach(), dense.detach().contiguous()
-    if backend == "torch_sparse":
+    in_bf16 = dense.dtype == BF16  # cuSPARSE and the embedding bag then add up in float32
+    if backend == "torch_sparse" and not in_bf16:
         return torch.ops.torch_sparse.spmm_sum(None, *pattern.long, values, None, None, dense)
-    if dense.is_cuda or (dense.is_cpu and dense.shape[1] <= 16):
+    if dense.is_cuda or (dense.is_cpu and dense.shape[1] <= 16 and not in_bf16):
         return dense.new_empty(matrix.shape[0], dense.shape[1]).addmm_(matrix.csr, dense, beta=0)
     # A weighted sum of rows is what an embedding bag computes, and its CPU kernel is the faster when wide.
     return F.embedding_bag(

@@ -39,4 +39,5 @@ def additions(method: str, settings: Mapping[str, Any]) -> list[str]:
             "OOC signals": settings.get("gate_signals", False),
         }
     switched_on["oversampling"] = settings.get("oversample", False)
+    switched_on |= {name: settings.get("precision") == name for name in ("tf32", "bf16")}
     return [name for name, on in switched_on.items() if on]

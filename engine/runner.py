@@ -18,7 +18,7 @@ from common.errors import UserError
 from common.files import digest, runs_dir
 from common.runs import Record
 from data.graph import Graph, feature_matrix, hash_arrays
-from engine import alignment, memory, ops, tensor_files, training
+from engine import alignment, memory, ops, precision, tensor_files, training
 from engine.curves import CurveLog
 from engine.inputs import Inputs
 from engine.network import Network
@@ -59,7 +59,8 @@ def train(trainer: Trainer, graph: Graph, s: Any, seed: int, options: Options) -
     with memory.advising(options.device, options.memory):
         g = Inputs(graph, options.device, s.normalise, s.oversample)
         memory.plan(g, trainer.networks(s), s, options.memory)
-        return g, *trainer.train(g, s)
+        with precision.using(precision.usable(s, g.nodes, g.device), g.device):
+            return g, *trainer.train(g, s)
 
 
 def identity(
@@ -117,6 +118,9 @@ def planned(
     """The run's identity with its id, and the graph that it trains on."""
     graph, perturb = flips.perturb(clean, options.perturb) if options.perturb else (clean, "")
     s = chosen.settings
+    if (used := precision.usable(s, graph.nodes, options.device)) != s.precision:  # a record says what ran
+        s, changed = replace(s, precision=used), {k: v for k, v in chosen.changed.items() if k != "precision"}
+        chosen = replace(chosen, settings=s, changed=changed)
     record = identity(trainer.code(s), trainer.method_name(s), graph, chosen, seed, options.device)
     record |= {"perturb": perturb, "tag": options.tag}
     if ":" in perturb:  # a named attack is one cell on every split; two files of flips may share a name

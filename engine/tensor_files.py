@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from common.errors import note
 from common.files import atomic, cache_dir, digest
-from engine import ops
+from engine import ops, precision
 
 FORMAT = 1
 
@@ -60,13 +60,14 @@ def cached(
     """`make()`, kept in the cache. `key` names all that it depends on: settings, graph, code.
 
     It draws from its own random stream, so the run's is the same whether or not the cache had it.
+    It is made in float32, for runs of any precision.
     """
     path = cache_dir() / "derived" / f"{kind}-{digest([key, seed, device.type])}.pt"
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):  # a second worker waits rather than repeat the work
         content = recall(path, kind, device)
         if content is None:
-            with ops.seeded(seed, device):
+            with ops.seeded(seed, device), precision.using("float32", device):
                 content = make()
             save(path, kind, content)
     return content

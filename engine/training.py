@@ -18,6 +18,7 @@ from engine import tensor_files
 from engine.adam import Adam
 from engine.inputs import Inputs
 from engine.network import Network
+from engine.precision import PRECISIONS
 from engine.scoring import METRICS
 
 SAVE_EVERY = 30.0  # seconds between the checkpoints of a long run
@@ -47,6 +48,7 @@ class TrainSettings(BaseSettings):
         ("score", "loss", "train-loss"),
     )
     metric: str = setting("accuracy", "the score to select by and to report beside accuracy", METRICS)
+    precision: str = setting("float32", "of large products in training; tf32 is for a GPU", PRECISIONS)
 
 
 def optimiser_for(groups: Any, s: TrainSettings) -> Optimiser:

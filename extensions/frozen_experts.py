@@ -45,6 +45,8 @@ def parsed(words: str, names: Sequence[str]) -> dict[str, dict[str, Any]]:
                 f"--expert-settings cannot use {word[:60]!r}. Write EXPERT.SETTING=VALUE, for an expert with "
                 "a loss of its own, as in --strong dagcn --expert-settings dagcn.hops=4."
             )
+        if key == "precision":
+            raise UserError("all experts train in one precision. Give it with --precision.")
         try:
             value = json.loads(text)
         except (ValueError, RecursionError):
@@ -68,6 +70,7 @@ def resolved_expert_settings(words: str, names: Sequence[str], graph: Graph, fla
         trainer, _ = trainer_for(name)
         chosen = presets.resolve(trainer, graph, None, shared | given).settings
         values = asdict(chosen) | {"code": trainer.code(chosen)}
+        del values["precision"]  # Mowst's own holds for all
         full += [f"{name}.{key}={json.dumps(value)}" for key, value in values.items()]
     return " ".join(full)
 

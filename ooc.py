@@ -147,7 +147,13 @@ def run(graph: Graph, chosen: presets.Resolved, seed: int, device: torch.device,
     """The record of this seed: the stored one if there is one, else a new one."""
     runner.require_labels(graph)
     s = chosen.settings
-    used = ["normalise", "virtual", "rank", *(one.name for one in fields(train_dagcn.ViewSettings))]
+    used = [
+        "normalise",
+        "virtual",
+        "rank",
+        "approximate",
+        *(one.name for one in fields(train_dagcn.ViewSettings)),
+    ]
     record = runner.identity(fingerprint.of_run(__file__, {}), "ooc", graph, chosen, seed, device)
     record["settings"] = {name: record["settings"][name] for name in used}
     record["id"] = digest(record)

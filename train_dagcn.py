@@ -13,7 +13,7 @@ Shapes: N nodes, f features, h = --hidden, C classes.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,8 +36,10 @@ from engine.scoring import Prediction
 from engine.trainer import Trainer
 from engine.training import TrainSettings, fit_network
 from extensions import dagcn as ours
+from extensions.neighbours import approximate_neighbours
 
 BLOCK = 1 << 23  # similarities held at a time: never N x N
+Search = Callable[[Any, Tensor | None, int, Inputs], dict[str, Tensor]]  # as `nearest_neighbours`
 
 
 # A default here is what a stored file means if it lacks the setting. paper/dagcn.toml has those of a run.
@@ -272,13 +274,15 @@ def nearest_neighbours(x: Any, x_bar: Tensor | None, k: int, g: Inputs) -> dict[
     return {"cosines": cosines, "nodes": nodes}
 
 
-def dsknn_graph(x: Any, x_bar: Tensor | None, k: int, g: Inputs) -> sp.csr_array:
+def dsknn_graph(
+    x: Any, x_bar: Tensor | None, k: int, g: Inputs, search: Search = nearest_neighbours
+) -> sp.csr_array:
     """(N, N) S, with the cosines as weights. As in the authors' code, it is not symmetrised. Cached."""
     arrays = [x.indptr, x.indices, x.data] if sp.issparse(x) else [x]
     if x_bar is not None:
         arrays.append(x_bar.cpu().numpy())
-    key = [hash_arrays(*arrays), k, fingerprint.of(nearest_neighbours)]
-    found = tensor_files.cached("dsknn", key, g.device, 0, lambda: nearest_neighbours(x, x_bar, k, g))
+    key = [hash_arrays(*arrays), k, fingerprint.of(search)]
+    found = tensor_files.cached("dsknn", key, g.device, 0, lambda: search(x, x_bar, k, g))
 
     cosines = found["cosines"].clamp_min(0).cpu().numpy()
     nodes = found["nodes"].cpu().numpy()
@@ -294,10 +298,12 @@ def binarised(x: Any) -> Any:
     return (x != 0).astype(x.dtype)
 
 
-def dsknn_operator(g: Inputs, x_bar: Tensor | None, s: ViewSettings) -> Sparse:
+def dsknn_operator(
+    g: Inputs, x_bar: Tensor | None, s: ViewSettings, search: Search = nearest_neighbours
+) -> Sparse:
     """Ŝ = D^-1/2 (S + I) D^-1/2, with D the row sums."""
     x = binarised(g.graph.x) if s.binarise else g.graph.x
-    graph = dsknn_graph(x, x_bar if s.similarity == "both" else None, s.neighbours, g)
+    graph = dsknn_graph(x, x_bar if s.similarity == "both" else None, s.neighbours, g, search)
     return Sparse.of(normalised(graph), g.device)
 
 
@@ -358,10 +364,13 @@ class DaGCN(Network):
     def virtual_neighbours(self, g: Inputs) -> Any:
         return VirtualNeighbours(g, self.generator, self.s) if self.generator else NoVirtualNeighbours(g)
 
+    def search(self) -> Search:
+        return nearest_neighbours
+
     def views(self, g: Inputs) -> tuple[Any, list[Sparse]]:
         """X̄ and [Â, Ŝ]. They follow from the graph and the CVAE, so a checkpoint serves new nodes too."""
         x_bar = self.virtual_neighbours(g)
-        s_hat = dsknn_operator(g, x_bar.unscaled, self.s) if self.s.rng else g.operator()
+        s_hat = dsknn_operator(g, x_bar.unscaled, self.s, self.search()) if self.s.rng else g.operator()
         return x_bar, [g.operator(), s_hat]
 
     def hidden_layer(self, g: Inputs, x_bar: Any, view: int, operator: Sparse) -> Tensor:
@@ -483,6 +492,9 @@ class OurDaGCN(DaGCN):
         if self.generator and self.s.virtual == "low-rank":
             return ours.LowRankNeighbours(g, self.generator, self.s)
         return super().virtual_neighbours(g)
+
+    def search(self) -> Search:
+        return approximate_neighbours if self.s.approximate else super().search()
 
     def output_layer(self, h: Tensor, view: int, operator: Sparse) -> Tensor:
         z = super().output_layer(h, view, operator)

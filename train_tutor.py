@@ -27,7 +27,8 @@ from engine.network import Network, cross_entropy, glorot
 from engine.ops import Matrix, Sparse
 from engine.trainer import Trainer
 from engine.training import TrainSettings, fit_network
-from train_dagcn import binarised, dsknn_graph
+from extensions.neighbours import approximate_neighbours
+from train_dagcn import binarised, dsknn_graph, nearest_neighbours
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Settings(TrainSettings):
     dsknn_share: float = setting(0.15, "share ρ of the DSKNN graph in P", most=1)
     neighbours: int = setting(10, "k of the DSKNN graph", least=1)
     binarise: bool = setting(False, "similarity compares which features are present; for bags of words")
+    approximate: bool = setting(False, "search for DSKNN's neighbours with an index; for large graphs")
     min_similarity: float = setting(0.0, "delete edges whose ends have a lower cosine; 0 keeps all", most=1)
     beta: float = setting(0.5, "weight β of the answer's distance to the target")
     tutoring: float = setting(0.5, "weight γ of the MLP's own distance to the target")
@@ -72,7 +74,8 @@ def operator(g: Inputs, s: Settings) -> Sparse:
         adj = jaccard.pruned(unit_rows(x), adj, s.min_similarity)
     mixed = normalised(adj)
     if s.dsknn_share:
-        similar = dsknn_graph(x, None, s.neighbours, g)
+        search = approximate_neighbours if s.approximate else nearest_neighbours
+        similar = dsknn_graph(x, None, s.neighbours, g, search)
         mixed = (1 - s.dsknn_share) * mixed + s.dsknn_share * normalised((similar + similar.T) / 2)
     return Sparse.of(sp.csr_array(mixed, dtype=adj.dtype), g.device, not g.graph.directed)
 

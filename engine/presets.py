@@ -25,6 +25,7 @@ COMMITTED = ROOT / "results"
 SIBLINGS = {"cornell5": "amherst41"}  # a graph with no search of its own takes its smaller sibling's result
 MANY_LABELS = 250  # training nodes in the average class
 MANY_NEIGHBOURS = 50  # of the average node
+MANY_NODES = 50_000  # about where an index finds similar nodes sooner than comparing all pairs
 RARE = 0.15  # a class is rare with fewer training nodes than this share of the commonest class's
 FOR_RARE_CLASSES = {"oversample": True, "metric": "balanced-accuracy", "select": "score"}
 
@@ -134,7 +135,11 @@ def traits(graph: Graph) -> list[str]:
     """The levels of a preset file that apply to a kind of graph."""
     many_labels = len(graph.train) >= MANY_LABELS * graph.classes
     many_neighbours = graph.adj.nnz >= MANY_NEIGHBOURS * graph.nodes
-    holds = {"words": has_words(graph), "dense": many_labels and many_neighbours}
+    holds = {
+        "words": has_words(graph),
+        "dense": many_labels and many_neighbours,
+        "large": graph.nodes > MANY_NODES,
+    }
     return [name for name in holds if holds[name]]
 
 

@@ -38,6 +38,7 @@ class OurSettings(BaseSettings):
     )
     rank: int = setting(64, "rank of the low-rank X̄", least=1)
     fit_weight: bool = setting(False, "weigh the entropy loss by the fit to the training labels (ours)")
+    approximate: bool = setting(False, "search for DSKNN's neighbours with an index; for large graphs (ours)")
     floor: float = setting(0.0, "share of each node kept for the original graph (ours)", most=1)
     hops: int = setting(1, "the last layer reads the mean of Â to Â^hops (ours; 1 in the paper)", least=1)
     assembling: str = setting(

@@ -118,7 +118,7 @@ def test_mowst(uploads, settings):
 def test_dagcn(uploads, monkeypatch, settings):
     """The cache and SciPy need values, so what passes through them is stood in for."""
     monkeypatch.setattr(tensor_files, "cached", lambda kind, key, device, seed, make: make())
-    monkeypatch.setattr(train_dagcn, "dsknn_graph", lambda x, x_bar, k, g: toy(directed=True).adj)
+    monkeypatch.setattr(train_dagcn, "dsknn_graph", lambda *_: toy(directed=True).adj)
     s = train_dagcn.Settings(**settings, agreement=1.0, floor=0.5, hops=2, fit_weight=True, binarise=True)
     g = Inputs(toy(), META)
     model = train_dagcn.build(g, s)
@@ -130,7 +130,7 @@ def test_dagcn(uploads, monkeypatch, settings):
 
 @pytest.mark.parametrize("dense", [False, True])
 def test_tutor(uploads, monkeypatch, dense):
-    monkeypatch.setattr(train_tutor, "dsknn_graph", lambda x, x_bar, k, g: toy(directed=True).adj)
+    monkeypatch.setattr(train_tutor, "dsknn_graph", lambda *_: toy(directed=True).adj)
     g = Inputs(toy(dense=dense), META)
     model = train_tutor.build(g, train_tutor.Settings(hidden_hops=1, min_similarity=0.1, balance=1.0))
     two_epochs(model, g, uploads, model.pupil)

@@ -145,6 +145,9 @@ class Stack(nn.Module):
         if h.dtype != BF16:
             return layer(h, *more)
         weights = {name: one.to(BF16) for name, one in layer.named_parameters() if "norms." not in name}
+        if "bias" in weights and index < len(self.norms) and self.training:
+            # BatchNorm cancels it. Adam would chase the rounding in its gradient, ahead of the running mean.
+            weights["bias"] = weights["bias"].detach()
         return torch.func.functional_call(layer, weights, (h, *more))
 
     def activate(self, h: Tensor, index: int, low_memory: bool = False) -> Any:

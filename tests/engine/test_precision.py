@@ -75,7 +75,8 @@ def test_outputs_gradients_and_statistics_are_near_float32s(always, device, case
             (loss := model.loss(g)).backward()
             logits = model.eval()(g)
         assert (BF16 in seen.dtypes) == (name == "bf16") and logits.dtype == loss.dtype == torch.float32
-        results[name] = [loss, *model.buffers()], [logits], [one.grad for one in model.parameters()]
+        gradients = [0 * one if one.grad is None else one.grad for one in model.parameters()]
+        results[name] = [loss, *model.buffers()], [logits], gradients
     state, logits, gradients = map(error, results["bf16"], results["float32"])
     assert state < 0.01 and 0 < logits < 0.05
     assert gradients < (0.4 if case == "gin" else 0.15)  # rounding flips a few ReLUs, and GIN has eight
@@ -105,6 +106,13 @@ def test_blocks_in_bf16_against_autograd(device, monkeypatch, batch_norm, traini
         results.append([*outs, *(one.grad for one in learnt), norm.running_var])
     for found, wanted in zip(*results, strict=True):
         assert error([found], [wanted]) < 0.01
+
+
+def test_a_bias_that_batch_norm_cancels_does_not_wander(always):
+    s = train_baseline.Settings(**SHAPE, batch_norm=True, epochs=3)
+    with precision.using("bf16", CPU):
+        model, _ = train_baseline.train(Inputs(toy()), s)
+    assert [bool(layer.bias.any()) for layer in model.stack.layers] == [False, False, True]
 
 
 @pytest.mark.parametrize("width", [4, 64])

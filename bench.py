@@ -23,12 +23,13 @@ from typing import Any
 
 import torch
 
-from benchmarks import attack, backend, load, routing, tables, training
+from benchmarks import attack, backend, load, precision, routing, tables, training
 from benchmarks.timing import Disagreement, Rows
 from common import runs
 from common.errors import UNAVAILABLE, Unavailable, UserError, note, run_script
 from common.files import write_text
 from engine import cli, memory, ops
+from engine.precision import PRECISIONS
 
 PACKAGES = ("torch", "numpy", "scipy", "torch_geometric", "torch_sparse", "torch_scatter")
 CASES: dict[str, tuple[str, Callable[[Namespace], Rows]]] = {
@@ -39,6 +40,10 @@ CASES: dict[str, tuple[str, Callable[[Namespace], Rows]]] = {
     "step-gcn": ("3 x 256 GCN, a step at ogbn-arxiv's size", partial(training.step, model="gcn")),
     "step-sage": ("the same for GraphSAGE", partial(training.step, model="sage")),
     "step-mowst": ("the same for Mowst*-GCN, beside PyG's plain GCN", partial(training.step, model="mowst")),
+    "bf16-gcn": ("step-gcn in bf16, beside PyG under autocast too", partial(precision.step, model="gcn")),
+    "bf16-sage": ("the same for step-sage", partial(precision.step, model="sage")),
+    "bf16-mowst": ("the same for step-mowst", partial(precision.step, model="mowst")),
+    "bf16-accuracy": ("those three on real graphs in both precisions, paired by seed", precision.accuracy),
     "scaling": ("GCN and Mowst*-GCN from a tenth of that size to all of it", training.scaling),
     "dagcn": ("one DaGCN seed on Cora, from an empty cache", training.dagcn),
     "dagcn-large": ("its CVAE, DSKNN and 4 epochs at ogbn-arxiv's size", partial(training.dagcn, large=True)),
@@ -52,7 +57,7 @@ CASES: dict[str, tuple[str, Callable[[Namespace], Rows]]] = {
 
 
 def parse(argv: list[str]) -> Namespace:
-    listed = "".join(f"  {name:12} {text}\n" for name, (text, _) in CASES.items())
+    listed = "".join(f"  {name:14} {text}\n" for name, (text, _) in CASES.items())
     parser = cli.Parser(f"{__doc__}{listed}")
     add = parser.add_argument
     add("cases", nargs="*", metavar="case", help="one or more of the above, or all")
@@ -61,11 +66,12 @@ def parse(argv: list[str]) -> Namespace:
     add("--tables", type=Path, metavar="DIR", help="run nothing: print the records in DIR as Markdown")
     add("--scale", type=float, default=1.0, metavar="X", help="shrink generated graphs and long runs")
     add("--dataset", metavar="NAME|PATH", help="another graph in place of Cora, Citeseer or Pubmed")
-    add("--rounds", type=int, metavar="N", help="timed rounds (default: 7, or 3 on large graphs)")
+    add("--rounds", type=int, metavar="N", help="timed rounds (default: 7, or 3 on large graphs), or seeds")
     add("--threads", type=int, default=1, metavar="N", help="for every contender (default: 1)")
     add("--device", default="auto", help="as for the trainers")
     add("--backend", choices=ops.BACKENDS, default="auto", help="ours, as for the trainers")
     add("--memory", choices=memory.MODES, default="auto", help="ours, as for the trainers")
+    add("--precision", choices=PRECISIONS, default="float32", help="ours, in the cases that time training")
     args = parser.parse_args(argv)
 
     for name in args.cases:

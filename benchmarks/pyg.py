@@ -120,7 +120,10 @@ class Best(Example):
         self.edge_index = by_rows(index, (g.nodes, g.nodes))
 
     def aggregate(self, h: Tensor) -> Tensor:
-        return self.edge_index.matmul(h, self.values)
+        if h.is_cpu and torch.is_autocast_enabled("cpu"):  # `matmul` has no backward pass in bf16 there
+            with torch.autocast("cpu", enabled=False):
+                return self.edge_index.matmul(h.float(), self.values)
+        return self.edge_index.matmul(h, self.values.to(h.dtype))
 
     def convolve(self, number: int, h: Tensor) -> Tensor:
         layer, pattern = self.layers[number], None if number else self.pattern
@@ -150,20 +153,28 @@ class Best(Example):
 class Peer:
     """A contender. It computes all nodes and picks rows afterwards, as PyG's users do."""
 
-    def __init__(self, g: Inputs, kind: str, s: Any, weights: dict[str, np.ndarray], best: bool):
+    def __init__(
+        self, g: Inputs, kind: str, s: Any, weights: dict[str, np.ndarray], best: bool, autocast: bool
+    ):
+        self.autocast = torch.autocast(g.device.type, torch.bfloat16, enabled=autocast)
         self.g, self.model = g, (Best if best else Example)(g, kind, s, weights).to(g.device)
         self.optimiser = torch.optim.Adam(
             self.model.parameters(), lr=s.lr, weight_decay=s.weight_decay, fused=best or None
         )
 
+    def forward(self, rows: Tensor) -> Tensor:
+        with self.autocast:
+            return self.model()[rows].float()
+
     def logits(self) -> Tensor:
-        return self.model.eval()()[self.g.val]
+        self.model.eval()
+        return self.forward(self.g.val)
 
     def steps(self, count: int) -> None:
         self.model.train()
         for _ in range(count):
             self.optimiser.zero_grad()
-            F.cross_entropy(self.model()[self.g.train], self.g.y_train).backward()
+            F.cross_entropy(self.forward(self.g.train), self.g.y_train).backward()
             self.optimiser.step()
 
     def epochs(self, count: int) -> None:

@@ -3,14 +3,21 @@
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from common.errors import UserError
+from reports import stats
 
 FORMAT = 1
 Record = dict[str, Any]
 Lines = Iterator[dict[str, str]]  # a table's rows, by heading
 NAMES = {"ours": "Ours", "pyg-example": "PyG as in its examples", "pyg-best": "PyG at its best"}
+BESIDE_BF16 = {
+    "ours": "Ours in float32",
+    "pyg-best": "PyG at its best in float32",
+    "pyg-autocast": "PyG at its best under autocast",
+}
 
 
 def duration(seconds: float) -> str:
@@ -31,7 +38,12 @@ def graph(row: Record) -> str:
 
 
 def work(row: Record) -> dict[str, str]:
-    return {"Work": row["title"], "Graph": graph(row)}
+    return {"Work": titled(row, row), "Graph": graph(row)}
+
+
+def titled(row: Record, contender: Record) -> str:
+    used = contender.get("precision", "float32")
+    return row["title"] + ("" if used == "float32" else f", ours in {used}")
 
 
 def times(row: Record) -> Lines:
@@ -81,11 +93,31 @@ def scaling(row: Record) -> Lines:
     small, large = row["small"], row["large"]
     used = [max(1, one["peak_mib"] - one["idle_mib"]) for one in (small, large)]
     yield {
-        "Work": row["title"],
+        "Work": titled(row, large),
         "Nodes (synthetic)": f"{small['nodes']:,} to {large['nodes']:,}",
         "Mode": f"{footprint(small)['Mode']} to {footprint(large)['Mode']}",
         "Time": f"{timing(small)} to {timing(large)}, **{large['median'] / small['median']:.1f}x**",
         "Peak beyond an idle process": f"{size(used[0])} to {size(used[1])}, **{used[1] / used[0]:.1f}x**",
+    }
+
+
+def rounded_steps(row: Record) -> Lines:
+    found = row["contenders"]
+    ours = found["ours-bf16"]
+    line = work(row) | {"Ours in bf16": timing(ours)}
+    for name, heading in BESIDE_BF16.items():
+        line[heading] = f"{timing(found[name])}, **{found[name]['median'] / ours['median']:.1f}x**"
+    yield line | {"Our peak: bf16, float32": f"{size(ours['peak_mib'])}, {size(found['ours']['peak_mib'])}"}
+
+
+def paired(row: Record) -> Lines:
+    plain, rounded = ([run["test_acc"] for run in row["runs"][name]] for name in ("float32", "bf16"))
+    gap = stats.difference([after - before for before, after in zip(plain, rounded, strict=True)])
+    yield work(row) | {
+        "Pairs": str(gap.pairs),
+        "float32": f"{fmean(plain):.2f}",
+        "bf16": f"{fmean(rounded):.2f}",
+        "Difference [95 % interval]": gap.text(),
     }
 
 
@@ -134,10 +166,13 @@ def load(row: Record) -> Lines:
 
 
 STEPS = ("step-gcn", "step-sage", "step-mowst")
+BF16_STEPS = ("bf16-gcn", "bf16-sage", "bf16-mowst")
 RACES = ("gcn", "sage", "gat", "appnp", *STEPS)
 ROUTED = ("query", "all-nodes")
 TABLES: dict[str, dict[str, Callable[[Record], Lines]]] = {  # title: {case: its lines}
     "Time: median (spread), and how many times ours": dict.fromkeys(RACES, times),
+    "bf16: median (spread), and how many times ours in bf16": dict.fromkeys(BF16_STEPS, rounded_steps),
+    "bf16: test accuracy, paired by seed": {"bf16-accuracy": paired},
     "Peak memory": dict.fromkeys(RACES, peaks),
     "Our memory beside its estimate": dict.fromkeys(STEPS, steps)
     | dict.fromkeys(("products", "dagcn", "dagcn-large"), whole),

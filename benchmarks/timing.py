@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 TOLERANCE = 1e-4  # of the largest output; float32 sums in another order differ by about 1e-6
+ROUNDED = 0.05  # in its place, for bf16 and TF32, whose every rounding is up to 0.4 %
 ROUND = 0.3  # seconds: quicker work is repeated until a round lasts about this long
 
 Rows = list[dict[str, Any]]  # what a case returns
@@ -20,11 +21,11 @@ class Disagreement(Exception):
     pass
 
 
-def difference(theirs: np.ndarray, ours: np.ndarray, what: str) -> float:
+def difference(theirs: np.ndarray, ours: np.ndarray, what: str, tolerance: float = TOLERANCE) -> float:
     """The largest gap, relative to our largest output. NaN, and outputs that are all zero, fail."""
     largest = float(np.abs(ours).max())
     gap = float(np.abs(theirs - ours).max()) / largest if largest and theirs.shape == ours.shape else np.inf
-    if not gap <= TOLERANCE:
+    if not gap <= tolerance:
         raise Disagreement(f"{what} differ by {gap:.1e}, so their times cannot be compared")
     return gap
 

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import data
-from benchmarks.timing import ROUND, Rows, difference, in_turn
+from benchmarks.timing import ROUND, ROUNDED, TOLERANCE, Rows, difference, in_turn
 from benchmarks.worker import Job, Remote
 from common.errors import Unavailable, UserError, note
 from data.graph import Graph
@@ -63,10 +63,14 @@ LARGE: dict[str, tuple[str, str, dict[str, Any]]] = {  # title, trainer, setting
 }
 
 
-def race(title: str, job: Job, args: Namespace, rounds: int) -> dict[str, Any]:
-    """Ours, PyG twice, and the floor. A peer that does not fit is listed as such."""
+def require_pyg() -> None:
     if not importlib.util.find_spec("torch_geometric"):
         raise Unavailable("PyG is not installed: pip install -r requirements-dev.txt")
+
+
+def race(title: str, job: Job, args: Namespace, rounds: int) -> dict[str, Any]:
+    """Ours, PyG twice, and the floor. A peer that does not fit is listed as such."""
+    require_pyg()
     with ExitStack() as stack:
         ours = Remote(stack, job, args)
         about = ours("describe")
@@ -76,6 +80,7 @@ def race(title: str, job: Job, args: Namespace, rounds: int) -> dict[str, Any]:
         weights, expected = ours("weights"), ours("logits")
         remotes, gaps = {"ours": ours}, {}
         unfit: dict[str, str] = {}
+        tolerance = TOLERANCE if about["precision"] == "float32" else ROUNDED
 
         def ask(name: str, *call: Any) -> Any:
             """None from a peer that has run out of memory."""
@@ -95,7 +100,7 @@ def race(title: str, job: Job, args: Namespace, rounds: int) -> dict[str, Any]:
                 remotes[name] = Remote(stack, job, args)
                 ask(name, "be_peer", weights, best)
             if (logits := ask(name, "logits")) is not None:
-                gaps[name] = difference(logits, expected, f"{name}'s {title} and ours")
+                gaps[name] = difference(logits, expected, f"{name}'s {title} and ours", tolerance)
         remotes["floor"] = Remote(stack, job, args)
         remotes["floor"]("be_floor")
         times = in_turn({name: partial(seconds_each, name) for name in remotes}, rounds)

@@ -25,7 +25,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from benchmarks.timing import clock
 from common.errors import Unavailable
 from data.graph import Graph
-from engine import cli, memory, presets, runner, training
+from engine import cli, memory, precision, presets, runner, training
 from engine.inputs import Inputs
 from engine.trainer import Trainer
 
@@ -106,7 +106,9 @@ class Worker:
         self.facts: dict[str, Any] = {"idle_mib": self.held() >> 20}
         self.graph = job.graph()
         self.facts["loaded_mib"] = self.held() >> 20
-        self.s = self.trainer.settings_class(**job.settings)
+        self.given = {"precision": machine.precision} | job.settings
+        self.s = self.trainer.settings_class(**self.given)
+        self.precision = precision.usable(self.s, self.graph.nodes, self.device)
         self.contender: Any = None
 
     def held(self) -> int:
@@ -126,17 +128,21 @@ class Worker:
         self.facts |= {"low_memory": g.low_memory, "estimate_mib": estimate >> 20}
 
     def be_floor(self) -> None:
-        self.contender = Floor(getattr(Ours(self.inputs(), self.trainer, self.s, "fast"), self.job.work))
+        with precision.using(self.precision, self.device):
+            self.contender = Floor(getattr(Ours(self.inputs(), self.trainer, self.s, "fast"), self.job.work))
 
-    def be_peer(self, weights: dict[str, np.ndarray], best: bool) -> None:
+    def be_peer(self, weights: dict[str, np.ndarray], best: bool, autocast: bool = False) -> None:
         from benchmarks.pyg import Peer
 
+        self.precision = "float32"  # --precision is ours alone
         if self.device.type == "cpu" and sys.platform == "linux":  # fail, rather than swamp the machine
             limit = psutil.Process().memory_info().data + int(0.9 * memory.available(self.device))
             soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
             if soft == resource.RLIM_INFINITY or limit < soft:
                 resource.setrlimit(resource.RLIMIT_DATA, (limit, hard))
-        self.contender = Peer(self.inputs(), self.trainer.networks(self.s)[-1], self.s, weights, best)
+        self.contender = Peer(
+            self.inputs(), self.trainer.networks(self.s)[-1], self.s, weights, best, autocast
+        )
 
     def peer_needs(self, best: bool) -> tuple[int, int]:
         """Roughly the bytes that PyG needs, and those that are free.
@@ -154,12 +160,14 @@ class Worker:
 
     @torch.no_grad()
     def logits(self) -> np.ndarray:
-        return self.contender.logits().cpu().numpy()
+        with precision.using(self.precision, self.device):
+            return self.contender.logits().cpu().numpy()
 
     def time(self, work: str, count: int = 1) -> float:
         """Seconds for each of `count` steps, epochs or validations."""
         start = clock(self.device)
-        getattr(self.contender, work)(count)
+        with precision.using(self.precision, self.device):
+            getattr(self.contender, work)(count)
         return (clock(self.device) - start) / count
 
     def seed(self) -> dict[str, Any]:
@@ -167,20 +175,25 @@ class Worker:
         with tempfile.TemporaryDirectory() as scratch:
             os.environ["GRAPH_CACHE"] = scratch
             options = runner.Options(Path(scratch), self.device, self.mode, test=False)
-            chosen = presets.resolve(self.trainer, self.graph, None, self.job.settings)
+            chosen = presets.resolve(self.trainer, self.graph, None, self.given)
             self.note_estimate(self.inputs(), chosen.settings)
             start = clock(self.device)
             record = runner.run(self.trainer, self.graph, chosen, 0, options)
             seconds = clock(self.device) - start
         kept = ("preset", "settings", "epochs", "val_acc")
-        return {"seconds": seconds, **{key: record[key] for key in kept}}
+        return {
+            "seconds": seconds,
+            "precision": record["settings"]["precision"],
+            **{key: record[key] for key in kept},
+        }
 
     def memory(self) -> dict[str, Any]:
         return self.facts | {"peak_mib": memory.peak(self.device) >> 20}
 
     def describe(self) -> dict[str, Any]:
         graph = self.graph
-        return {"graph": graph.name, "synthetic": graph.synthetic, "nodes": graph.nodes, "edges": graph.edges}
+        sizes = {"nodes": graph.nodes, "edges": graph.edges}
+        return {"graph": graph.name, "synthetic": graph.synthetic, **sizes, "precision": self.precision}
 
 
 worker: Worker

@@ -13,7 +13,7 @@ import torch
 import bench
 import data
 import train_baseline
-from benchmarks import tables, timing, training
+from benchmarks import precision, tables, timing, training
 from benchmarks.timing import Disagreement, difference, summary
 from benchmarks.training import ARXIV, PRODUCTS
 from benchmarks.worker import Floor, Job, Ours, Worker
@@ -25,7 +25,7 @@ from extensions import serving
 
 bench_pyg = pytest.importorskip("benchmarks.pyg", reason="PyG is not installed")
 
-MACHINE = Namespace(device="cpu", threads=1, backend="auto", memory="auto")
+MACHINE = Namespace(device="cpu", threads=1, backend="auto", memory="auto", precision="float32")
 TINY = ["--scale", "0.0001", "--rounds", "2", "--dataset", "synthetic", "--device", "cpu"]
 
 
@@ -43,6 +43,7 @@ class Local:
 @pytest.fixture(autouse=True)
 def in_process(monkeypatch):
     monkeypatch.setattr(training, "Remote", Local)
+    monkeypatch.setattr(precision, "Remote", Local)
     monkeypatch.setattr(timing, "ROUND", 1e-9)
     monkeypatch.setattr(resource, "setrlimit", lambda *_: None)
     monkeypatch.setattr(bench.os, "environ", dict(bench.os.environ))
@@ -69,6 +70,44 @@ def test_every_race_agrees_and_its_record_prints(capsys, tmp_path):
     text = capsys.readouterr().out
     assert text == tables.markdown(found) + "\n"
     assert "| 3 x 256 SAGE step | size of ogbn-arxiv x 0.0001 (synthetic) |" in text
+
+
+@pytest.fixture
+def bf16_pays(monkeypatch):
+    monkeypatch.setattr("engine.precision.MIN_ENTRIES", 1)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+
+
+def test_a_step_in_both_precisions(capsys, bf16_pays):
+    (record,) = records(capsys, "bf16-mowst")
+    (row,) = record["rows"]
+    assert set(row["contenders"]) == {"ours-bf16", *tables.BESIDE_BF16}
+    assert 1e-4 < row["difference"]["pyg-best"] != row["difference"]["pyg-autocast"]  # both sides did round
+    assert tables.markdown([record]).count("x**") == 3
+
+
+def test_accuracy_is_paired_by_seed(capsys, bf16_pays, monkeypatch):
+    monkeypatch.setattr(precision, "LARGE", {"gcn": training.LARGE["gcn"]})
+    (record,) = records(capsys, "bf16-accuracy")
+    runs = record["rows"][0]["runs"]
+    assert [[run["seed"] for run in runs[name]] for name in ("float32", "bf16")] == [[0, 1], [0, 1]]
+    for run, score in zip([*runs["float32"], *runs["bf16"]], [70, 80, 71, 83], strict=True):
+        run["test_acc"] = score
+    assert "| 2 | 75.00 | 77.00 | +2.00 [-10.71, +14.71] |" in tables.markdown([record])
+
+
+def test_a_race_says_the_precision_that_ran(capsys, bf16_pays):
+    narrow, wide = records(capsys, "gcn", "step-sage", "--precision", "bf16")
+    assert "| 2 x 16 GCN epoch |" in tables.markdown([narrow])
+    assert "| 3 x 256 SAGE step, ours in bf16 |" in tables.markdown([wide])
+
+
+@pytest.mark.parametrize("case", ["bf16-gcn", "bf16-accuracy"])
+@pytest.mark.parametrize("has_bf16, message", [(False, "needs a CPU with"), (True, "too few")])
+def test_float32_is_never_measured_as_bf16(monkeypatch, case, has_bf16, message):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_bf16)
+    with pytest.raises(Unavailable, match=message):
+        bench.main([case, *TINY])
 
 
 def test_the_cases_without_a_peer(capsys, tmp_path):

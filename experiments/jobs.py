@@ -1,9 +1,10 @@
 """Run scripts side by side, each as a process with one thread and a log: here, or through Slurm."""
 
 import argparse
-import ctypes
 import itertools
+import json
 import os
+import select
 import shlex
 import shutil
 import signal
@@ -26,6 +27,7 @@ from common.errors import UserError
 from common.files import ROOT
 from common.runs import safe
 from engine import cli, memory
+from experiments import warm
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 PROCESS_BYTES = memory.GIB  # PyTorch itself, or its context on a GPU
@@ -33,8 +35,7 @@ WORKER_BYTES = 3 * memory.GIB  # of the host's memory: about what DaGCN needs on
 SLURM = {"job_name": "mowst-dagcn", "time": 240, "gpus_per_node": 1, "cpus_per_task": 2, "mem": "32G"}
 SLURM_JOBS = 16  # in the queue at a time, unless --workers says otherwise
 RESTARTS = 20  # of a Slurm job that runs out of time; those after pre-emption are not counted
-# prctl(PR_SET_PDEATHSIG, SIGKILL) in a child, so that even kill -9 leaves no worker behind.
-DIE_WITH_PARENT = partial(ctypes.CDLL(None).prctl, 1, signal.SIGKILL) if sys.platform == "linux" else None
+PRELOADED = ("torch", "scipy.sparse.csgraph", "filelock", "psutil", "tqdm")  # once a worker, not once a job
 
 
 @dataclass(eq=False)
@@ -98,9 +99,13 @@ class Executor:
         finally:  # records and checkpoints are renamed into place, so a script may be ended at any moment
             self.stopping.set()
             pool.shutdown(cancel_futures=True)
+            self.close()
 
     def execute(self, job: Job) -> int:
         raise NotImplementedError
+
+    def close(self) -> None:
+        """End whatever was kept between jobs."""
 
     def begin_log(self, job: Job, device: str) -> list[str]:
         """Returns the whole command, which is also the log's first line."""
@@ -109,6 +114,38 @@ class Executor:
         job.log = self.logs / f"{next(self.numbers)}-{safe(job.name)}.log"
         job.log.write_text(f"$ {shlex.join(command)}\n", encoding="utf-8", errors="replace")
         return command
+
+
+class Worker:
+    """A process of warm.py. Until its first job starts, it writes to that job's log."""
+
+    def __init__(self, log: Path):
+        with log.open("ab") as output:
+            self.process: Any = subprocess.Popen(
+                [sys.executable, "-P", warm.__file__, *PRELOADED],
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=output,
+                env=os.environ | ONE_THREAD,
+                preexec_fn=partial(warm.die_with, os.getpid()),
+            )
+
+    def run(self, command: list[str], log: Path, stopping: threading.Event) -> int:
+        """The script's exit status, or the worker's own if it ends first."""
+        with suppress(BrokenPipeError):
+            self.process.stdin.write(json.dumps([str(log), *command]).encode() + b"\n")
+        while not stopping.is_set() and self.process.poll() is None:
+            if select.select([self.process.stdout], [], [], 0.05)[0]:
+                if answer := self.process.stdout.readline():
+                    return int(answer)
+                stopping.wait(0.05)  # it has closed the pipe, and is ending or runs the job itself
+        self.end()
+        return self.process.returncode
+
+    def end(self) -> None:
+        with self.process:
+            self.process.kill()
 
 
 class Local(Executor):
@@ -126,6 +163,11 @@ class Local(Executor):
         self.capacity = max(self.budget.values())
         self.free = dict(self.budget)
         self.turn, self.freed = threading.Lock(), threading.Condition()
+        self.started: dict[int, Worker] = {}  # by thread
+
+    def close(self) -> None:
+        for worker in self.started.values():
+            worker.end()
 
     @contextmanager
     def device_for(self, job: Job) -> Iterator[str]:
@@ -152,20 +194,10 @@ class Local(Executor):
     def execute(self, job: Job) -> int:
         with self.device_for(job) as device:
             command = self.begin_log(job, device)
-            with job.log.open("ab") as log:
-                process = subprocess.Popen(
-                    command,
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    env=os.environ | ONE_THREAD,
-                    preexec_fn=DIE_WITH_PARENT,
-                )
-            while process.poll() is None:
-                if self.stopping.wait(0.05):
-                    process.kill()
-                    process.wait()
-            return process.returncode
+            thread = threading.get_ident()
+            if thread not in self.started or self.started[thread].process.poll() is not None:
+                self.started[thread] = Worker(job.log)
+            return self.started[thread].run(command[1:], job.log, self.stopping)
 
 
 class Slurm(Executor):

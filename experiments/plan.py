@@ -23,7 +23,7 @@ from experiments.stages import Cell, FlipList
 LONG_SEED = 30 * 60  # seconds on one CPU thread from which a cell needs --long
 LONG_SEARCH = 2 * 3600  # the same for the search that comes before a cell
 BATCH = 120  # quick seeds share a process up to this many seconds; on a cluster, up to LONG_SEED
-START = 4  # seconds to start a process and load a graph
+START = 1  # seconds for a warm worker to start a script and load a graph
 PRIOR = 60  # seconds counted at the committed pace, since a few tiny runs time only PyTorch's warm-up
 MARGIN = 1.25  # on the estimate of a run's memory
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -24,6 +25,11 @@ if not mark.exists():
     time.sleep(300)
 print("second start")
 """
+
+
+@pytest.fixture(autouse=True)
+def nothing_preloaded(monkeypatch):
+    monkeypatch.setattr(jobs, "PRELOADED", ())
 
 
 @pytest.fixture
@@ -90,7 +96,54 @@ def test_workers_run_side_by_side_and_none_outlives_an_interruption(waiting, car
 
     with pytest.raises(KeyboardInterrupt):
         run(jobs.executor(tmp_path, "cpu", 2, None), list(map(waiting, "abc")), interrupt)
-    assert gone(pid_in(tmp_path / "a")) and gone(pid_in(tmp_path / "b")) and not (tmp_path / "c").exists()
+    until(lambda: gone(pid_in(tmp_path / "a")) and gone(pid_in(tmp_path / "b")))
+    assert not (tmp_path / "c").exists()
+
+
+def in_turn(folder, *texts):
+    """Run these scripts on one worker. Returns each one's status and last line."""
+    queue = []
+    for number, text in enumerate(texts):
+        (script := folder / f"script{number}.py").write_text(f"import os, sys\n{text}")
+        queue.append(jobs.Job("job", [str(script)]))
+    return [(job.status, job.error()) for job in run(jobs.executor(folder, "cpu", 1, None), queue)]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a worker runs one job")
+def test_jobs_share_a_workers_imports_and_nothing_else(tmp_path, monkeypatch):
+    monkeypatch.setattr(jobs, "PRELOADED", ("numpy.random",))
+    (tmp_path / "edited.py").write_text("word = 'old'")
+    report = """
+import edited
+peak = open('/proc/self/status').read().split('VmHWM:')[1].split()[0]
+print(os.getppid(), edited.word, int(peak) > 200_000, sys.modules['numpy.random'].rand())
+"""
+    edit = "open(edited.__file__, 'w').write('word = \"newer\"')"
+    found = in_turn(tmp_path, f"held = b'1' * 2**28{report}{edit}", "os.abort()", "1 / 0", report)
+    assert found[1:3] == [(-6, "killed by signal 6"), (1, "ZeroDivisionError: division by zero")]
+    first, last = found[0][1].split(), found[3][1].split()
+    assert first[0] == last[0] and gone(int(first[0]))
+    assert (first[1:3], last[1:3]) == (["old", "True"], ["newer", "False"]) and first[3] != last[3]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a worker runs one job")
+def test_a_worker_that_is_killed_fails_its_job_and_is_replaced(tmp_path):
+    kill = "import time; os.kill(os.getppid(), 9); time.sleep(300)"
+    (status, _), after = in_turn(tmp_path, kill, "print(repr(sys.stdin.read()))")
+    assert status == -9 and after == (0, "''")
+
+
+def test_a_library_that_cannot_be_imported_is_named_in_each_log(tmp_path, monkeypatch):
+    monkeypatch.setattr(jobs, "PRELOADED", ("absent_library",))
+    assert in_turn(tmp_path, "", "") == [(1, "ModuleNotFoundError: No module named 'absent_library'")] * 2
+
+
+def test_where_forking_is_unsafe_each_job_has_a_new_worker(tmp_path, monkeypatch):
+    (tmp_path / "as_on_macos.py").write_text("import sys; sys.platform = 'darwin'")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setattr(jobs, "PRELOADED", ("as_on_macos",))
+    texts = (f"print(os.getppid()); sys.exit({status})" for status in (3, 0))
+    assert in_turn(tmp_path, *texts) == [(3, str(os.getpid())), (0, str(os.getpid()))]
 
 
 def test_small_jobs_share_the_gpus_and_the_cores(cards, tmp_path):

@@ -71,6 +71,7 @@ def stage(tmp_path, monkeypatch):
     for name in ("train_baseline.py", "attacks.py"):
         (tmp_path / name).write_text(STAND_IN)
     monkeypatch.setattr(jobs, "ROOT", tmp_path)
+    monkeypatch.setattr(jobs, "PRELOADED", ())
     monkeypatch.setattr(timing, "of_run", seconds_in)
 
     def run(cells, *flags):
@@ -234,7 +235,7 @@ def test_on_a_gpu_long_cells_still_need_long_and_the_plan_says_what_will_not_fit
 def test_the_plan_comes_first_and_then_the_cheapest_run(stage, capsys):
     cells = [doing("slow", seconds=50), doing("fast", seeds=2)]
     assert stage(cells, "--plan") == stage(cells, "--list") == (0, [])
-    assert "Runs to make: 3, 1 at a time on the CPU, in about 60 s." in capsys.readouterr().out
+    assert "Runs to make: 3, 1 at a time on the CPU, in about 54 s." in capsys.readouterr().out
     assert stage(cells) == (0, [("fast", 0), ("fast", 1), ("slow", 0)])
 
 
@@ -301,7 +302,7 @@ def test_an_interruption_gives_one_line_and_leaves_no_worker_behind(how, status,
     (tmp_path / "train_baseline.py").write_text(STAND_IN)
     driver = (
         "import pathlib; from common import errors; from experiments import jobs, reproduce;"
-        f"jobs.ROOT = pathlib.Path({str(tmp_path)!r}); errors.run_script(reproduce.main)"
+        f"jobs.ROOT = pathlib.Path({str(tmp_path)!r}); jobs.PRELOADED = (); errors.run_script(reproduce.main)"
     )
     words, made = (
         ["quick", "--only", "synthetic", "gcn", "mlp", "--workers=1", f"--out={tmp_path}"],

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from common.errors import UserError
 from common.settings import BaseSettings, setting
 from engine import tensor_files
 from engine.adam import Adam
+from engine.cuda_graphs import replayed
 from engine.inputs import Inputs
 from engine.network import Network
 from engine.precision import PRECISIONS
@@ -95,18 +97,24 @@ def fit(
     result = phase.resume() or FitResult(best_so_far, [one.clone() for one in weights])
     set_training = mode_switch(model)
 
-    for epoch in phase.epochs(result, s):
-        set_training(True)
+    def step() -> Tensor:
         optimiser.zero_grad()
         train_loss = loss()
         train_loss.backward()
         optimiser.step()
+        return train_loss.detach()
+
+    train = replayed(step, model, g)  # these are `step` and `evaluate`, unless CUDA_GRAPHS=1
+    validate = replayed(partial(evaluate, rows, y), model, g)
+    for epoch in phase.epochs(result, s):
+        set_training(True)
+        train_loss = train()
         if epoch % s.validate_every and epoch < s.epochs:
             continue
 
         set_training(False)
         with torch.no_grad():
-            val_loss, score = phase.record(result, train_loss, *evaluate(rows, y))
+            val_loss, score = phase.record(result, train_loss, *validate())
         val_key = (score, -val_loss) if s.select == "score" else (-val_loss, score)
         if val_key > result.val_key:
             result.val_key, result.best_epoch = val_key, epoch

@@ -8,22 +8,18 @@
 Run it on an otherwise idle machine. The cases:
 """
 
-import importlib.metadata
 import json
 import os
-import platform
 import shlex
 import sys
 from argparse import Namespace
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from benchmarks import attack, backend, load, precision, routing, tables, training
+from benchmarks import attack, backend, gpu_tables, load, precision, routing, tables, training
+from benchmarks.machine import machine
 from benchmarks.timing import Disagreement, Rows
 from common import runs
 from common.errors import UNAVAILABLE, Unavailable, UserError, note, run_script
@@ -31,7 +27,6 @@ from common.files import write_text
 from engine import cli, memory, ops
 from engine.precision import PRECISIONS
 
-PACKAGES = ("torch", "numpy", "scipy", "torch_geometric", "torch_sparse", "torch_scatter")
 CASES: dict[str, tuple[str, Callable[[Namespace], Rows]]] = {
     "gcn": ("2 x 16 GCN, an epoch with validation, Cora and Citeseer", partial(training.epoch, model="gcn")),
     "sage": ("the same for GraphSAGE", partial(training.epoch, model="sage")),
@@ -86,28 +81,6 @@ def parse(argv: list[str]) -> Namespace:
     return args
 
 
-def machine(args: Namespace) -> dict[str, Any]:
-    cpu, versions = platform.processor() or platform.machine(), {"python": platform.python_version()}
-    with suppress(OSError, IndexError):
-        cpu = Path("/proc/cpuinfo").read_text().split("model name")[1].splitlines()[0].strip(" \t:")
-    for package in PACKAGES:
-        with suppress(importlib.metadata.PackageNotFoundError):
-            versions[package] = importlib.metadata.version(package)
-    hardware = {
-        "cpu": cpu,
-        "cores": os.cpu_count(),
-        "memory_gib": round(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30, 1),
-        "gpu": torch.cuda.get_device_name(args.device) if args.device != "cpu" else None,
-    }
-    return {
-        "hardware": hardware,
-        "versions": versions,
-        "threads": args.threads,
-        "huge_pages": os.environ.get("THP_MEM_ALLOC_ENABLE") == "1",
-        "backend": ops.backend,
-    }
-
-
 def measure(case: str, args: Namespace, argv: list[str]) -> dict[str, Any]:
     flags = [word for word in argv if word not in args.cases]
     for place, word in reversed(list(enumerate(flags))):  # where a record is stored is no part of it
@@ -136,7 +109,9 @@ def main(argv: list[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     args = parse(argv)
     if args.tables:
-        print(tables.markdown(tables.read(args.tables, list(CASES))))
+        if [path.name for path in args.tables.glob("*.json") if not path.match("gpu-*")] != [gpu_tables.FILE]:
+            print(tables.markdown(tables.read(args.tables, list(CASES))), end="\n\n")
+        print(gpu_tables.section(args.tables))
         return 0
     if args.out:
         cli.check_writable(args.out / "case.json", "--out")

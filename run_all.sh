@@ -5,6 +5,8 @@
 #                            on Cora, or Citeseer, or a built-in graph if neither can be had.
 #   bash run_all.sh test     The tests. Further words go to pytest.
 #   bash run_all.sh setup    Only install, the tools for testing included.
+#   bash run_all.sh gpu      Does it all work on this GPU, and how fast? At most 8 minutes, and no download.
+#                            It takes --only WORD ..., --out DIR, and --device cpu for a small rehearsal.
 #   bash run_all.sh          The full reproduction, which is these stages together, cheapest run first:
 #
 #   bash run_all.sh mowst    Does a weak expert help a strong one? Nine networks alone, then GCN and SAGE
@@ -125,6 +127,25 @@ print(*(name for name in sys.stdin.read().split() if not any(importlib.metadata.
     done
 }
 
+# set_up_gpu DEVICE: afterwards $python is one that has a PyTorch for it, of whatever release, if there is one.
+set_up_gpu() {
+    local name names=(python3 python) absent
+    if installed requirements.txt; then names=("$venv/bin/python" "${names[@]}"); fi
+    if [[ ${PYTHON:-} ]]; then names=("$PYTHON"); fi
+    for name in "${names[@]}"; do
+        recent "$name" || continue
+        [[ ${PYTHON:-} ]] || "$name" -P -c 'import sys, torch; torch.ones(1, device=sys.argv[1]).add(1).item()' "$1" 2>/dev/null || continue
+        absent=$("$name" -P -c '
+from importlib.util import find_spec
+print(*(name for name in ("torch", "numpy", "scipy", "filelock", "psutil", "tqdm") if not find_spec(name)))')
+        [[ -z $absent ]] || fail "$name lacks $absent. Install that into it, or make .venv with bash run_all.sh setup."
+        python=$name
+        return
+    done
+    [[ $1 == cpu || ${PYTHON:-} ]] || has_gpu || fail "there is no NVIDIA GPU here. --device cpu runs the same steps small."
+    set_up requirements-dev.txt # with PyG
+}
+
 for word in "$@"; do
     if [[ $1 != test && ($word == -h || $word == --help) ]]; then
         exec sed -n '2,/^$/s/^# \{0,1\}//p' "$root/run_all.sh"
@@ -140,6 +161,10 @@ test)
     if [[ -d ${GRAPH_MIRROR:-} ]]; then GRAPH_MIRROR=$(CDPATH='' cd -- "$GRAPH_MIRROR" && pwd); fi
     cd "$root"
     exec "$python" -m pytest -n auto --maxprocesses 4 --dist worksteal "${@:2}"
+    ;;
+gpu)
+    if [[ " $* " =~ \ --device[\ =](cpu|cuda:[0-9]+)\  ]]; then set_up_gpu "${BASH_REMATCH[1]}"; else set_up_gpu cuda; fi
+    PYTHONPATH=$root${PYTHONPATH:+:$PYTHONPATH} exec "$python" -P -m benchmarks.gpu "${@:2}"
     ;;
 *)
     set_up requirements.txt

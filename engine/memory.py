@@ -135,13 +135,17 @@ def retrying(attempt: Callable[[str], T], networks: Sequence[str], device: torch
             return attempt(mode)
     except OutOfMemory as error:
         line = str(error)
-    # Only here, past the `except`, is the traceback gone, whose frames hold the attempt's tensors.
-    gc.collect()
-    torch.cuda.empty_cache()
+    release()  # only here, past the `except`, is the traceback gone, whose frames hold the attempt's tensors
     if mode != "auto" or not set(networks) & set(STACKS):
         raise OutOfMemory(line)
     note(f"{device} ran out of memory: trying again in low-memory mode.")
     return retrying(attempt, networks, device, "low")
+
+
+def release() -> None:
+    """Give a GPU back the memory of all tensors that can no longer be reached."""
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def peak(device: torch.device) -> int:

@@ -13,7 +13,7 @@ import torch
 import bench
 import data
 import train_baseline
-from benchmarks import precision, tables, timing, training
+from benchmarks import gpu_tables, precision, tables, timing, training
 from benchmarks.timing import Disagreement, difference, summary
 from benchmarks.training import ARXIV, PRODUCTS
 from benchmarks.worker import Floor, Job, Ours, Worker
@@ -68,7 +68,7 @@ def test_every_race_agrees_and_its_record_prints(capsys, tmp_path):
 
     bench.main(["--tables", str(tmp_path)])
     text = capsys.readouterr().out
-    assert text == tables.markdown(found) + "\n"
+    assert text == f"{tables.markdown(found)}\n\n{gpu_tables.UNMEASURED}\n"
     assert "| 3 x 256 SAGE step | size of ogbn-arxiv x 0.0001 (synthetic) |" in text
 
 

@@ -220,6 +220,40 @@ def test_a_python_that_is_too_new_for_torch_is_passed_over(project):
     assert "ran ['quick']" in project.run("quick")
 
 
+@pytest.fixture
+def with_torch(project):
+    """`with_torch(*devices)` are the variables that give every Python a stand-in for PyTorch."""
+    (project.root / "benchmarks").mkdir()
+    (project.root / "benchmarks" / "gpu.py").write_text("import sys; print('checked', sys.argv[1:])")
+    shutil.copy(project.state / "tools" / "python3", project.state / "tools" / "python")
+    (site := project.state / "site").mkdir()
+
+    def variables(*devices):
+        (site / "torch.py").write_text(
+            "from unittest.mock import Mock\n"
+            f"def ones(size, device):\n assert device in {devices}\n return Mock()"
+        )
+        return {"PYTHONPATH": str(site)}
+
+    return variables
+
+
+def test_gpu_installs_nothing_where_pytorch_works(project, with_torch):
+    assert "checked ['--out', 'a b']" in project.run("gpu", "--out", "a b", **with_torch("cuda"))
+    assert "checked" in project.run("gpu", "--device=cuda:1", **with_torch("cuda:1", "cpu"))
+    assert "checked" in project.run("gpu", "--device", "cpu", **with_torch("cpu"))
+    (project.state / "site" / "sitecustomize.py").write_text("import sys; sys.modules['scipy'] = None")
+    assert "python3 lacks scipy" in project.run("gpu", status=1, **with_torch("cuda"))
+    assert project.calls() == []
+
+
+def test_gpu_without_a_card_is_one_line_and_with_one_installs_what_is_missing(project, with_torch):
+    (line,) = project.run("gpu", status=1, **with_torch("cpu")).splitlines()
+    assert "no NVIDIA GPU" in line and project.calls() == []
+    assert "checked []" in project.run("gpu", GPU="yes", **with_torch("cpu"))
+    assert project.calls() == ["venv", "pip", "pip"]
+
+
 def test_the_installed_command_passes_on_the_names_of_tables_and_figures():
     for name in stages.ITEMS:
         assert launcher.command_for(name, ["--plan"])[1:] == [str(ROOT / "run_all.sh"), name, "--plan"]

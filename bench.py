@@ -18,7 +18,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks import attack, backend, gpu_tables, load, precision, routing, tables, training
+from benchmarks import attack, backend, gpu_tables, load, precision, reproduction, routing, tables, training
 from benchmarks.machine import machine
 from benchmarks.timing import Disagreement, Rows
 from common import runs
@@ -48,6 +48,7 @@ CASES: dict[str, tuple[str, Callable[[Namespace], Rows]]] = {
     "backend": ("our kernels beside torch_sparse and torch_scatter", backend.run),
     "attack": ("a Metattack flip beside DeepRobust's (CPU)", attack.run),
     "load": ("reading 1 M nodes and 10 M edges from CSV files (CPU)", load.run),
+    "reproduction": ("four cells through run_all.sh, beside those of --before", reproduction.run),
 }
 
 
@@ -62,6 +63,7 @@ def parse(argv: list[str]) -> Namespace:
     add("--scale", type=float, default=1.0, metavar="X", help="shrink generated graphs and long runs")
     add("--dataset", metavar="NAME|PATH", help="another graph in place of Cora, Citeseer or Pubmed")
     add("--rounds", type=int, metavar="N", help="timed rounds (default: 7, or 3 on large graphs), or seeds")
+    add("--before", metavar="COMMIT|DIR", help="an earlier checkout, for the case `reproduction`")
     add("--threads", type=int, default=1, metavar="N", help="for every contender (default: 1)")
     add("--device", default="auto", help="as for the trainers")
     add("--backend", choices=ops.BACKENDS, default="auto", help="ours, as for the trainers")

@@ -165,6 +165,34 @@ def load(row: Record) -> Lines:
         }
 
 
+def sample(row: Record) -> Lines:
+    cells, total = row["cells"], row["cpu_seconds"]
+    parts = {
+        f"{cell['method']} on {cell['graph']}, {len(cell['results']['now'])} seeds": cell["seconds"]
+        for cell in cells
+    }
+    trained = {side: sum(cell["seconds"][side] for cell in cells) for side in total}
+    rest = {side: total[side] - trained[side] for side in total}
+    parts |= {"These runs": trained, "Planning, start-up and tables": rest, "The whole command": total}
+    for name, one in parts.items():
+        ratio = f"**{one['now'] / one['before']:.2f}**"
+        yield {
+            "Work": name,
+            "Before": duration(one["before"]),
+            "Now": duration(one["now"]),
+            "Now / before": ratio,
+        }
+
+
+def hours(row: Record) -> Lines:
+    by_method = row["whole"]["hours"]
+    total = sum(by_method.values())
+    large = {name: hours for name, hours in by_method.items() if hours > 0.03 * total}
+    every = f"All, in about {row['whole']['jobs']} jobs"
+    for name, part in (large | {"The others": total - sum(large.values()), every: total}).items():
+        yield {"Method": name, "Core-hours": f"{part:.1f}", "Share": f"{part / total:.0%}"}
+
+
 STEPS = ("step-gcn", "step-sage", "step-mowst")
 BF16_STEPS = ("bf16-gcn", "bf16-sage", "bf16-mowst")
 RACES = ("gcn", "sage", "gat", "appnp", *STEPS)
@@ -182,6 +210,8 @@ TABLES: dict[str, dict[str, Callable[[Record], Lines]]] = {  # title: {case: its
     "Back ends": {"backend": backends},
     "A Metattack flip": {"attack": attack},
     "Loading a graph": {"load": load},
+    "A sample of the reproduction, beside an earlier commit": {"reproduction": sample},
+    "The whole reproduction, at the pace of the committed records": {"reproduction": hours},
 }
 
 

@@ -52,6 +52,7 @@ def steps() -> dict[str, Step]:
         "precision": (gpu_steps.lower_precision, ["gcn", "sage", "mowst-star-gcn"]),
         "memory": (gpu_steps.scarce_memory, ["gcn"]),
         "time": (gpu_timing.race, gpu_timing.CASES),
+        "replay": (gpu_timing.replay, ["gcn", "gat", "mowst-gcn", "dagcn", "tutor"]),
     }
     return {f"{kind} {name}": partial(step, name) for kind, (step, names) in kinds.items() for name in names}
 

@@ -14,6 +14,7 @@ PASSED, SKIPPED, FAILED = "passed", "skipped", "FAILED"
 UNMEASURED = f"### On a GPU\n\n**Unmeasured.** There is no `{FILE}` yet: `bash run_all.sh gpu` writes it."
 TITLES = {
     "time": "an epoch at Cora's size, or a step at ogbn-arxiv's",
+    "replay": "an epoch at Cora's size, with and without CUDA graphs",
     "method": "each method beside the CPU",
     "resume": "resuming a run",
     "checkpoint": "moving a checkpoint",

@@ -4,20 +4,24 @@ The contenders share a process, since starting one with CUDA takes longer than a
 """
 
 import math
+import os
+import time
 from argparse import Namespace
 from dataclasses import replace
 from functools import cache, partial
+from unittest import mock
 
+import numpy as np
 import torch
 
 import data
-from benchmarks.gpu_steps import Figure, Figures, is_rehearsal
+from benchmarks.gpu_steps import NEAR, Figure, Figures, gap, is_rehearsal, probabilities, scratch, shortened
 from benchmarks.timing import ROUNDED, TOLERANCE, difference, in_turn
 from benchmarks.training import ARXIV, LARGE, SMALL, require_pyg
 from benchmarks.worker import Job, Worker
 from common.errors import Unavailable
 from data.graph import Graph
-from engine import devices, precision
+from engine import cuda_graphs, devices, precision, runner, training
 
 STEPS = [f"{kind}-{model}" for kind in ("step", "tf32", "bf16") for model in LARGE]
 CASES = [*SMALL, *STEPS]
@@ -87,3 +91,22 @@ def race(case: str, device: torch.device) -> Figures:
     if BEST in times:
         figures[f"{BEST} / ours"] = Figure(times[BEST]["median"] / times["Ours"]["median"])
     return figures | {"Largest spread, %": Figure(100 * max(one["spread"] for one in times.values()))}
+
+
+def replay(name: str, device: torch.device) -> Figures:
+    """One seed without CUDA graphs and with them. Both draw the same random numbers."""
+    graph = data.load("synthetic") if is_rehearsal(device) else like_cora()
+    trainer, chosen = shortened(name, graph, device, validate_every=1, patience=0, select="loss")
+    figures, answers, clock, before = {}, [], list[float](), cuda_graphs.replays
+    for title, switch in (("Eager", "0"), ("Replayed", "1")):
+        clock.clear()
+        state = training.RunState(watch=lambda epoch, score: clock.append(time.perf_counter()))
+        with scratch(), mock.patch.dict(os.environ, CUDA_GRAPHS=switch), training.tracking(state):
+            g, model, _ = runner.train(trainer, graph, chosen.settings, 0, runner.Options(device=device))
+        answers.append(probabilities(g, model))
+        figures[f"{title}, ms"] = Figure(1000 * float(np.median(np.diff(clock))))
+    wanted = 0 if is_rehearsal(device) else 2 * (state.epochs - cuda_graphs.WARM_UP * state.phases)
+    return figures | {
+        "Replays missed": Figure(wanted - (cuda_graphs.replays - before), 0),
+        "Probabilities differ by": Figure(gap(*answers), NEAR),
+    }

@@ -8,7 +8,7 @@ import re
 import subprocess
 import sys
 import time
-from functools import partial
+from functools import cache, partial
 from importlib.metadata import packages_distributions
 from importlib.util import find_spec
 
@@ -128,6 +128,15 @@ def test_a_run_that_starts_again_or_loses_its_random_state_is_found(monkeypatch)
         fails("resume gcn", "Epochs repeated or lost 6")
     monkeypatch.setattr(torch, "set_rng_state", lambda state: None)
     fails("resume gcn", "Probabilities differ by")
+
+
+def test_a_replay_that_does_nothing_is_found(monkeypatch):
+    def stuck(step, model, g):
+        return cache(step) if os.environ["CUDA_GRAPHS"] == "1" else step
+
+    monkeypatch.setitem(gpu_steps.SMALL, "epochs", 20)
+    monkeypatch.setattr(training, "replayed", stuck)
+    fails("replay gcn", "Probabilities differ by")
 
 
 def test_a_checkpoint_that_loses_its_weights_is_found(monkeypatch):

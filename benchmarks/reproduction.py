@@ -58,7 +58,7 @@ def finish(process: subprocess.Popen[bytes], folder: Path) -> tuple[float, dict[
     after = os.times()
     if status:
         lines = (folder / "output").read_text(errors="replace").strip().splitlines()
-        raise UserError(f"{process.args[1]} failed: {''.join(lines[-1:])}")  # type: ignore[index]
+        raise UserError(f"run_all.sh ({folder.name}) failed: {''.join(lines[-1:])}")
     seconds = after.children_user + after.children_system - before.children_user - before.children_system
     return seconds, {(one["method"], one["dataset"], one["seed"]): one for one in runs.read_all(folder)}
 
@@ -69,9 +69,8 @@ def whole() -> dict[str, Any]:
     cells = [cell for cell in dict.fromkeys(every) if cell.graph not in stages.PAPER_GRAPHS]
     hours: Any = Counter()
     for cell in cells:
-        hours["mowst, all variants" if cell.method.startswith("mowst") else cell.method] += (
-            cell.seconds * cell.seeds / 3600
-        )
+        family = "mowst, all variants" if cell.method.startswith("mowst") else cell.method
+        hours[family] += cell.seconds * cell.seeds / 3600
     jobs = sum(math.ceil(cell.seeds / max(1, plan.BATCH // max(cell.seconds, 1))) for cell in cells)
     return {"jobs": jobs, "hours": dict(hours.most_common())}
 

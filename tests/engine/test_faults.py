@@ -59,7 +59,7 @@ def steps(monkeypatch):
         taken, stop = 0, None
 
     def backward(loss, **options):
-        if sys._getframe(1).f_code is training.fit.__code__:
+        if sys._getframe(1).f_globals is vars(training):
             if Steps.taken == Steps.stop:
                 raise KeyboardInterrupt
             Steps.taken += 1

@@ -157,7 +157,8 @@ def main(argv: list[str] | None = None) -> int:
     )
     cli.check_writable(path, "--out")
 
-    results = {name: {"outcome": FAILED, "reason": "the command was interrupted"} for name in chosen}
+    unreached: dict[str, Any] = {"outcome": FAILED, "reason": "the command was interrupted"}
+    results = dict.fromkeys(chosen, unreached)
     about = {"format": tables.FORMAT, "commit": runs.commit(), "made": runs.now(), **machine(args)}
     with closing(Apart(args)) as apart:
         for number, (name, step) in enumerate(chosen.items(), 1):

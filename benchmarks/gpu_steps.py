@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -239,9 +240,9 @@ def attack(name: str, device: torch.device) -> Figures:
         weights = attacks.initial_weights(known, np.random.default_rng(0))
         labels = torch.from_numpy(graph.y).to(one)
         gradients.append(differentiate(attacks.Surrogate(known, graph.adj), weights, labels, 0).dense())
-        with scratch():
-            pairs, _ = attacks.generate(graph, attacks.Attack(name), count, one)
-        lists.append({frozenset(pair) for pair in pairs.tolist()})
+        next_flip = attacks.metattack(graph, attacks.Attack(name), count, one)
+        pairs = islice(attacks.greedy(graph, attacks.Attack(name), next_flip), count)
+        lists.append(set(map(frozenset, pairs)))
     return {
         "Gradients differ by": Figure(gap(*gradients), CLOSE if name.startswith("meta") else NEAR),
         "Share of flips that differ": Figure(

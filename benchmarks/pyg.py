@@ -6,7 +6,6 @@ best      the fastest use of it that we found: a CSR `EdgeIndex` that keeps its 
 """
 
 import re
-import warnings
 from itertools import pairwise
 from typing import Any
 
@@ -21,8 +20,6 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import add_self_loops, degree, sort_edge_index
 
 from engine.inputs import Inputs
-
-warnings.filterwarnings("ignore", "Sparse invariant checks are implicitly disabled")
 
 NAMES = {  # PyG's names for our parameters
     "gcn": {"weight": "lin.weight"},

@@ -22,6 +22,7 @@ from common.errors import note
 from engine.precision import BF16
 
 warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+warnings.filterwarnings("ignore", "Sparse invariant checks are implicitly disabled")
 
 BACKENDS = ("auto", "native", "torch_sparse")
 backend = "native"

@@ -57,7 +57,7 @@ def test_a_rehearsal_passes_with_few_packages_and_is_no_gpu_record(tmp_path):
     record = json.loads(path.read_text())
     assert list(record["steps"]) == list(gpu.steps()) and done.stdout == gpu_tables.markdown(record) + "\n"
     for name, result in record["steps"].items():
-        if result["reason"].removesuffix(" is not installed") in hidden:
+        if name.startswith("method") and result["reason"].removesuffix(" is not installed") in hidden:
             result = performed(name)
         may_skip = name.startswith(("memory", "precision", "time tf32", "time bf16"))
         may_skip |= name.startswith(("time", "method pyg")) and not find_spec("torch_geometric")
@@ -146,12 +146,7 @@ def test_a_checkpoint_that_loses_its_weights_is_found(monkeypatch):
 
 def test_a_wrong_attack_is_found(monkeypatch):
     with monkeypatch.context() as patch:
-        on_the_device(
-            patch,
-            attacks,
-            "generate",
-            lambda generate, graph, _, *rest: generate(graph, attacks.Attack("random"), *rest),
-        )
+        on_the_device(patch, attacks, "metattack", lambda _, *given: attacks.random_flips(*given))
         fails("attack meta-self", "Share of flips")
     on_the_device(monkeypatch, attacks, "meta_gradient", with_patch(attacks, "MOMENTUM", 0.8))
     fails("attack meta-self", "Gradients differ by")

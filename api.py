@@ -113,7 +113,7 @@ def fit(
     memory: str = "auto",
     **settings: Any,
 ) -> Run:
-    """Train one seed of mowst, mowst-star, dagcn, tutor, gcn, pyg:GATv2Conv or any other method.
+    """Train one seed of mowst, mowst-star, dagcn, auto, gcn, pyg:GATv2Conv or any other method.
 
     Each keyword is a trainer's flag, such as `epochs` or `drop`. It always trains, and stores the record only
     if given `out`.
@@ -174,7 +174,7 @@ def find_trainer(method: str) -> tuple[Trainer, dict[str, str]]:
     if method in MOWST:
         return trainer_for("mowst-gcn")[0], MOWST[method]
     if methods.script_of(method)[0] == "train_baseline" and method not in MODELS:
-        names = ", ".join([*MOWST, "dagcn", "tutor", *sorted(MODELS)])
+        names = ", ".join([*MOWST, "dagcn", "tutor", "auto", *sorted(MODELS)])
         raise UserError(f"there is no method {method!r}. Choose from {names}, or pyg:LAYER.")
     return trainer_for(method)
 

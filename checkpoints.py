@@ -95,7 +95,7 @@ def trainer_of(saved: Checkpoint, script: Path | None = None) -> Trainer:
         if saved.trainer not in methods.SCRIPTS:
             raise UserError(
                 f"{saved.path} was made by a script called {saved.trainer[:60]!r}, which is not one of the "
-                "four trainers. If that is your own copy of one, give its path with --trainer."
+                "trainers. If that is your own copy of one, give its path with --trainer."
             )
         return importlib.import_module(saved.trainer).TRAINER
     spec = importlib.util.spec_from_file_location("own_trainer", script)
@@ -112,9 +112,10 @@ def trainer_of(saved: Checkpoint, script: Path | None = None) -> Trainer:
 def settings_of(saved: Checkpoint, trainer: Trainer) -> Any:
     try:
         s = settings.create(trainer.settings_class, saved.record["settings"])
+        nested = trainer.nested_settings(s)
     except UserError as error:
         raise misfit(saved, trainer, str(error).split(". ")[0].rstrip(".")[:200]) from None
-    for one, name in product([s, *trainer.nested_settings(s)], REPEATS):
+    for one, name in product([s, *nested], REPEATS):
         if (count := getattr(one, name, 0)) > MOST_REPEATS:
             raise saved.damaged(f"{settings.flag(name)} is {count}, and the limit {MOST_REPEATS}")
     return s
@@ -156,7 +157,8 @@ def rebuild(
     g = Inputs(graph, device, s.normalise)
     # A model has fewer numbers than its file has bytes, but for any that follow this graph's size.
     numbers = saved.path.stat().st_size + 8 * (graph.nodes + graph.adj.nnz)
-    with Allowance(numbers, misfit(saved, trainer, "its settings describe a far larger model than it holds")):
+    too_large = misfit(saved, trainer, "its settings describe a far larger model than it holds")
+    with Allowance(numbers, too_large):
         model = trainer.build(g, s)
 
     if runner.hashes(graph, 1)["edges"] != saved.hashes["edges"] and is_tied(trainer, model, graph, s):
@@ -165,7 +167,8 @@ def rebuild(
             f"training, and {graph.name} has other edges, nodes or node order. Train on this graph."
         )
     try:
-        model.load_state_dict(saved.weights)
+        with Allowance(numbers, too_large):  # Auto builds only the experts that it finds stored
+            model.load_state_dict(saved.weights)
     except RuntimeError:
         raise misfit(saved, trainer, "its weights have other names or shapes") from None
     try:

@@ -108,7 +108,7 @@ def with_saved_split(saved: Checkpoint, graph: Graph) -> Graph:
 def without_chance(prediction: Prediction) -> Prediction:
     """Algorithm 1 draws the expert that answers. For one firm answer, take the likeliest expert's."""
     if prediction.chances is None or not prediction.parts:
-        return Prediction(prediction.probabilities, columns=prediction.columns, parts=prediction.parts)
+        return replace(prediction, chances=None)
     experts, chosen = (
         torch.stack(list(prediction.parts.values())),
         prediction.columns["expert"],
@@ -159,7 +159,8 @@ def table(
     ids = graph.node_ids if nodes is None else graph.node_ids[nodes]
     experts = experts or told_apart([one.partition("-")[2] for one in prediction.parts])
     prediction = without_chance(prediction)
-    probability, answer = prediction.probabilities.max(1)
+    answer = prediction.choices()
+    probability = prediction.probabilities.gather(1, answer[:, None])[:, 0]
     columns = {"id": ids, "prediction": np.array(graph.label_names, object)[answer.cpu().numpy()]}
     for name, values in {"probability": probability, **prediction.columns}.items():
         if name == "expert":
@@ -213,6 +214,9 @@ def accuracies(saved: Checkpoint, graph: Graph, prediction: Prediction, rule: st
     for part, title in (("val", "validation"), ("test", "test")):
         nodes, recorded = getattr(graph, part), saved.record[f"{part}_acc"]
         if recorded is None:  # --no-test
+            continue
+        if part == "val" and "leaderboard" in saved.record["details"]:  # Auto has seen these nodes' labels
+            lines.append(f"validation accuracy as recorded, cross-fitted: {recorded:.2f}")
             continue
         some, y = (
             prediction.at(torch.tensor(nodes, device=device)),

@@ -22,7 +22,7 @@ from baselines import jaccard
 from common.errors import run_script
 from common.settings import setting
 from engine import cli, ops
-from engine.inputs import Inputs, normalised, pick, scaled
+from engine.inputs import Inputs, normalised, pick, scaled, smoothed, unit_rows
 from engine.network import Network, cross_entropy, glorot
 from engine.ops import Matrix, Sparse
 from engine.trainer import Trainer
@@ -54,11 +54,6 @@ class Settings(TrainSettings):
     warm_up: int = setting(50, "epochs over which β and γ rise from 0", least=1)
 
 
-def unit_rows(x: Any) -> Any:
-    scale = 1 / np.sqrt((x * x).sum(1)).clip(min=1e-12)
-    return scaled(x, scale) if sp.issparse(x) else x * scale[:, None]
-
-
 def features(g: Inputs, s: Settings) -> Any:
     return unit_rows(g.host_x) if s.unit_rows else g.host_x
 
@@ -78,14 +73,6 @@ def operator(g: Inputs, s: Settings) -> Sparse:
         similar = dsknn_graph(x, None, s.neighbours, g, search)
         mixed = (1 - s.dsknn_share) * mixed + s.dsknn_share * normalised((similar + similar.T) / 2)
     return Sparse.of(sp.csr_array(mixed, dtype=adj.dtype), g.device, not g.graph.directed)
-
-
-def smoothed(p: Sparse, h: Tensor, hops: int) -> Tensor:
-    """The mean of h, P h, ..., P^hops h, by Horner's rule."""
-    total = h
-    for _ in range(hops):
-        total = (p @ total).add_(h)
-    return total / (hops + 1) if hops else h
 
 
 class Pupil(nn.Module):

@@ -9,6 +9,7 @@ import models
 from baselines import pyg
 from baselines.adagcn import AdaGCN
 from baselines.aero import AERO
+from baselines.deep import DeepGNN
 from baselines.gcn_erl import SharpenedGCN
 from baselines.gcn_lpa import GCNLPA
 from baselines.grand import GRAND
@@ -34,6 +35,7 @@ BASELINE_MODELS: dict[str, Builder] = {
     "grand": GRAND,
     "gcnii": GCNII,
     "gcn-erl": SharpenedGCN,
+    "deep": DeepGNN,
 }
 
 

@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-SCRIPTS = ("train_baseline", "train_mowst", "train_dagcn", "train_tutor")  # all that a stored file may name
+# All that a stored file may name.
+SCRIPTS = ("train_baseline", "train_mowst", "train_dagcn", "train_tutor", "train_auto")
 
 
 def mixture(method: str) -> tuple[str | None, list[str]]:
@@ -25,7 +26,7 @@ def script_of(method: str) -> tuple[str, dict[str, str]]:
 
 
 def additions(method: str, settings: Mapping[str, Any]) -> list[str]:
-    """Our options that a run of a paper's method has switched on. Such a run never fills the paper's row."""
+    """Our options that a run has switched on. Such a run never fills the row of the plain method."""
     switched_on = {}
     if method == "dagcn":
         switched_on = {
@@ -33,6 +34,8 @@ def additions(method: str, settings: Mapping[str, Any]) -> list[str]:
             "hops": settings.get("hops", 1) > 1,
             "held-out weights": settings.get("assembling") == "held-out",
         }
+    elif method == "auto":
+        switched_on = {"validation labels": settings.get("refit", False), "gate": settings.get("gate", False)}
     elif (variant := mixture(method)[0]) is not None:
         switched_on = {
             "logistic gate": settings.get("gate") == "logistic" and variant != "held-out-",

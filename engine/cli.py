@@ -99,7 +99,7 @@ def add_seed_flags(parser: argparse.ArgumentParser, seeds: int) -> None:
 def parser_for(trainer: Trainer, description: str | None) -> Parser:
     parser = Parser(description)
     add_graph_flags(parser)
-    add_seed_flags(parser, 3)
+    add_seed_flags(parser, trainer.seeds)
     add = parser.add_argument
     add(
         "--preset",
@@ -190,7 +190,8 @@ def main(trainer: Trainer, description: str | None, argv: list[str] | None = Non
         if args.test_curve and len(records) == 1 and "test_score" not in record["details"].get("curve", {}):
             note(
                 f"warning: {record['method']} recorded no test curve. That needs test nodes, and a last "
-                "phase that validates the whole model, which AdaGCN and Mowst's held-out and average lack."
+                "phase that validates the whole model, which Auto, AdaGCN and Mowst's held-out and average "
+                "lack."
             )
         if save:
             note(f"saved the model of seed {seed} to {save}")

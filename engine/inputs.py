@@ -62,6 +62,12 @@ def row_normalised(x: Any) -> Any:
     return scaled(x, scale) if sp.issparse(x) else x * scale[:, None]
 
 
+def unit_rows(x: Any) -> Any:
+    """Each row divided by its length."""
+    scale = 1 / np.sqrt((x * x).sum(1)).clip(min=1e-12)
+    return scaled(x, scale) if sp.issparse(x) else x * scale[:, None]
+
+
 def rows_of(matrix: sp.csr_array, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The `data`, `indices` and `indptr` of matrix[nodes]."""
     first, starts = matrix.indptr.take(nodes), np.zeros(len(nodes) + 1, np.int64)
@@ -104,6 +110,14 @@ def propagate(hops: list[Hop], h: Tensor) -> Tensor:
     for hop in hops:
         h = hop.matrix @ h
     return h
+
+
+def smoothed(p: Sparse, h: Tensor, hops: int) -> Tensor:
+    """The mean of h, P h, ..., P^hops h, by Horner's rule."""
+    total = h
+    for _ in range(hops):
+        total = (p @ total).add_(h)
+    return total / (hops + 1) if hops else h
 
 
 def propagate_linear(hop: Hop, h: Any, weight: Tensor, g: Inputs | None = None) -> Tensor:

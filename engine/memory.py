@@ -75,6 +75,8 @@ def estimate(g: Inputs, networks: Sequence[str], s: Any, low: bool) -> int:
         elif name.startswith("pyg:"):  # dense features, and a message as wide as a layer for every edge
             floats += g.nodes * g.features * (sp.issparse(x) + bool(s.input_dropout))
             stored, temporary = 3 * s.layers * hidden, 2 * entries * s.hidden
+        elif name == "deep":  # a block keeps its input, Â h, and what its norm and its dropout give
+            stored, temporary = (4 * s.layers + 2) * hidden + 2 * logits, 3 * hidden
         elif name == "aero":  # H and S of every hop, and a few numbers for each edge
             stored, temporary = (s.hops + 2) * (2 * hidden + 5 * entries), 8 * hidden + 16 * entries
         else:

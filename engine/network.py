@@ -33,6 +33,10 @@ class Network(nn.Module):
     def predict(self, g: Inputs, rows: Tensor | None = None) -> Prediction:
         return Prediction(ops.softmax(self(g, rows)))
 
+    def assess(self, g: Inputs) -> Prediction:
+        """What a run's record scores. A model that has learned from the validation labels overrides this."""
+        return self.predict(g)
+
     def loss_and_score(self, g: Inputs, rows: Tensor, y: Tensor, metric: str) -> tuple[Tensor, Tensor]:
         """What the best epoch is chosen by."""
         prediction = self.predict(g, rows)

@@ -139,6 +139,7 @@ def traits(graph: Graph) -> list[str]:
         "words": has_words(graph),
         "dense": many_labels and many_neighbours,
         "large": graph.nodes > MANY_NODES,
+        "own": not built_in(graph),
     }
     return [name for name in holds if holds[name]]
 

@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -175,7 +176,7 @@ def try_once(
         with training.tracking(state):
             g, model, details = train(trainer, graph, s, record["seed"], options)
         with torch.no_grad():
-            prediction = model.eval().predict(g)
+            prediction = model.eval().assess(g)
         seconds = time.perf_counter() - start + state.earlier_seconds
 
         record = record | dict.fromkeys(("val_acc", "val_score", "test_acc", "test_score"))
@@ -183,13 +184,13 @@ def try_once(
             if not len(nodes) or (part == "test" and not options.test):
                 continue
             groups = alignment.groups(g, graph.y, nodes, record["seed"]) if options.groups else {}
-            details[part] = figures = score(prediction, graph.y, nodes, s.metric, groups)
+            details[part] = figures = score(prediction, graph.y, nodes, s.metric, groups, trainer.figures)
             record[f"{part}_acc"] = figures.pop("acc")
             record[f"{part}_score"] = figures.pop("score")
             if trainer.routing and (curve := trainer.routing(model, g, nodes)):
                 figures["routing"] = scored(curve, graph.y[nodes])
             if graph.name.startswith("ogbn-") and not record["own"] and prediction.chances is None:
-                answers = prediction.probabilities.argmax(1).cpu().numpy()[nodes]  # for OGB's own Evaluator
+                answers = prediction.choices().cpu().numpy()[nodes]  # for OGB's own Evaluator
                 record[f"{part}_acc"] = percent(data.ogb_accuracy(graph.name, graph.y[nodes], answers))
     record |= {"epochs": state.epochs, **cost(g, seconds), "details": details}
     return Trained(record, graph, g, model)
@@ -213,20 +214,26 @@ def test_probe(graph: Graph, s: Any, device: torch.device) -> training.Probe:
 
 
 def score(
-    prediction: Prediction, labels: np.ndarray, nodes: np.ndarray, metric: str, groups: dict[str, Any]
+    prediction: Prediction,
+    labels: np.ndarray,
+    nodes: np.ndarray,
+    metric: str,
+    groups: dict[str, Any],
+    more: Callable[[Prediction, torch.Tensor, str], dict[str, Any]] | None = None,
 ) -> dict[str, Any]:
     """Percentages and mean columns on these nodes, and on each group of them (a mask over `nodes`)."""
     device = prediction.probabilities.device
     prediction, y = prediction.at(ops.tensor(nodes, device)), ops.tensor(labels[nodes], device)
 
-    def summary(prediction: Prediction, y: torch.Tensor) -> dict[str, Any]:
+    def summary(prediction: Prediction, y: torch.Tensor, metric: str = "accuracy") -> dict[str, Any]:
         if not len(y):
             return {"nodes": 0}
         means = {name: round(column.float().mean().item(), 4) for name, column in prediction.columns.items()}
-        return {"nodes": len(y), "acc": percent(accuracy(prediction, y)), **means}
+        figures = {"nodes": len(y), "acc": percent(accuracy(prediction, y)), **means}
+        return figures | more(prediction, y, metric) if more else figures
 
-    figures = summary(prediction, y) | {"score": percent(METRICS[metric](prediction, y))}
-    if prediction.parts:
+    figures = summary(prediction, y, metric) | {"score": percent(METRICS[metric](prediction, y))}
+    if prediction.parts and "parts" not in figures:
         figures["parts"] = {
             name: percent(accuracy(Prediction(part), y)) for name, part in prediction.parts.items()
         }

@@ -17,6 +17,7 @@ class Prediction:
     chances: Tensor | None = None  # (n, C) of giving each answer, if the model draws one (Mowst's Alg. 1)
     columns: dict[str, Tensor] = field(default_factory=dict)  # (n,) each: a confidence, a view's weight
     parts: dict[str, Tensor] = field(default_factory=dict)  # (n, C) each: an expert's own probabilities
+    class_weights: Tensor | None = None  # (C,) if the answer is the class with the most weighted probability
 
     def at(self, rows: Tensor) -> "Prediction":
         return Prediction(
@@ -24,16 +25,25 @@ class Prediction:
             None if self.chances is None else self.chances[rows],
             {name: column[rows] for name, column in self.columns.items()},
             {name: part[rows] for name, part in self.parts.items()},
+            self.class_weights,
+        )
+
+    def choices(self) -> Tensor:
+        """(n,) each node's class."""
+        return best(
+            self.probabilities if self.class_weights is None else self.probabilities * self.class_weights
         )
 
     def answers(self) -> Tensor:
         """(n, C) the chance of each answer: one-hot, unless the model draws."""
-        return one_hot_best(self.probabilities) if self.chances is None else self.chances
+        if self.chances is None:
+            return torch.zeros_like(self.probabilities).scatter_(1, self.choices()[:, None], 1.0)
+        return self.chances
 
     def right(self, y: Tensor) -> Tensor:
         """(n,) the chance that each node's answer is right."""
         if self.chances is None:
-            return (best(self.probabilities) == y).float()
+            return (self.choices() == y).float()
         return self.chances.gather(1, y[:, None])[:, 0]
 
     def loss(self, y: Tensor) -> Tensor:

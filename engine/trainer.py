@@ -13,6 +13,7 @@ from common import fingerprint, methods
 from data.graph import Graph
 from engine.inputs import Inputs
 from engine.network import Network
+from engine.scoring import Prediction
 
 Curve = tuple[dict[str, Any], Tensor]  # figures for the record, and (points, nodes) classes to score
 
@@ -37,6 +38,8 @@ class Trainer:
     ignored_settings: Callable[[Any], tuple[str, ...]] = lambda s: ()  # a search does not vary these
     preliminary_phases: Callable[[Any], int] = lambda s: 0  # first calls of `fit`, too early to prune by
     routing: Callable[[Any, Inputs, np.ndarray], Curve | None] | None = None  # of a trained model, on nodes
+    figures: Callable[[Prediction, Tensor, str], dict[str, Any]] | None = None  # (answers, labels, metric)
+    seeds: int = 3  # that a command runs, unless told
 
     @property
     def name(self) -> str:

@@ -109,7 +109,7 @@ def fit(
     for epoch in phase.epochs(result, s):
         set_training(True)
         train_loss = train()
-        if epoch % s.validate_every and epoch < s.epochs:
+        if epoch % s.validate_every and epoch < s.epochs and not run_state.is_late():
             continue
 
         set_training(False)
@@ -181,6 +181,16 @@ class RunState:
     phases: int = 0
     epochs: int = 0
     earlier_seconds: float = 0.0  # spent before an interruption
+    title: str = ""  # names the phases, in the log and the progress bar
+    deadline: float = math.inf  # by time.perf_counter(): `fit` then validates, and ends
+
+    def is_late(self) -> bool:
+        return time.perf_counter() > self.deadline
+
+    def stop_if_late(self) -> None:
+        """For work that has no answer until it is done."""
+        if self.is_late():
+            raise TimeoutError
 
 
 run_state = RunState()
@@ -201,16 +211,18 @@ class Phase:
 
     def __init__(self, name: str, model: nn.Module, optimiser: Optimiser, g: Inputs, probe: Probe | None):
         run_state.phases += 1
-        self.name, self.model, self.optimiser, self.g = name, model, optimiser, g
+        self.name, self.model, self.optimiser, self.g = run_state.title or name, model, optimiser, g
         self.probes = [one for one in (probe, run_state.probe) if one]
         self.path = run_state.folder and run_state.folder / f"{run_state.phases}.pt"
         self.saved = time.perf_counter()
 
     def epochs(self, result: FitResult, s: TrainSettings) -> Iterator[int]:
         """Counts on from `result.epoch` until the patience runs out, with a progress bar and checkpoints."""
-        bar = tqdm(total=s.epochs, initial=result.epoch, unit="epoch", leave=False, delay=2, disable=None)
-        with bar:
+        looks: Any = {"desc": run_state.title, "unit": "epoch", "leave": False, "delay": 2, "disable": None}
+        with tqdm(total=s.epochs, initial=result.epoch, **looks) as bar:
             while result.epoch < s.epochs and not result.stalled(s.patience):
+                if result.history and run_state.is_late():
+                    break
                 result.epoch += 1
                 yield result.epoch
                 bar.update()

@@ -7,7 +7,7 @@ on this graph, and it then stays frozen.
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -34,25 +34,33 @@ def build_expert(name: str, g: Inputs, s: Any) -> Network:
     return FrozenExpert(name, g, s.frozen[name]) if name in s.frozen else MODELS[name](g, s)
 
 
-def parsed(words: str, names: Sequence[str]) -> dict[str, dict[str, Any]]:
-    """From EXPERT.SETTING=VALUE words, the values for each of these experts that trains apart."""
-    values: dict[str, dict[str, Any]] = {name: {} for name in names if has_own_loss(name)}
+def assignments(words: str) -> Iterator[tuple[str, str, Any]]:
+    """The expert, the setting and the value of each EXPERT.SETTING=VALUE word."""
     for word in words.split():
         name, _, rest = word.partition(".")
         key, _, text = rest.partition("=")
-        if name not in values or not text:
+        if not text:
             raise UserError(
-                f"--expert-settings cannot use {word[:60]!r}. Write EXPERT.SETTING=VALUE, for an expert with "
-                "a loss of its own, as in --strong dagcn --expert-settings dagcn.hops=4."
+                f"--expert-settings cannot use {word[:60]!r}. Write EXPERT.SETTING=VALUE, as in tutor.hops=2."
             )
-        if key == "precision":
-            raise UserError("all experts train in one precision. Give it with --precision.")
         try:
             value = json.loads(text)
         except (ValueError, RecursionError):
             value = text
         if key != "code":  # which is there for a record's identity alone
-            values[name][key.replace("-", "_")] = value
+            yield name, key.replace("-", "_"), value
+
+
+def parsed(words: str, names: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """The values for each of these experts that trains apart."""
+    values: dict[str, dict[str, Any]] = {name: {} for name in names if has_own_loss(name)}
+    for name, key, value in assignments(words):
+        if name not in values:
+            raise UserError(
+                f"--expert-settings cannot use {name[:60]!r}. Write EXPERT.SETTING=VALUE, for an expert with "
+                "a loss of its own, as in --strong dagcn --expert-settings dagcn.hops=4."
+            )
+        values[name][key] = value
     return {name: given | trainer_for(name)[1] for name, given in values.items()}
 
 

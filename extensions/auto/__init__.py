@@ -1,0 +1,1 @@
+"""The parts of train_auto.py, which is ours."""

@@ -1,0 +1,122 @@
+"""An expert's recipe, and the way from the list in train_auto.py to a run's settings and back."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from common import settings
+from common.errors import UserError
+from data.graph import Graph
+from engine import presets
+from engine.network import Network
+from engine.trainer import trainer_for
+from engine.training import TrainSettings, fit_network
+from extensions.auto.kernels import Kernels, KernelSettings
+from extensions.auto.networks import LabelledGNN, Link
+from extensions.auto.reader import Seen
+from extensions.auto.trees import Trees, TreeSettings
+from extensions.frozen_experts import assignments
+from models import Architecture
+
+
+@dataclass(frozen=True)
+class NetworkSettings(TrainSettings, Architecture):
+    pass
+
+
+# These read the nodes or the labels of training, so they serve only that graph, with any new nodes.
+OURS: dict[str, tuple[Any, type]] = {
+    "link": (Link, NetworkSettings),
+    "labelled-gnn": (LabelledGNN, NetworkSettings),
+    "trees": (Trees, TreeSettings),
+    "kernels": (Kernels, KernelSettings),
+}
+FOR_ALL = {"select": "loss", "validate_every": 5, "epochs": 200, "patience": 50}
+FOR_TRAITS = {"words": ("unit_rows", "binarise"), "large": ("approximate",)}  # set where a method has them
+
+
+class Expert:
+    """`method` is one of OURS, or any that a trainer has. Settings not given have their class's default."""
+
+    def __init__(self, name: str, /, method: str, **given: Any):
+        self.name, self.method, self.given = name, method, given
+
+    @property
+    def settings_class(self) -> type:
+        return OURS[self.method][1] if self.method in OURS else trainer_for(self.method)[0].settings_class
+
+    @property
+    def s(self) -> Any:
+        selecting = {} if self.method in OURS else trainer_for(self.method)[1]
+        try:
+            return settings.create(self.settings_class, self.given | selecting)
+        except UserError as error:
+            raise UserError(f"the expert {self.name}: {error}") from None
+
+    @property
+    def networks(self) -> list[str]:
+        """For the engine's memory estimate."""
+        return [] if self.method in OURS else trainer_for(self.method)[0].networks(self.s)
+
+    def build(self, g: Seen) -> Network:
+        if self.method in OURS:
+            return OURS[self.method][0](g, self.s).to(g.device)
+        return trainer_for(self.method)[0].build(g, self.s)
+
+    def train(self, g: Seen) -> tuple[Network, dict[str, Any]]:
+        if self.method not in OURS:
+            return trainer_for(self.method)[0].train(g, self.s)
+        network = self.build(g)
+        if network.own_schedule:
+            return network, network.own_schedule(g, self.s)
+        return network, fit_network(network, g, self.s).details()
+
+    def changed(self, **given: Any) -> "Expert":
+        return Expert(self.name, self.method, **self.given | given)
+
+
+def written(listed: Sequence[Expert], s: Any, graph: Graph, flags: Mapping[str, Any]) -> str:
+    """The chosen experts as EXPERT.SETTING=VALUE words, so that a checkpoint needs no list.
+
+    The list's own settings come first, then the flags that all trainers have, then --expert-settings.
+    """
+    known = {expert.name: {"method": expert.method, **expert.given} for expert in listed}
+    asked: dict[str, dict[str, Any]] = {}
+    for name, key, value in assignments(s.expert_settings):
+        asked.setdefault(name, {})[key] = value
+    names = dict.fromkeys(name.strip() for name in s.experts.split(",") if name.strip()) or known
+    if unknown := [
+        name for name in (*names, *asked) if name not in known and "method" not in asked.get(name, ())
+    ]:
+        raise UserError(f"there is no expert {unknown[0][:60]!r}. Choose from {', '.join(known)}.")
+    shared = {one.name: flags[one.name] for one in fields(TrainSettings) if one.name in flags}
+    shared.pop("metric", None)
+
+    traits = {"words": s.words, "large": "large" in presets.traits(graph)}
+    switches = [key for trait, keys in FOR_TRAITS.items() if traits[trait] for key in keys]
+
+    words = []
+    for name in names:
+        expert = Expert(name, **known.get(name, {}) | shared | asked.get(name, {}))
+        has = {one.name for one in fields(expert.settings_class)}
+        usual = FOR_ALL | {key: True for key in switches if key in has}
+        if expert.given.get("select") == "score":
+            usual["metric"] = s.metric
+        expert.given = usual | expert.given
+        values, own = {"method": expert.method, **expert.given}, expert.s
+        if expert.method not in OURS:
+            values["code"] = trainer_for(expert.method)[0].code(own)
+        words += [f"{name}.{key}={json.dumps(value)}" for key, value in values.items()]
+    return " ".join(words)
+
+
+def read(words: str) -> list[Expert]:
+    """From what `written` gave."""
+    recipes: dict[str, dict[str, Any]] = {}
+    for name, key, value in assignments(words):
+        recipes.setdefault(name, {})[key] = value
+    for name, recipe in recipes.items():
+        if not isinstance(recipe.get("method"), str) or recipe["method"] == "auto":
+            raise UserError(f"the expert {name[:60]} needs a method, and one other than auto.")
+    return [Expert(name, **recipe) for name, recipe in recipes.items()]

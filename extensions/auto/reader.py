@@ -1,0 +1,166 @@
+"""What the experts read, and what must be kept of training to read a graph with new nodes in the same way.
+
+Shapes: N nodes, f features, k components, C classes.
+"""
+
+import hashlib
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor, nn
+
+from data.graph import UNLABELLED, Graph, no_nodes
+from engine import ops
+from engine.inputs import Inputs, scaled, unit_rows
+from extensions.auto import signals
+
+COMPONENTS = 32  # up to twice as many features are kept as they are
+SAMPLED_EDGES = 1000
+ABSENT = -1
+
+
+class Reader(nn.Module):
+    """Fitted once, on the graph of training. It knows that graph's nodes by a hash of their ids."""
+
+    def __init__(self, g: Inputs, words: bool):
+        super().__init__()
+        self.words = words
+        self.reduces = g.features > 2 * COMPONENTS
+        width = COMPONENTS if self.reduces else g.features
+        self.rarity = nn.Buffer(torch.ones(g.features))
+        self.axes = nn.Buffer(torch.zeros(g.features, width * self.reduces))
+        self.common = nn.Buffer(torch.zeros(min(g.features, 4 * COMPONENTS), dtype=torch.int64))
+        self.moments = nn.Buffer(torch.zeros(2, width + signals.STRUCTURE))  # mean and deviation
+        self.keys = nn.Buffer(torch.zeros(0, dtype=torch.int64))
+        self.labels = nn.Buffer(torch.zeros(0, dtype=torch.int64))  # of those nodes, where learned from
+        self.edges = nn.Buffer(torch.zeros(2, SAMPLED_EDGES, dtype=torch.int64))
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *more: Any) -> None:
+        nodes = state.get(prefix + "keys", self.keys).numel()
+        self.keys, self.labels = (torch.zeros(nodes, dtype=torch.int64) for _ in range(2))
+        super()._load_from_state_dict(state, prefix, *more)
+
+    def fit(self, graph: Graph) -> "Signals":
+        x: Any = graph.x
+        counts = np.bincount(x.indices, minlength=graph.features) if sp.issparse(x) else (x != 0).sum(0)
+        self.common.copy_(torch.from_numpy(np.argsort(-counts, kind="stable")[: len(self.common)]))
+        if self.words:
+            self.rarity.copy_(torch.from_numpy(1 + np.log((graph.nodes + 1) / counts.clip(min=1))))
+        found = Signals(self, graph, np.arange(graph.nodes))
+        if self.reduces:
+            axes = main_axes(found.weighted)
+            self.axes[:, : axes.shape[1]] = axes
+
+        mean, deviation = found.unscaled.mean(0, np.float64), found.unscaled.std(0, np.float64)
+        if self.reduces:  # a weak component stays weak
+            deviation[:COMPONENTS] = deviation[:COMPONENTS].mean()
+        self.moments.copy_(torch.from_numpy(np.stack([mean, np.where(deviation > 1e-6, deviation, 1)])))
+
+        self.keys = torch.from_numpy(keys_of(graph))
+        self.remember_labels(graph)
+        if graph.adj.nnz:
+            entries = np.linspace(0, graph.adj.nnz - 1, SAMPLED_EDGES).astype(np.int64)
+            rows = graph.adj.indptr.searchsorted(entries, side="right") - 1
+            self.edges.copy_(torch.from_numpy(np.stack([rows, graph.adj.indices[entries]])))
+        return found
+
+    def remember_labels(self, graph: Graph) -> None:
+        self.labels = torch.full((graph.nodes,), UNLABELLED)
+        self.labels[graph.train] = torch.from_numpy(graph.y[graph.train])
+
+    def places_in(self, graph: Graph) -> np.ndarray:
+        """Where each node of training stands in this graph, or ABSENT."""
+        keys, wanted = keys_of(graph), self.keys.numpy()
+        order = keys.argsort()
+        places = order[keys.searchsorted(wanted, sorter=order).clip(max=len(keys) - 1)]
+        return np.where(keys[places] == wanted, places, ABSENT)
+
+    def share_kept(self, graph: Graph, places: np.ndarray) -> float:
+        """Of training's nodes, or of its edges if that is less. Other nodes may have the same ids."""
+        ends = places[self.edges.numpy() % len(places)]
+        kept = (ends != ABSENT).all(0) & (graph.adj[ends[0], ends[1]] != 0)
+        return float(min((places != ABSENT).mean(), kept.mean() if self.edges.any() else 1))
+
+    def read(self, graph: Graph) -> "Signals":
+        """Any graph, with the labels of training in place of its own."""
+        places, labels = self.places_in(graph), self.labels.numpy()
+        known = (places != ABSENT) & (labels >= 0) & (labels < graph.classes)
+        y = np.full(graph.nodes, UNLABELLED)
+        y[places[known]] = labels[known]
+        return Signals(self, replace(graph, y=y, train=places[known], val=no_nodes()), places)
+
+
+def keys_of(graph: Graph) -> np.ndarray:
+    ids = (one.encode(errors="surrogatepass") for one in graph.node_ids.tolist())
+    return np.frombuffer(bytearray().join(hashlib.sha256(one).digest()[:8] for one in ids), "<i8")
+
+
+def main_axes(x: Any) -> Tensor:
+    """(f, k) the first right singular vectors, by subspace iteration. x stays sparse."""
+    matrix: Any = ops.Sparse.of(x, torch.device("cpu")) if sp.issparse(x) else torch.from_numpy(x)
+    basis = torch.randn(x.shape[1], COMPONENTS + 10, generator=torch.Generator().manual_seed(0))
+    for _ in range(4):
+        basis = torch.linalg.qr(matrix.T @ (matrix @ basis)).Q
+    return basis @ torch.linalg.svd(matrix @ basis, full_matrices=False).Vh[:COMPONENTS].T
+
+
+class Signals:
+    """One graph as a `Reader` reads it, on the host. Each array is made when first asked for."""
+
+    def __init__(self, reader: Reader, graph: Graph, places: np.ndarray):
+        self.reader, self.places, self.raw = reader, places, graph.x
+        self.graph = replace(graph, x=unit_rows(graph.x)) if reader.words else graph
+
+    @cached_property
+    def weighted(self) -> Any:
+        """(N, f) the features, with rare words counting for more."""
+        if not self.reader.words:
+            return self.raw
+        return unit_rows(scaled(sp.csr_array(self.raw), np.ones(self.graph.nodes), self.kept("rarity")))
+
+    def kept(self, name: str) -> np.ndarray:
+        return self.reader.get_buffer(name).numpy()
+
+    @cached_property
+    def unscaled(self) -> np.ndarray:
+        x = self.weighted @ self.kept("axes") if self.reader.reduces else as_array(self.weighted)
+        return np.hstack([x, signals.structure(self.graph)])
+
+    @cached_property
+    def standard(self) -> np.ndarray:
+        mean, deviation = self.kept("moments")
+        return (self.unscaled - mean) / deviation
+
+    @property
+    def components(self) -> np.ndarray:
+        """(N, k) the features in few columns, each of about unit variance."""
+        return np.ascontiguousarray(self.standard[:, : -signals.STRUCTURE])
+
+    @property
+    def structure(self) -> np.ndarray:
+        return np.ascontiguousarray(self.standard[:, -signals.STRUCTURE :])
+
+    @property
+    def columns(self) -> np.ndarray:
+        """(N, up to 4 k) a wide table's fullest columns, which its components blur."""
+        wanted = self.kept("common") if self.reader.reduces and not self.reader.words else no_nodes()
+        return as_array(self.raw[:, wanted % self.graph.features])
+
+
+def as_array(x: Any) -> np.ndarray:
+    return x.toarray() if sp.issparse(x) else x
+
+
+class Seen(Inputs):
+    """The `Inputs` of one expert, with the `signals` that all share."""
+
+    def __init__(self, found: Signals, device: torch.device, s: Any):
+        super().__init__(found.graph, device, s.normalise, s.oversample)
+        self.signals = found
+
+    def signal(self, name: str) -> Tensor:
+        return self.cached(name, lambda: ops.tensor(getattr(self.signals, name), self.device))

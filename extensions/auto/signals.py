@@ -1,0 +1,99 @@
+"""What a graph says of a node besides its features: its place in the graph, and the labels around it.
+
+Shapes: N nodes, C classes. Everything here is made on the host, in time linear in the edges.
+"""
+
+import numpy as np
+import scipy.sparse as sp
+
+from data.graph import Graph
+from engine.inputs import OPERATORS, normalised
+
+STRUCTURE = 10  # columns
+FOLDS = 10  # a training node's far labels are read with its own tenth hidden
+FAR_HOPS = 6
+MOST_WEDGES = 50_000_000  # paths of two edges that are followed to count triangles
+
+
+def neighbours_mean(adj: sp.csr_array) -> sp.csr_array:
+    return OPERATORS["mean"](adj)
+
+
+def extreme(adj: sp.csr_array, values: np.ndarray, which: np.ufunc) -> np.ndarray:
+    """(N, width) the np.maximum or np.minimum of the neighbours' values; 0 for a node with none."""
+    out, heard = np.zeros_like(values), np.diff(adj.indptr) > 0
+    for column in range(values.shape[1]):
+        out[heard, column] = which.reduceat(values[adj.indices, column], adj.indptr[:-1][heard])
+    return out
+
+
+def clustering(adj: sp.csr_array) -> np.ndarray:
+    """(N,) the share of a node's pairs of neighbours that are linked.
+
+    Counting triangles takes the sum of the squared degrees. If that is too much, hubs are left out.
+    """
+    degree = np.diff(adj.indptr).astype(np.float64)
+    ordered = np.sort(degree)
+    most = ordered[max(0, np.searchsorted(np.cumsum(ordered**2), MOST_WEDGES, side="right") - 1)]
+    through = adj[:, degree <= most]
+    closed = ((through @ adj[degree <= most]) * adj).sum(1)
+    return closed / (through.sum(1) * (degree - 1)).clip(min=1)
+
+
+def structure(graph: Graph) -> np.ndarray:
+    """(N, STRUCTURE) degrees, the neighbours' degrees, PageRank and clustering, on a logarithmic scale."""
+    adj, mean = graph.adj, neighbours_mean(graph.adj)
+    heard = np.log1p(graph.degree.astype(np.float32))[:, None]
+    told = np.log1p(adj.sum(0))[:, None]  # the same, unless the graph is directed
+    around = mean @ heard
+    spread = np.sqrt((mean @ heard**2 - around**2).clip(min=0))
+    rank = np.ones(graph.nodes, np.float32)
+    for _ in range(10):
+        rank = 0.15 + 0.85 * (mean.T @ rank)
+    columns = [
+        heard,
+        told,
+        around,
+        spread,
+        extreme(adj, heard, np.maximum),
+        extreme(adj, heard, np.minimum),
+        mean @ around,
+        np.log1p(adj @ graph.degree.astype(np.float32)),
+        np.log(rank),
+        clustering(adj),
+    ]
+    return np.column_stack(columns).astype(np.float32)
+
+
+def one_hot_labels(graph: Graph, nodes: np.ndarray) -> np.ndarray:
+    """(N, C), with rows of zeros for all other nodes."""
+    labels = np.zeros((graph.nodes, graph.classes), np.float32)
+    labels[nodes, graph.y[nodes]] = 1
+    return labels
+
+
+def labels_around(graph: Graph) -> np.ndarray:
+    """(N, 3 C + 3) the classes' shares among the training labels one hop, two hops and several hops away.
+
+    A node's own label would come back to it along an edge, so training nodes are cross-fitted.
+    """
+    smooth, mean = normalised(graph.adj), neighbours_mean(graph.adj)
+
+    def far_from(nodes: np.ndarray) -> np.ndarray:
+        h = labels = one_hot_labels(graph, nodes)
+        total = np.zeros_like(labels)
+        for _ in range(FAR_HOPS):
+            h = smooth @ h
+            total += h
+        return np.stack([mean @ (mean @ labels), total])
+
+    far = far_from(graph.train)
+    shuffled = np.random.default_rng(0).permutation(graph.train)
+    for fold in range(FOLDS):
+        hidden = shuffled[fold::FOLDS]
+        far[:, hidden] = (far_from(np.setdiff1d(graph.train, hidden)) * FOLDS / (FOLDS - 1))[:, hidden]
+    columns = []
+    for mass in (graph.adj @ one_hot_labels(graph, graph.train), *far):
+        total = mass.sum(1, keepdims=True)
+        columns += [mass / total.clip(min=1e-12), np.log1p(total)]
+    return np.hstack(columns)

@@ -166,7 +166,7 @@ def train_and_score(
 def try_once(
     trainer: Trainer, graph: Graph, s: Any, record: Record, options: Options, folder: Path | None
 ) -> Trained:
-    start, state = time.perf_counter(), training.RunState(folder)
+    start, cpu_start, state = time.perf_counter(), time.process_time(), training.RunState(folder)
     with ExitStack() as stack:
         if options.test_curve:
             state.probe = test_probe(graph, s, options.device)
@@ -178,6 +178,7 @@ def try_once(
         with torch.no_grad():
             prediction = model.eval().assess(g)
         seconds = time.perf_counter() - start + state.earlier_seconds
+        cpu_seconds = time.process_time() - cpu_start + state.earlier_seconds
 
         record = record | dict.fromkeys(("val_acc", "val_score", "test_acc", "test_score"))
         for part, nodes in {"val": graph.val, "test": graph.test}.items():
@@ -192,7 +193,8 @@ def try_once(
             if graph.name.startswith("ogbn-") and not record["own"] and prediction.chances is None:
                 answers = prediction.choices().cpu().numpy()[nodes]  # for OGB's own Evaluator
                 record[f"{part}_acc"] = percent(data.ogb_accuracy(graph.name, graph.y[nodes], answers))
-    record |= {"epochs": state.epochs, **cost(g, seconds), "details": details}
+    record |= {"epochs": state.epochs, **cost(g, seconds), "cpu_seconds": round(cpu_seconds, 2)}
+    record["details"] = details
     return Trained(record, graph, g, model)
 
 

@@ -20,7 +20,7 @@ METHODS = {
                     "--no-fit-weight", "--assembling", "joint"),
     "tutor": (train_tutor, "--epochs", 8, "--validate-every", 2, "--momentum", 0.5, "--balance", 1),
 }  # fmt: skip
-CIRCUMSTANCES = ("seconds", "peak_mib", "made", "reused", "commit")
+CIRCUMSTANCES = ("seconds", "cpu_seconds", "peak_mib", "made", "reused", "commit")
 
 
 def numbers(record):

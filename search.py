@@ -170,6 +170,9 @@ def conclude(search: Search, final: dict[str, Any], graph: Graph, out: Path) -> 
         "failed": len(ended) - len(scores) - pruned,
         "open": search.budget - len(ended),  # for want of memory
         "seconds": round(sum(trial.user_attrs["progress"][1] for trial in ended.values()), 1),
+        "cpu_seconds": round(
+            sum(one.user_attrs.get("cpu_seconds", one.user_attrs["progress"][1]) for one in ended.values()), 1
+        ),
         "seeds": list(search.graphs),
         "perturb": Path(search.options.perturb).name,
         "metric": search.start.metric,

@@ -197,6 +197,7 @@ class Search:
         trial.set_user_attr("slot", slot)  # last, so that a trial with a slot has all that a successor needs
 
         began, device, mode = time.perf_counter(), self.options.device, self.options.memory
+        cpu_began = time.process_time() - (earlier.user_attrs.get("cpu_seconds", seconds) if earlier else 0)
         try:
             s = self.settings_of(trial.params)
             for seed in list(self.graphs)[len(scores) :]:
@@ -209,6 +210,7 @@ class Search:
                     scores = [*scores, memory.retrying(attempt, self.trainer.networks(s), device, mode)]
                 finally:
                     trial.set_user_attr("progress", (scores, seconds + time.perf_counter() - began))
+                    trial.set_user_attr("cpu_seconds", time.process_time() - cpu_began)
         except (Unavailable, memory.OutOfMemory) as error:  # the machine's fault, not the settings'
             if not (slot or self.points):  # no winner can be trusted without the start to compare it with
                 raise

@@ -18,7 +18,7 @@ import torch
 from common.errors import UserError, run_script
 from common.settings import setting
 from data.graph import Graph
-from engine import cli
+from engine import cli, presets
 from engine.inputs import Inputs
 from engine.trainer import Trainer
 from engine.training import TrainSettings
@@ -108,6 +108,12 @@ def finalise(s: Settings, graph: Graph, given: Mapping[str, Any]) -> Settings:
     return replace(s, expert_settings=words, oversample=given.get("oversample", False))
 
 
+def adds_groups(s: Settings, graph: Graph) -> bool:
+    """So that diagnose.py can read this run. The groups cost one more MLP, which no time limit covers."""
+    traits = presets.traits(graph)
+    return "own" in traits and "large" not in traits and not s.time_limit
+
+
 TRAINER = Trainer(
     script=__file__,
     settings_class=Settings,
@@ -120,6 +126,7 @@ TRAINER = Trainer(
     finalise=finalise,
     nested_settings=lambda s: [expert.s for expert in experts.read(s.expert_settings)],
     figures=leaderboard.figures,
+    adds_groups=adds_groups,
     seeds=1,
 )
 

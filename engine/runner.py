@@ -126,7 +126,8 @@ def planned(
     record |= {"perturb": perturb, "tag": options.tag}
     if ":" in perturb:  # a named attack is one cell on every split; two files of flips may share a name
         record["graph"] = graph_hash(clean)
-    record["id"] = digest([record, options.test, options.groups, options.test_curve])
+    grouped = options.groups or trainer.adds_groups(s, graph)
+    record["id"] = digest([record, options.test, grouped, options.test_curve])
     return record, graph
 
 
@@ -181,10 +182,11 @@ def try_once(
         cpu_seconds = time.process_time() - cpu_start + state.earlier_seconds
 
         record = record | dict.fromkeys(("val_acc", "val_score", "test_acc", "test_score"))
+        grouped = options.groups or trainer.adds_groups(s, graph)
         for part, nodes in {"val": graph.val, "test": graph.test}.items():
             if not len(nodes) or (part == "test" and not options.test):
                 continue
-            groups = alignment.groups(g, graph.y, nodes, record["seed"]) if options.groups else {}
+            groups = alignment.groups(g, graph.y, nodes, record["seed"]) if grouped else {}
             details[part] = figures = score(prediction, graph.y, nodes, s.metric, groups, trainer.figures)
             record[f"{part}_acc"] = figures.pop("acc")
             record[f"{part}_score"] = figures.pop("score")

@@ -39,6 +39,7 @@ class Trainer:
     preliminary_phases: Callable[[Any], int] = lambda s: 0  # first calls of `fit`, too early to prune by
     routing: Callable[[Any, Inputs, np.ndarray], Curve | None] | None = None  # of a trained model, on nodes
     figures: Callable[[Prediction, Tensor, str], dict[str, Any]] | None = None  # (answers, labels, metric)
+    adds_groups: Callable[[Any, Graph], bool] = lambda s, graph: False  # as if --groups had been given
     seeds: int = 3  # that a command runs, unless told
 
     @property

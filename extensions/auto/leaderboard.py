@@ -47,4 +47,6 @@ def figures(prediction: Prediction, y: Tensor, metric: str) -> dict[str, Any]:
         "parts": {name: round(100 * accuracy(one, y).item(), 4) for name, one in parts.items()},
         "scores": {name: round(100 * METRICS[metric](one, y).item(), 4) for name, one in parts.items()},
         "losses": {name: round(one.loss(y).item(), 4) for name, one in parts.items()},
+        # Nodes on which both it and the mixture are right, so that a comparison can be paired by node
+        "both_right": {name: int(one.right(y) @ prediction.right(y)) for name, one in parts.items()},
     }

@@ -63,7 +63,8 @@ def step(args: Namespace, model: str) -> Rows:
 def accuracy(args: Namespace) -> Rows:
     """Whole runs in pairs. A seed gives both precisions the same split, first weights and dropout masks."""
     require_bf16(args)
-    rows, seeds = [], range(args.rounds or SEEDS)
+    rows: Rows = []
+    seeds = range(args.rounds or SEEDS)
     for name, hidden in ({args.dataset: 256} if args.dataset else GRAPHS).items():
         graphs = [data.load(name, seed, "fractional") for seed in seeds]
         require_large(graphs[0].nodes, hidden, "Name a larger --dataset")

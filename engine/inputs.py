@@ -173,7 +173,7 @@ class Inputs:
         return other
 
     def cached(self, key: Hashable, make: Callable[[], T], rows: Tensor | None = None) -> T:
-        """`make()`, computed once for this key and these rows, and in float32 whatever --precision is."""
+        """`make()`, computed once for this key and these rows, with --precision suspended meanwhile."""
         if id(rows) not in self.kept:
             self.kept[id(rows)] = {}
             if rows is not None:

@@ -17,7 +17,7 @@ import train_dagcn
 import train_mowst
 import train_tutor
 from baselines import MODELS
-from engine import alignment, inputs, ops, tensor_files
+from engine import alignment, inputs, ops, precision, tensor_files
 from engine.inputs import Inputs
 from engine.scoring import METRICS
 
@@ -96,6 +96,18 @@ def test_baselines(uploads, name, dense):
     g.low_memory = dense
     s = train_baseline.Settings(model=name, batch_norm=True, input_dropout=0.1, edge_dropout=0.1, hops=2)
     two_epochs(train_baseline.build(g, s), g, uploads)
+
+
+@pytest.mark.parametrize("dense", [False, True])
+@pytest.mark.parametrize("strong", ["gcn", "sage"])
+def test_bf16(uploads, monkeypatch, strong, dense):
+    """CUDA has a kernel for BatchNorm's statistics, and the meta device has none."""
+    monkeypatch.setattr(torch, "batch_norm_update_stats", lambda z, mean, square, momentum: (mean, square))
+    monkeypatch.setattr(precision, "MIN_ENTRIES", 1)
+    g, s = Inputs(toy(dense=dense), META), train_mowst.Settings(strong=strong, layers=3, batch_norm=dense)
+    model = train_mowst.build(g, s)
+    with precision.using("bf16", META):
+        two_epochs(model, g, uploads, model.experts[1].stack.layers[-1])
 
 
 @pytest.mark.parametrize(

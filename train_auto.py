@@ -9,6 +9,7 @@ Nothing is tuned. Edit EXPERTS to change who takes part. docs/auto.md has the me
 Shapes: N nodes, C classes, M experts.
 """
 
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -87,11 +88,13 @@ def train(g: Inputs, s: Settings) -> tuple[Mixture, dict[str, Any]]:
     final = answers[mixing.UNREFITTED].clone()
 
     # 3. Those labels have done their work, so the members can now learn from them too.
+    before_refit = time.process_time()
     if s.refit and (refitted := contest.refit(members, signals)):
         members = refitted
         model.reader.remember_labels(signals.graph)
         final = mixer.of(chosen)(torch.stack([entry.logits for entry in members]))
         final[g.graph.val] = answers[mixing.UNREFITTED][g.graph.val]  # which are cross-fitted
+    refitting = round(time.process_time() - before_refit, 2)
 
     model.keep(members, mixer.of(chosen))
     alone = dict(
@@ -99,7 +102,10 @@ def train(g: Inputs, s: Settings) -> tuple[Mixture, dict[str, Any]]:
     )
     parts = {name: log_p.exp().to(g.device) for name, log_p in (alone | answers).items()}
     model.assessed = replace(model.answering(final.to(g.device)), parts=parts)
-    return model, {"leaderboard": leaderboard.rows(entries, trained, mixer.weights)}
+    return model, {
+        "leaderboard": leaderboard.rows(entries, trained, mixer.weights),
+        "refit_cpu_seconds": refitting,
+    }
 
 
 def finalise(s: Settings, graph: Graph, given: Mapping[str, Any]) -> Settings:

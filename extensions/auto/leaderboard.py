@@ -39,7 +39,7 @@ def calibration_error(prediction: Prediction, y: Tensor) -> Tensor:
 
 
 def figures(prediction: Prediction, y: Tensor, metric: str) -> dict[str, Any]:
-    """For some nodes: each expert's and each ablation's accuracy, score and log loss."""
+    """For some nodes: each expert's and each ablation's accuracy, score, log loss and calibration."""
     parts = {name: replace(prediction, probabilities=part) for name, part in prediction.parts.items()}
     return {
         "loss": round(prediction.loss(y).item(), 4),
@@ -49,4 +49,7 @@ def figures(prediction: Prediction, y: Tensor, metric: str) -> dict[str, Any]:
         "losses": {name: round(one.loss(y).item(), 4) for name, one in parts.items()},
         # Nodes on which both it and the mixture are right, so that a comparison can be paired by node
         "both_right": {name: int(one.right(y) @ prediction.right(y)) for name, one in parts.items()},
+        "calibration_errors": {
+            name: round(100 * calibration_error(one, y).item(), 3) for name, one in parts.items()
+        },
     }

@@ -40,6 +40,7 @@ VIEWS = (
 )
 FAR_HOPS = 8
 WAVES = 128
+MOST_STEPS = 1000  # of conjugate gradients
 BLOCK = 128  # columns of a kernel that are made at a time
 NEGLIGIBLE = 0.003  # a view with a smaller share of the variance is dropped
 SHARPNESS = 5  # takes a regression on one-hot labels to about the scale of logits
@@ -114,7 +115,7 @@ def solve(matrix_times: Callable[[Tensor], Tensor], y: Tensor, steps: int) -> Te
     solution, residual, direction = torch.zeros_like(y), y, y
     size = start = y.square().sum()
     for _ in range(steps):
-        if size <= 1e-7 * start:
+        if not size > 1e-7 * start:  # or it is NaN
             break
         training.run_state.stop_if_late()
         image = matrix_times(direction)
@@ -130,7 +131,7 @@ class Kernels(Network):
         super().__init__()
         self.weights = nn.Buffer(torch.zeros(len(VIEWS)))
         self.noise = nn.Buffer(torch.ones(()))
-        self.s = s
+        self.steps = nn.Buffer(torch.tensor(s.epochs))  # stored, since --budget may have cut them
 
     def own_schedule(self, g: Seen, s: KernelSettings) -> dict[str, Any]:
         with precision.using("float32", g.device):
@@ -165,9 +166,8 @@ class Kernels(Network):
             return h - h[g.train].mean(0)
 
         y = torch.eye(g.classes, device=g.device)[g.y_train]
-        alpha = solve(
-            lambda a: centred_kernel_times(a)[g.train] + self.noise * a, y - y.mean(0), self.s.epochs
-        )
+        steps = min(int(self.steps), MOST_STEPS)
+        alpha = solve(lambda a: centred_kernel_times(a)[g.train] + self.noise * a, y - y.mean(0), steps)
         return centred_kernel_times(alpha) + y.mean(0)
 
     def forward(self, g: Seen, rows: Tensor | None = None) -> Tensor:

@@ -106,6 +106,7 @@ def fit(z: Tensor, y: Tensor, gate: bool) -> Mixer:
     if not kept.all():
         most = (10.0 * kept).repeat(2)
         point = minimise(penalised, point.minimum(most), [0.0], most.tolist())
+    point[weights.argmax()].clamp_(min=1e-3)  # if all mislead, one must still answer
     mixer.weights, mixer.slopes = point.chunk(2)
     return mixer
 

@@ -53,10 +53,9 @@ class LabelledGNN(DeepGNN):
         self.of_labels = Linear(g.classes, s.hidden, bias=False)
 
     def opened(self, g: Seen, hidden: Tensor | None = None) -> Tensor:  # type: ignore[override]
-        labels = torch.zeros(g.nodes, g.classes, device=g.device)
-        labels[g.train, g.y_train] = 1
+        labels = g.cached("labels", lambda: g.to_device(signals.one_hot_labels(g.graph, g.graph.train)))
         if hidden is not None:
-            labels[hidden] = 0
+            labels = labels.index_fill(0, hidden, 0)
         x = g.signal("components")
         x = ops.dropout(x * (2 / x.shape[1] ** 0.5), self.s.input_dropout, self.training)
         return self.opening(x) + self.of_structure(0.1 * g.signal("structure")) + self.of_labels(labels)

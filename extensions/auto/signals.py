@@ -13,6 +13,7 @@ STRUCTURE = 10  # columns
 FOLDS = 10  # a training node's far labels are read with its own tenth hidden
 FAR_HOPS = 6
 MOST_WEDGES = 50_000_000  # paths of two edges that are followed to count triangles
+BLOCK = 5_000_000  # of them at a time
 
 
 def neighbours_mean(adj: sp.csr_array) -> sp.csr_array:
@@ -30,24 +31,28 @@ def extreme(adj: sp.csr_array, values: np.ndarray, which: np.ufunc) -> np.ndarra
 def clustering(adj: sp.csr_array) -> np.ndarray:
     """(N,) the share of a node's pairs of neighbours that are linked.
 
-    Counting triangles takes the sum of the squared degrees. If that is too much, hubs are left out.
+    Counting triangles follows every path of two edges. If they are too many, those through hubs are left out.
     """
     degree = np.diff(adj.indptr).astype(np.float64)
-    ordered = np.sort(degree)
-    most = ordered[max(0, np.searchsorted(np.cumsum(ordered**2), MOST_WEDGES, side="right") - 1)]
-    through = adj[:, degree <= most]
-    closed = ((through @ adj[degree <= most]) * adj).sum(1)
+    wedges = degree * adj.sum(0)  # through each node
+    ordered = np.sort(wedges)
+    followed = wedges < ordered[ordered.cumsum() > MOST_WEDGES].min(initial=np.inf)
+    through, onward = adj[:, followed], adj[followed]
+    blocks = np.array_split(np.arange(len(degree)), 1 + wedges[followed].sum() // BLOCK)
+    closed = np.concatenate([((through[rows] @ onward) * adj[rows]).sum(1) for rows in blocks])
     return closed / (through.sum(1) * (degree - 1)).clip(min=1)
 
 
 def structure(graph: Graph) -> np.ndarray:
     """(N, STRUCTURE) degrees, the neighbours' degrees, PageRank and clustering, on a logarithmic scale."""
-    adj, mean = graph.adj, neighbours_mean(graph.adj)
-    heard = np.log1p(graph.degree.astype(np.float32))[:, None]
+    adj = graph.adj.astype(
+        np.float64
+    )  # or trees would split on rounding, which follows the order of the rows
+    mean, heard = neighbours_mean(adj), np.log1p(graph.degree)[:, None]
     told = np.log1p(adj.sum(0))[:, None]  # the same, unless the graph is directed
     around = mean @ heard
     spread = np.sqrt((mean @ heard**2 - around**2).clip(min=0))
-    rank = np.ones(graph.nodes, np.float32)
+    rank = np.ones(graph.nodes)
     for _ in range(10):
         rank = 0.15 + 0.85 * (mean.T @ rank)
     columns = [
@@ -58,11 +63,11 @@ def structure(graph: Graph) -> np.ndarray:
         extreme(adj, heard, np.maximum),
         extreme(adj, heard, np.minimum),
         mean @ around,
-        np.log1p(adj @ graph.degree.astype(np.float32)),
+        np.log1p(adj @ graph.degree),
         np.log(rank),
-        clustering(adj),
+        clustering(graph.adj),
     ]
-    return np.column_stack(columns).astype(np.float32)
+    return np.column_stack(columns).round(6).astype(np.float32)
 
 
 def one_hot_labels(graph: Graph, nodes: np.ndarray) -> np.ndarray:

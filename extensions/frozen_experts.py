@@ -43,6 +43,8 @@ def assignments(words: str) -> Iterator[tuple[str, str, Any]]:
             raise UserError(
                 f"--expert-settings cannot use {word[:60]!r}. Write EXPERT.SETTING=VALUE, as in tutor.hops=2."
             )
+        if key == "precision":
+            raise UserError("all experts train in one precision. Give it with --precision.")
         try:
             value = json.loads(text)
         except (ValueError, RecursionError):

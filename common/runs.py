@@ -88,7 +88,12 @@ def finished(out: Path, record: Record, quiet: bool = False) -> Record | None:
     """The stored record with this one's identity."""
     path = path_of(out, record)
     found = parse(path.read_bytes(), str(path), quiet) if path.is_file() else None
-    return found if found and found["id"] == record["id"] else None
+    return found if found and found["id"] == record["id"] and not is_provisional(found) else None
+
+
+def is_provisional(record: Record) -> bool:
+    """Did one of Auto's experts lack memory or a library? Then the same command tries it again."""
+    return any(row.get("provisional") for row in record["details"].get("leaderboard", ()))
 
 
 def now() -> str:

@@ -149,7 +149,8 @@ def run(
         runs.write(options.out, trained.record)
         if save:
             save_checkpoint(save, trainer, trained, options.reading)
-        shutil.rmtree(folder, ignore_errors=True)
+        if not runs.is_provisional(trained.record):  # else the next attempt trains only what this one lacks
+            shutil.rmtree(folder, ignore_errors=True)
     return trained.record
 
 

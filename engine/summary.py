@@ -3,7 +3,7 @@
 import statistics
 from typing import Any
 
-from common import methods, published
+from common import methods, published, runs
 from common.runs import Record
 
 
@@ -96,6 +96,8 @@ def leaderboard(records: list[Record]) -> list[str]:
         lines.append(
             f"  {name:{width}}  {shown:>{11 + len(metric)}}  {weight:6.2f}  {seconds:7.1f}  {remark}".rstrip()
         )
+    if any(map(runs.is_provisional, records)):
+        lines.append("  An expert lacked memory or a library. The same command tries that one again.")
     if any(row["refitted"] for one in details for row in one["leaderboard"]):
         lines.append(
             "  The mixture's experts then learned from the validation labels too; --no-refit spares them."

@@ -4,19 +4,17 @@ import math
 import time
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from common.errors import UserError, note, printable
-from data.graph import no_nodes
-from engine import memory, ops, precision, tensor_files, training
+from common.errors import Unavailable, UserError, note, printable
+from engine import devices, memory, ops, precision, tensor_files, training
 from engine.inputs import Inputs
 from engine.network import Network
-from engine.scoring import TINY
+from engine.scoring import METRICS, TINY, Prediction
 from engine.training import RunState
 from extensions.auto import costs
 from extensions.auto.costs import Cost
@@ -25,9 +23,10 @@ from extensions.auto.reader import Seen, Signals
 
 FEWEST_EPOCHS = 30  # an expert that cannot have so many is not started
 LAST_EPOCHS = 4  # the time that an expert leaves to validate, and to answer for all nodes
-FOR_EXPERTS = {False: 0.9, True: 0.65}  # their share of the time limit, without and with --refit
+FOR_EXPERTS, BEFORE_REFIT, WITH_REFIT = 0.9, 0.65, 0.95  # shares of the time limit
 FOR_MIXING = 0.2  # seconds, and as many again for each million logits
-KEPT = ("logits", "best_epoch", "seconds", "remark", "late")  # of a finished expert, for resuming
+BLIND = {"select": "train-loss", "metric": "accuracy", "patience": 0, "validate_every": 10**9}  # for a refit
+STORED = ("logits", "epochs", "best_epoch", "seconds", "remark", "late")  # of a finished expert, for resuming
 
 
 @dataclass
@@ -37,11 +36,145 @@ class Entry:
     expert: Expert
     network: Network | None = None
     logits: Tensor = field(default_factory=torch.Tensor)  # (N, C), on the CPU
+    epochs: int = 0
     best_epoch: int = 0
     seconds: float = 0.0
     remark: str = ""  # why it is missing, or trained less than its recipe says
     late: bool = False
     refitted: bool = False
+    provisional: bool = False  # it lacked memory or a library, which may be there next time
+
+
+class Clock:
+    """The time limit, and this machine's pace beside the one that `costs` assumes."""
+
+    def __init__(self, limit: float, state: RunState):
+        self.limit, self.state, self.started = limit, state, time.perf_counter()
+        self.foreseen, self.taken = 1.0, 1.0  # seconds of the experts so far
+
+    def left(self, share: float) -> float:
+        """Seconds until this share of the limit is used. Work before an interruption counts."""
+        used = time.perf_counter() - self.started + self.state.earlier_seconds
+        return share * self.limit - used if self.limit else math.inf
+
+    def here(self, seconds: float) -> float:
+        return seconds * self.taken / self.foreseen
+
+
+class Contest:
+    def __init__(self, g: Inputs, s: Any):
+        self.g, self.s, self.state = g, s, training.run_state
+        self.seed = int(torch.randint(2**31, ()))
+        self.clock = Clock(s.time_limit, self.state)
+        # A metric that these labels do not allow is refused now, rather than after all the work.
+        METRICS[s.metric](Prediction(torch.ones(len(g.val), g.classes, device=g.device)), g.y_val)
+
+    def hold(self, experts: Sequence[Expert], found: Signals) -> list[Entry]:
+        """Train each expert. The entries are in the order given."""
+        entries: dict[Expert, Entry] = {}
+        for expert, cost in self.cheapest_first(experts, found):
+            trained = sum(entry.network is not None for entry in entries.values())
+            mixing = FOR_MIXING * (1 + (trained + 1) * self.g.nodes * self.g.classes / 1e6)
+            left = self.clock.left(BEFORE_REFIT if self.s.refit else FOR_EXPERTS) - self.clock.here(mixing)
+            least = cost.seconds(min(expert.s.epochs, FEWEST_EPOCHS)) if trained else 0.0  # one must answer
+            entries[expert] = self.enter("expert", expert, found, cost, least, left)
+            announce(f"expert {len(entries)} of {len(experts)}", entries[expert])
+        return [entries[expert] for expert in experts]
+
+    def refit(self, members: Sequence[Entry], found: Signals) -> list[Entry]:
+        """Train each again on the training and validation labels, for as many epochs as were best before.
+
+        A member that cannot finish stays as it was, and the list is empty if none can.
+        """
+        found = found.with_validation_labels()
+        before = {one.expert.changed(**BLIND, epochs=max(1, one.best_epoch)): one for one in members}
+        for number, (expert, cost) in enumerate(self.cheapest_first(list(before), found), 1):
+            least, left = cost.seconds(allowed_epochs(expert, cost, self.s)), self.clock.left(WITH_REFIT)
+            member, new = before[expert], self.enter("refit", expert, found, cost, least, left)
+            announce(f"refit {number} of {len(members)}", new)
+            member.seconds += new.seconds
+            member.provisional = new.provisional
+            if new.network and not new.late:
+                member.network, member.logits, member.refitted = new.network, new.logits, True
+            else:
+                member.remark = joined(member.remark, f"refit {new.remark}")
+        return list(members) if any(member.refitted for member in members) else []
+
+    def cheapest_first(self, experts: Sequence[Expert], found: Signals) -> list[tuple[Expert, Cost]]:
+        priced = [(expert, costs.of(expert, Seen(found, self.g.device, expert.s))) for expert in experts]
+        return sorted(priced, key=lambda pair: pair[1].seconds(pair[0].s.epochs))
+
+    def enter(
+        self, stage: str, expert: Expert, found: Signals, cost: Cost, least: float, left: float
+    ) -> Entry:
+        """Recall the expert from an earlier run, or skip it if it needs `least` seconds, or train it."""
+        g = Seen(found, self.g.device, expert.s)
+        seed = zlib.crc32(f"{stage} {expert.name}".encode(), self.seed)  # whoever else takes part
+        folder = self.state.folder and self.state.folder / str(seed)
+        if folder and (done := tensor_files.recall(folder / "done.pt", "expert")):
+            network = expert.build(g)
+            network.load_state_dict(done["weights"])
+            self.state.epochs += done["epochs"]
+            self.state.earlier_seconds += done["seconds"]
+            return Entry(expert, network.eval(), **{key: done[key] for key in STORED})
+        if skipped := self.skipped(expert, cost, least, left):
+            return skipped
+
+        start = time.perf_counter()
+        deadline = start + left - self.clock.here(LAST_EPOCHS * cost.epoch)
+        log = self.state.log if len(g.val) else None
+        state = RunState(folder, log=log, epochs=self.state.epochs, title=expert.name, deadline=deadline)
+        with training.tracking(state), ops.seeded(seed, g.device):
+            try:
+                entry = self.train(expert, g, allowed_epochs(expert, cost, self.s))
+            except Exception as error:  # any library's, or that of a user's own expert
+                entry = failure(expert, error)
+        seconds = time.perf_counter() - start
+        entry.seconds = seconds + state.earlier_seconds
+        self.state.epochs = state.epochs
+        self.state.earlier_seconds += state.earlier_seconds
+
+        if entry.network:
+            self.clock.foreseen += cost.seconds(entry.epochs or FEWEST_EPOCHS)
+            self.clock.taken += entry.seconds
+        if entry.network and folder:
+            content = {key: getattr(entry, key) for key in STORED} | {"weights": entry.network.state_dict()}
+            tensor_files.save(folder / "done.pt", "expert", content)
+        return entry
+
+    def skipped(self, expert: Expert, cost: Cost, least: float, left: float) -> Entry | None:
+        free, needed = memory.available(self.g.device), self.clock.here(least)
+        if (budget := min(least, cost.seconds(FEWEST_EPOCHS)) / 2) > self.s.budget:
+            return Entry(expert, remark=f"skipped: it needs a --budget of {math.ceil(budget)}")
+        if needed > max(left, 0):
+            reason = f"it needs about {needed:.1f} s, and --time-limit leaves it {max(left, 0):.1f}"
+            return Entry(expert, remark=f"skipped: {reason}")
+        if cost.bytes > free and not self.g.low_memory:  # --memory low tries regardless, as in any trainer
+            reason = f"it needs about {cost.bytes / memory.GIB:.1f} GiB, and {free / memory.GIB:.1f} are free"
+            return Entry(expert, remark=f"skipped: {reason}", provisional=True)
+        return None
+
+    def train(self, expert: Expert, g: Seen, allowed: int) -> Entry:
+        state, before = training.run_state, training.run_state.epochs
+        if expert.networks:
+            memory.plan(g, expert.networks, expert.s, "low" if self.g.low_memory else "auto")
+        network, details = expert.changed(epochs=allowed).train(g)
+        epochs = state.epochs - before
+        late = state.is_late() and epochs != allowed
+
+        logits = logits_of(network, g)
+        if not logits.isfinite().all():
+            raise UserError("its answers are NaN")
+        entry = Entry(expert, network, logits, epochs, details.get("best_epoch", allowed), late=late)
+        if late:
+            entry.remark = "cut short by --time-limit"
+        elif epochs == allowed < expert.s.epochs:
+            entry.remark = f"cut to {allowed} epochs by --budget"
+        return entry
+
+
+def allowed_epochs(expert: Expert, cost: Cost, s: Any) -> int:
+    return min(expert.s.epochs, max(FEWEST_EPOCHS, int(s.budget / cost.epoch)))
 
 
 @torch.no_grad()
@@ -50,128 +183,19 @@ def logits_of(network: Network, g: Seen) -> Tensor:
         return network.eval().predict(g).probabilities.clamp_min(TINY).log().cpu()
 
 
-class Contest:
-    def __init__(self, g: Inputs, s: Any):
-        self.g, self.s, self.state = g, s, training.run_state
-        self.seed = int(torch.randint(2**31, ()))
-        self.started = time.perf_counter()
-        self.foreseen, self.taken = 1.0, 1.0  # seconds of the experts so far, to correct `costs` by
+def failure(expert: Expert, error: Exception) -> Entry:
+    if isinstance(error, TimeoutError):
+        return Entry(expert, remark="skipped: --time-limit came before its answer")
+    cause = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+    of_the_machine = isinstance(error, ImportError | MemoryError | OSError | Unavailable)
+    provisional = of_the_machine or (isinstance(error, RuntimeError) and devices.ran_out_of_memory(error))
+    return Entry(expert, remark=f"failed: {printable(cause)[:200]}", provisional=provisional)
 
-    def left(self, share: float) -> float:
-        """Seconds until this share of the time limit is used. Work before an interruption counts."""
-        used = time.perf_counter() - self.started + self.state.earlier_seconds
-        return share * self.s.time_limit - used if self.s.time_limit else math.inf
 
-    def hold(self, experts: Sequence[Expert], found: Signals, stage: str = "expert") -> list[Entry]:
-        """Train each expert on `found.graph`. The entries are in the order given."""
-        cost = {expert: costs.of(expert, Seen(found, self.g.device, expert.s)) for expert in experts}
-        entries: dict[Expert, Entry] = {}
-        for expert in sorted(experts, key=lambda one: cost[one].seconds(one.s.epochs)):
-            left, so_far = self.left(0.95), sum(bool(entry.network) for entry in entries.values())
-            if stage == "expert":
-                mixing = FOR_MIXING * (1 + (so_far + 1) * self.g.nodes * self.g.classes / 1e6)
-                left = self.left(FOR_EXPERTS[self.s.refit]) - mixing * self.taken / self.foreseen
-            needed = stage == "expert" and not so_far  # the first starts, however little time is left
-            entries[expert] = entry = self.enter(expert, cost[expert], found, left, needed, stage)
-            outcome = [f"{entry.seconds:.1f} s"] * bool(entry.network) + [entry.remark] * bool(entry.remark)
-            note(f"  {stage} {len(entries)} of {len(experts)}, {expert.name}: {'; '.join(outcome)}")
-        return [entries[expert] for expert in experts]
+def joined(*remarks: str) -> str:
+    return "; ".join(filter(None, remarks))
 
-    def enter(
-        self, expert: Expert, cost: Cost, found: Signals, left: float, needed: bool, stage: str
-    ) -> Entry:
-        """Recall the expert from an interrupted run, or skip it, or train it."""
-        g, number = (
-            Seen(found, self.g.device, expert.s),
-            zlib.crc32(f"{stage} {expert.name}".encode(), self.seed),
-        )
-        folder = self.state.folder and self.state.folder / str(number)
-        if folder and (done := tensor_files.recall(folder / "done.pt", "expert")):
-            network = expert.build(g)
-            network.load_state_dict(done["weights"])
-            self.state.epochs += done["epochs"]
-            self.state.earlier_seconds += done["seconds"]
-            return Entry(expert, network.eval(), **{key: done[key] for key in KEPT})
-        if reason := self.obstacle(expert, cost, left, needed):
-            return Entry(expert, remark=f"skipped: {reason}")
 
-        start = time.perf_counter()
-        deadline = start + left - LAST_EPOCHS * cost.epoch * self.taken / self.foreseen
-        log = self.state.log if len(g.val) else None
-        state = RunState(folder, log=log, epochs=self.state.epochs, title=expert.name, deadline=deadline)
-        with training.tracking(state), ops.seeded(number, g.device):
-            entry = self.attempt(expert, cost, g)
-        seconds, epochs = time.perf_counter() - start, state.epochs - self.state.epochs
-        entry.seconds = seconds + state.earlier_seconds
-        self.state.epochs += epochs
-        self.state.earlier_seconds += state.earlier_seconds
-        if entry.network:
-            self.foreseen += cost.seconds(epochs or FEWEST_EPOCHS)
-            self.taken += seconds
-        if entry.network and folder:
-            content = {key: getattr(entry, key) for key in KEPT}
-            content |= {"weights": entry.network.state_dict(), "epochs": epochs}
-            tensor_files.save(folder / "done.pt", "expert", content)
-        return entry
-
-    def obstacle(self, expert: Expert, cost: Cost, left: float, needed: bool) -> str:
-        free, least = memory.available(self.g.device), cost.seconds(min(expert.s.epochs, FEWEST_EPOCHS))
-        if cost.bytes > free:
-            return f"it needs about {cost.bytes / memory.GIB:.1f} GiB, and {free / memory.GIB:.1f} are free"
-        if least > 2 * self.s.budget and not needed:
-            return f"it needs a --budget of {math.ceil(least / 2)}"
-        if (here := least * self.taken / self.foreseen) > left and not needed:
-            return f"it needs about {here:.1f} s, and --time-limit leaves it {max(left, 0):.1f}"
-        return ""
-
-    def attempt(self, expert: Expert, cost: Cost, g: Seen) -> Entry:
-        state, wanted = training.run_state, expert.s.epochs
-        epochs, before = min(wanted, max(FEWEST_EPOCHS, int(self.s.budget / cost.epoch))), state.epochs
-        try:
-            if expert.networks:
-                memory.plan(g, expert.networks, expert.s, "low" if self.g.low_memory else "auto")
-            network, details = expert.changed(epochs=epochs).train(g)
-            late = state.is_late()
-            logits = logits_of(network, g)
-        except TimeoutError:
-            return Entry(expert, remark="skipped: --time-limit came before its answer")
-        except Exception as error:  # any library's, or that of a user's own expert
-            cause = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
-            return Entry(expert, remark=f"failed: {printable(cause)[:200]}")
-        if not logits.isfinite().all():
-            return Entry(expert, remark="failed: its answers are NaN")
-
-        entry = Entry(expert, network, logits, details.get("best_epoch", epochs), late=late)
-        if late:
-            entry.remark = "cut short by --time-limit"
-        elif state.epochs - before == epochs < wanted:
-            entry.remark = f"cut to {epochs} epochs by --budget"
-        return entry
-
-    def refit(self, members: Sequence[Entry], found: Signals) -> list[Entry]:
-        """Train each again on the training and validation labels, for as many epochs as were best before.
-
-        `found.graph` gains those labels. A member that cannot finish stays as it was, and the list is empty
-        if none can.
-        """
-        graph = found.graph
-        found.graph = replace(graph, train=np.union1d(graph.train, graph.val), val=no_nodes())
-        blind = {"select": "train-loss", "metric": "accuracy", "patience": 0, "validate_every": 10**9}
-        experts = [one.expert.changed(**blind, epochs=max(1, one.best_epoch)) for one in members]
-        again = self.hold(experts, found, "refit")
-        for member, new in zip(members, again, strict=True):
-            member.seconds += new.seconds
-            member.refitted = bool(new.network) and not new.late
-            if not member.refitted:
-                member.remark = "; ".join(filter(None, [member.remark, f"not refitted: {new.remark}"]))
-        if not any(member.refitted for member in members):
-            return []
-        return [
-            new if member.refitted else self.with_new_labels(member, found)
-            for member, new in zip(members, again, strict=True)
-        ]
-
-    def with_new_labels(self, member: Entry, found: Signals) -> Entry:
-        """Some experts read the labels as they answer."""
-        assert member.network
-        return replace(member, logits=logits_of(member.network, Seen(found, self.g.device, member.expert.s)))
+def announce(turn: str, entry: Entry) -> None:
+    seconds = f"{entry.seconds:.1f} s" if entry.network else ""
+    note(f"  {turn}, {entry.expert.name}: {joined(seconds, entry.remark)}")

@@ -1,6 +1,7 @@
 """An expert's recipe, and the way from the list in train_auto.py to a run's settings and back."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
@@ -39,7 +40,11 @@ FOR_TRAITS = {"words": ("unit_rows", "binarise"), "large": ("approximate",)}  # 
 class Expert:
     """`method` is one of OURS, or any that a trainer has. Settings not given have their class's default."""
 
-    def __init__(self, name: str, /, method: str, **given: Any):
+    def __init__(self, name: str, /, method: str = "", **given: Any):
+        if not re.fullmatch(r"[\w+-]{1,60}", name):
+            raise UserError(f"an expert cannot be called {name[:60]!r}. Use letters, digits, - and _.")
+        if not isinstance(method, str) or method in ("", "auto"):
+            raise UserError(f"the expert {name} needs a method other than auto, as in {name}.method=gat.")
         self.name, self.method, self.given = name, method, given
 
     @property
@@ -72,7 +77,7 @@ class Expert:
             return network, network.own_schedule(g, self.s)
         return network, fit_network(network, g, self.s).details()
 
-    def changed(self, **given: Any) -> "Expert":
+    def changed(self, /, **given: Any) -> "Expert":
         return Expert(self.name, self.method, **self.given | given)
 
 
@@ -82,16 +87,16 @@ def written(listed: Sequence[Expert], s: Any, graph: Graph, flags: Mapping[str, 
     The list's own settings come first, then the flags that all trainers have, then --expert-settings.
     """
     known = {expert.name: {"method": expert.method, **expert.given} for expert in listed}
-    asked: dict[str, dict[str, Any]] = {}
-    for name, key, value in assignments(s.expert_settings):
-        asked.setdefault(name, {})[key] = value
-    names = dict.fromkeys(name.strip() for name in s.experts.split(",") if name.strip()) or known
+    if len(known) < len(listed):
+        raise UserError("two of EXPERTS have the same name. Give each its own.")
+    asked = recipes(s.expert_settings)
+    names = dict.fromkeys(name.strip() for name in s.experts.split(",") if name.strip()) or known | asked
     if unknown := [
         name for name in (*names, *asked) if name not in known and "method" not in asked.get(name, ())
     ]:
         raise UserError(f"there is no expert {unknown[0][:60]!r}. Choose from {', '.join(known)}.")
-    shared = {one.name: flags[one.name] for one in fields(TrainSettings) if one.name in flags}
-    shared.pop("metric", None)
+    passed_on = [one.name for one in fields(TrainSettings) if one.name not in ("metric", "precision")]
+    shared = {name: flags[name] for name in passed_on if name in flags}
 
     traits = {"words": s.words, "large": "large" in presets.traits(graph)}
     switches = [key for trait, keys in FOR_TRAITS.items() if traits[trait] for key in keys]
@@ -108,15 +113,16 @@ def written(listed: Sequence[Expert], s: Any, graph: Graph, flags: Mapping[str, 
         if expert.method not in OURS:
             values["code"] = trainer_for(expert.method)[0].code(own)
         words += [f"{name}.{key}={json.dumps(value)}" for key, value in values.items()]
-    return " ".join(words)
+    return " ".join(word.replace(" ", r"\u0020") for word in words)
 
 
 def read(words: str) -> list[Expert]:
     """From what `written` gave."""
-    recipes: dict[str, dict[str, Any]] = {}
+    return [Expert(name, **recipe) for name, recipe in recipes(words).items()]
+
+
+def recipes(words: str) -> dict[str, dict[str, Any]]:
+    found: dict[str, dict[str, Any]] = {}
     for name, key, value in assignments(words):
-        recipes.setdefault(name, {})[key] = value
-    for name, recipe in recipes.items():
-        if not isinstance(recipe.get("method"), str) or recipe["method"] == "auto":
-            raise UserError(f"the expert {name[:60]} needs a method, and one other than auto.")
-    return [Expert(name, **recipe) for name, recipe in recipes.items()]
+        found.setdefault(name, {})[key] = value
+    return found

@@ -25,6 +25,7 @@ def rows(entries: Sequence[Entry], trained: Sequence[Entry], weights: Tensor) ->
             "best_epoch": entry.best_epoch,
             "refitted": entry.refitted,
             "remark": entry.remark,
+            "provisional": entry.provisional,
         }
         for entry in entries
     ]

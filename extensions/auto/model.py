@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,7 +14,7 @@ from engine.scoring import Prediction
 from extensions.auto import experts
 from extensions.auto.contest import Entry, logits_of
 from extensions.auto.mixing import Mixer
-from extensions.auto.reader import Reader, Seen
+from extensions.auto.reader import Reader, Seen, Signals
 
 # These metrics weigh all classes alike. Their best answer is the class with the most p / count^power.
 POWERS = {"balanced-accuracy": 1.0, "macro-f1": 0.5}
@@ -30,9 +29,9 @@ class Mixture(Network):
         self.experts, self.s, self.g = experts.read(s.expert_settings), s, g
         self.reader = Reader(g, s.words)
         self.used = nn.Buffer(torch.zeros(len(self.experts), dtype=torch.bool))
+        self.refitted = nn.Buffer(torch.zeros(len(self.experts), dtype=torch.bool))
         self.networks: Any = nn.ModuleList()
         self.mixer = Mixer(1)
-        self.counts = nn.Buffer(torch.from_numpy(np.bincount(g.graph.y[g.graph.train], minlength=g.classes)))
         self.assessed: Prediction | None = None  # see `assess`
 
     @property
@@ -41,8 +40,9 @@ class Mixture(Network):
 
     def keep(self, entries: Sequence[Entry], mixer: Mixer) -> None:
         """`entries` are in the order of `experts`, and `mixer` is theirs."""
-        names = [entry.expert.name for entry in entries]
-        self.used = torch.tensor([expert.name in names for expert in self.experts])
+        refitted = {entry.expert.name: entry.refitted for entry in entries}
+        self.used = torch.tensor([expert.name in refitted for expert in self.experts])
+        self.refitted = torch.tensor([refitted.get(expert.name, False) for expert in self.experts])
         self.networks.extend(entry.network for entry in entries)
         self.mixer = mixer
 
@@ -52,13 +52,12 @@ class Mixture(Network):
         self.used.copy_(state.get("used", self.used))
         if not (self.used.any() and len(self.reader.keys)):
             raise RuntimeError("no expert is stored")
-        found = self.reader.read(self.g.graph)
+        found = self.read(self.g)
         self.networks = nn.ModuleList(one.build(Seen(found, self.g.device, one.s)) for one in self.members)
         self.mixer = Mixer(len(self.networks))
         return super().load_state_dict(state, *more, **named)
 
-    def log_probabilities(self, g: Inputs) -> Tensor:
-        """(N, C)."""
+    def read(self, g: Inputs) -> Signals:
         found = self.reader.read(g.graph)
         tied = [expert.name for expert in self.members if expert.method in experts.OURS]
         if tied and (kept := self.reader.share_kept(g.graph, found.places)) < 0.5:
@@ -68,9 +67,18 @@ class Mixture(Network):
                 f"expert {tied[0]} needs them. Add the new nodes to that graph, or train a model for other "
                 f"graphs with --experts {others or 'mlp,gcn'}."
             )
-        pairs = zip(self.members, self.networks, strict=True)
-        z = torch.stack([logits_of(network, Seen(found, g.device, one.s)) for one, network in pairs])
-        return self.mixer(z).to(g.device)
+        return found
+
+    def log_probabilities(self, g: Inputs) -> Tensor:
+        """(N, C). Each expert reads the labels that it learned from."""
+        found, logits = self.read(g), []
+        for expert, network, refitted in zip(
+            self.members, self.networks, self.refitted[self.used], strict=True
+        ):
+            seen = Seen(found.with_validation_labels() if refitted else found, g.device, expert.s)
+            seen.low_memory = g.low_memory
+            logits.append(logits_of(network, seen))
+        return self.mixer(torch.stack(logits)).to(g.device)
 
     def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
         return pick(g.cached(self, lambda: self.log_probabilities(g)), rows)
@@ -78,7 +86,8 @@ class Mixture(Network):
     def answering(self, log_p: Tensor) -> Prediction:
         prediction = Prediction(log_p.exp())
         if power := POWERS.get(self.s.metric):
-            weights = (self.counts + PRIOR_COUNT) ** -power
+            counts = torch.stack([(self.reader.labels[0] == one).sum() for one in range(log_p.shape[1])])
+            weights = (counts + PRIOR_COUNT) ** -power
             return replace(prediction, class_weights=weights.to(log_p))
         return prediction
 

@@ -4,6 +4,7 @@ Shapes: N nodes, f features, k components, C classes.
 """
 
 import hashlib
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -36,12 +37,12 @@ class Reader(nn.Module):
         self.common = nn.Buffer(torch.zeros(min(g.features, 4 * COMPONENTS), dtype=torch.int64))
         self.moments = nn.Buffer(torch.zeros(2, width + signals.STRUCTURE))  # mean and deviation
         self.keys = nn.Buffer(torch.zeros(0, dtype=torch.int64))
-        self.labels = nn.Buffer(torch.zeros(0, dtype=torch.int64))  # of those nodes, where learned from
+        self.labels = nn.Buffer(torch.zeros(2, 0, dtype=torch.int64))  # of training, and any of a refit
         self.edges = nn.Buffer(torch.zeros(2, SAMPLED_EDGES, dtype=torch.int64))
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *more: Any) -> None:
         nodes = state.get(prefix + "keys", self.keys).numel()
-        self.keys, self.labels = (torch.zeros(nodes, dtype=torch.int64) for _ in range(2))
+        self.keys, self.labels = (torch.zeros(shape, dtype=torch.int64) for shape in (nodes, (2, nodes)))
         super()._load_from_state_dict(state, prefix, *more)
 
     def fit(self, graph: Graph) -> "Signals":
@@ -50,7 +51,7 @@ class Reader(nn.Module):
         self.common.copy_(torch.from_numpy(np.argsort(-counts, kind="stable")[: len(self.common)]))
         if self.words:
             self.rarity.copy_(torch.from_numpy(1 + np.log((graph.nodes + 1) / counts.clip(min=1))))
-        found = Signals(self, graph, np.arange(graph.nodes))
+        found = Signals(self, replace(graph, train=np.sort(graph.train)), np.arange(graph.nodes))
         if self.reduces:
             axes = main_axes(found.weighted)
             self.axes[:, : axes.shape[1]] = axes
@@ -61,7 +62,7 @@ class Reader(nn.Module):
         self.moments.copy_(torch.from_numpy(np.stack([mean, np.where(deviation > 1e-6, deviation, 1)])))
 
         self.keys = torch.from_numpy(keys_of(graph))
-        self.remember_labels(graph)
+        self.remember_labels(replace(graph, val=no_nodes()))
         if graph.adj.nnz:
             entries = np.linspace(0, graph.adj.nnz - 1, SAMPLED_EDGES).astype(np.int64)
             rows = graph.adj.indptr.searchsorted(entries, side="right") - 1
@@ -69,8 +70,9 @@ class Reader(nn.Module):
         return found
 
     def remember_labels(self, graph: Graph) -> None:
-        self.labels = torch.full((graph.nodes,), UNLABELLED)
-        self.labels[graph.train] = torch.from_numpy(graph.y[graph.train])
+        self.labels = torch.full((2, graph.nodes), UNLABELLED)
+        for row, nodes in zip(self.labels, (graph.train, graph.val), strict=True):
+            row[nodes] = torch.from_numpy(graph.y[nodes])
 
     def places_in(self, graph: Graph) -> np.ndarray:
         """Where each node of training stands in this graph, or ABSENT."""
@@ -90,8 +92,9 @@ class Reader(nn.Module):
         places, labels = self.places_in(graph), self.labels.numpy()
         known = (places != ABSENT) & (labels >= 0) & (labels < graph.classes)
         y = np.full(graph.nodes, UNLABELLED)
-        y[places[known]] = labels[known]
-        return Signals(self, replace(graph, y=y, train=places[known], val=no_nodes()), places)
+        train, val = (places[mask] for mask in known)
+        y[train], y[val] = labels[0, known[0]], labels[1, known[1]]
+        return Signals(self, replace(graph, y=y, train=train, val=val, test=no_nodes()), places)
 
 
 def keys_of(graph: Graph) -> np.ndarray:
@@ -114,6 +117,13 @@ class Signals:
     def __init__(self, reader: Reader, graph: Graph, places: np.ndarray):
         self.reader, self.places, self.raw = reader, places, graph.x
         self.graph = replace(graph, x=unit_rows(graph.x)) if reader.words else graph
+
+    def with_validation_labels(self) -> "Signals":
+        """The same, with the validation nodes as training nodes. Both keep the order of training's graph."""
+        labelled = np.isin(self.places, np.concatenate([self.graph.train, self.graph.val]))
+        other = copy(self)
+        other.graph = replace(self.graph, train=self.places[labelled], val=no_nodes())
+        return other
 
     @cached_property
     def weighted(self) -> Any:

@@ -20,6 +20,7 @@ from extensions.auto import signals
 from extensions.auto.reader import Seen
 
 BLOCK = 1 << 18  # nodes x trees that are walked at a time
+TO_STORE, TO_WALK = 3e-4, 1e-8  # seconds for a tree, and for a node's step through one
 
 
 @dataclass(frozen=True)
@@ -123,6 +124,8 @@ def grow(x: np.ndarray, g: Seen, s: TreeSettings) -> Any:
     }
 
     def keep_time(state: Any) -> None:
+        # Each round's trees have yet to be stored, and to answer for all nodes.
+        training.run_state.deadline -= g.classes * (TO_STORE + TO_WALK * s.depth * g.nodes)
         if training.run_state.is_late():
             raise lightgbm.EarlyStopException(state.iteration, state.evaluation_result_list)
 

@@ -19,8 +19,18 @@ from matplotlib.tri import Triangulation
 
 from common.errors import note, run_script
 from common.files import runs_dir
-from experiments.stages import ADAPTIVE, BASELINES, OUR_GRAPHS, OWN_RATES, PAPER_GRAPHS, SEVEN, VICTIMS
-from reports import cells, items, plot_style, robustness, selection, simplex, stats
+from experiments.stages import (
+    ADAPTIVE,
+    AUTO_GRAPHS,
+    BASELINES,
+    OUR_GRAPHS,
+    OWN_RATES,
+    PAPER_GRAPHS,
+    SEVEN,
+    TIMED_GRAPHS,
+    VICTIMS,
+)
+from reports import auto, cells, items, plot_style, robustness, selection, simplex, stats
 from reports.cells import Cell, Results, graph_name, method_name, select
 from reports.missing import Run
 from reports.plot_style import (
@@ -392,12 +402,17 @@ def attack(results: Results) -> Figure | None:
                 ax.errorbar(
                     PERCENTS, *means_sds(tests(row)), elinewidth=0.6, label=method_name(method), **style
                 )
+        if any(row := [study.run("auto", graph, "prognn", rate) for rate in ALL_RATES]):
+            star: Style = {"color": "black", "marker": "*", "markersize": 5, "elinewidth": 0.6}
+            ax.errorbar(PERCENTS, *means_sds(tests(row)), label=robustness.AUTO, **star)
         for method, name in {"gcn": "GCN", "dagcn": "DaGCN", "pro-gnn": "Pro-GNN"}.items():
             theirs = [robustness.published_mean(method, graph, rate) or math.nan for rate in ALL_RATES]
             hollow: Style = VICTIM_STYLES[method] | {"linestyle": ":", "fillstyle": "none", "markersize": 4.5}
             ax.plot(PERCENTS, theirs, label=f"{name}, published", **hollow)
         ax.set_xticks(PERCENTS)
-    return finish(figure, "Perturbation rate (%)", "Test accuracy (%)", [*map(method_name, VICTIMS)])
+    return finish(
+        figure, "Perturbation rate (%)", "Test accuracy (%)", [*map(method_name, VICTIMS), robustness.AUTO]
+    )
 
 
 def loss(results: Results) -> Figure | None:
@@ -530,6 +545,30 @@ def defaults(results: Results) -> Figure | None:
     return gains(shown, "Test accuracy minus GCN's (points), with a 95 % interval")
 
 
+def auto_experts(results: Results) -> Figure | None:
+    """Auto's experts.
+
+    Above, each expert's share of the mixture's weight. Below, its test score alone minus the mixture's, on
+    training labels only; the colours end at 10 points. Both are means over seeds, and a dash marks an expert
+    that did not run.
+    """
+    if not (found := {graph: run for graph in AUTO_GRAPHS if (run := selection.auto_run(results, graph))}):
+        return None
+    weights = [auto.weights(run) for run in found.values()]
+    names = list(dict.fromkeys(name for some in weights for name in some))[:MOST_ROWS]
+    shares = [[100 * some.get(name, math.nan) for name in names] for some in weights]
+    gaps = [
+        [stats.paired(run, run, auto.score_of(name), auto.SCORE).mean for name in names]
+        for run in found.values()
+    ]
+    titles = ["Share of the weight (%)", "The expert alone minus the mixture (points on test)"]
+    figure, (top, bottom) = panels(titles, 0.4 + 0.17 * len(found), across=1, wide=True)
+    rows, columns = [*map(auto.label, found)], [wrapped(name, 11, 1) for name in names]
+    plot_style.heat_map(top, shares, rows, columns, ".0f", cmap="Blues", vmin=0, vmax=100)
+    plot_style.heat_map(bottom, gaps, rows, columns, "+z.1f", cmap="RdBu", vmin=-10, vmax=10)
+    return figure
+
+
 # ---- Any runs, on any graph ----
 
 
@@ -554,7 +593,11 @@ def accuracy(results: Results) -> Figure | None:
     untagged = select(results.tested, tag="", perturb="")
     others = [cell for cell in untagged if (cell["dataset"], cell.place.unusual) not in in_papers]
     stand_ins = {cell for cell in others if cell["dataset"] in OUR_GRAPHS and cell["split"] == "fractional"}
-    return by_graph([cell for cell in others if cell.place.own or cell not in stand_ins])
+    of_auto = {
+        cell for cell in others if cell["method"] == "auto" and cell["dataset"] in AUTO_GRAPHS + TIMED_GRAPHS
+    }
+    elsewhere = stand_ins | {cell for cell in of_auto if not cell.place.unusual}
+    return by_graph([cell for cell in others if cell.place.own or cell not in elsewhere])
 
 
 def edits(results: Results) -> Figure | None:
@@ -589,6 +632,7 @@ FIGURES: dict[str, Callable[[Results], Figure | None]] = {
     "dagcn-sensitivity": sensitivity,
     "attack-own": own_attacks,
     "attack-routing": attack_routing,
+    "beyond-auto": auto_experts,
     "beyond-defaults": defaults,
     "quick": quick,
     "accuracy": accuracy,

@@ -113,6 +113,8 @@ class Rerun:
             raise Unavailable("it was made from files that a record does not locate")
         if record["device"] != device.type:
             raise Unavailable(f"it was made on {record['device']}, which draws other random numbers")
+        if record["settings"].get("time_limit"):
+            raise Unavailable("it had a --time-limit, so what it trained depended on the clock")
         self.trainer, _ = search_space.trainer_of(record["method"])
         self.s = settings.create(self.trainer.settings_class, record["settings"])  # never today's preset
         seed, directed = record["seed"], bool(record.get("directed"))

@@ -45,8 +45,9 @@ CHAPTERS = {
     ),
     "Beyond the papers": (
         ("beyond",),
-        "Tutor is our combined model. The held-out gate is Mowst's, fitted on nodes that its experts did not "
-        "train on, and the cascade puts it between an MLP and DaGCN.",
+        "Auto is our mixture of unlike experts, with one recipe for all graphs. Tutor is our combined model. "
+        "The held-out gate is Mowst's, fitted on nodes that its experts did not train on, and "
+        "the cascade puts it between an MLP and DaGCN.",
     ),
     "Every cell": (("runs",), ""),
 }

@@ -22,8 +22,9 @@
 #                            and without that loss. runs/claims.md gives every claim of both papers a verdict.
 #   bash run_all.sh beyond   Can both be beaten? Tutor, our combined model, and its ablations, beside GRAND,
 #                            GCNII and a cascade of both papers. Then the gates fitted on held-out nodes.
+#                            Last Auto, which needs no tuning, beside untuned GNNs and a 40-trial search.
 #
-#   bash run_all.sh NAME     One table or figure of a paper, such as mowst-table1 or dagcn-accuracy: only the
+#   bash run_all.sh NAME     One table or figure, such as mowst-table1, dagcn-accuracy or beyond-auto: only the
 #                            runs that it needs, and only its files. --list has the names.
 #
 # It prints its plan and the time to expect first. Interrupt it at will: the same command carries on.

@@ -37,7 +37,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     add, many = parser.add_argument, dict[str, Any](nargs="+", action="extend", default=[])
     add("--method", **many, metavar="NAME", help="such as gcn, mowst-gcn, mowst-star-sage, dagcn")
     cli.add_graph_flags(parser)
-    cli.add_seed_flags(parser, 2)
+    cli.add_seed_flags(parser, study.SEEDS)
     add("--vary", **many, metavar="NAME=A,B", help="try every combination, and write a table and a figure")
     add(
         "--trials",

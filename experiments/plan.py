@@ -122,8 +122,8 @@ class Plan:
 
 def trials(cell: Cell) -> int:
     """Of the search that comes before it, if there is one."""
-    if not cell.tuned_in:
-        return 0
+    if cell.trials or not cell.tuned_in:
+        return cell.trials
     start = rough_settings(cell)
     space = search_space.read(search_space.GRID, search_space.kind_of(cell.method), cell.method, start, {})
     return len(search_space.grid(space))

@@ -75,7 +75,7 @@ class Progress:
         given = settings.given(args, trainer.settings_class)
         try:
             graph = self.graph(args, 0)
-            if cell.tuned_in and not self.searched(cell, graph, cell.tuned_in):
+            if cell.tuned_in and not self.searched(cell, args, cell.tuned_in):
                 return {}
             chosen = presets.resolve(trainer, graph, args.preset, given, self.out, args.tuned_from)
             alike = [record for record in candidates if record["changed"] == chosen.changed]
@@ -84,14 +84,17 @@ class Progress:
             return {}
         return {record["seed"]: record for record in found if record}
 
-    def searched(self, cell: Cell, graph: Graph, folder: Path) -> bool:
+    def searched(self, cell: Cell, args: argparse.Namespace, folder: Path) -> bool:
         """Is the winner in `folder` from the search that would be made today?"""
-        path = presets.tuned_path(folder, graph, cell.method)
+        path = presets.tuned_path(folder, self.graph(args, 0), cell.method)
         if not path.is_file():
             return False
         presets.read_tuned(path)  # refuses a damaged file
-        search = study.define(cell.method, {0: graph}, runner.Options(folder), search_space.GRID, grid=True)
-        return json.loads(path.read_bytes()).get("search", {}).get("study") == search.folder.name
+        seeds, space = (study.SEEDS, search_space.SPACES) if cell.trials else (1, search_space.GRID)
+        graphs = {seed: self.graph(args, seed) for seed in range(seeds)}
+        search = study.define(cell.method, graphs, runner.Options(folder), space, grid=not cell.trials)
+        made = json.loads(path.read_bytes()).get("search", {})
+        return made.get("study") == search.folder.name and cell.trials in (0, made.get("trials"))
 
     def graph(self, args: argparse.Namespace, seed: int) -> Graph:
         key = (args.dataset, args.split, args.directed, seed)

@@ -24,7 +24,7 @@ MOST_POINTS = 100_000  # of a grid
 
 def is_method(name: str) -> bool:
     variant, experts = methods.mixture(name)
-    return all(expert in EXPERTS for expert in ([name] if variant is None else experts))
+    return name == "auto" or all(expert in EXPERTS for expert in ([name] if variant is None else experts))
 
 
 def trainer_of(method: str) -> tuple[Trainer, dict[str, str]]:

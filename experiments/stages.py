@@ -48,6 +48,17 @@ NEW_GRAPHS = ("cora", "citeseer", "pubmed", "amherst41", "johnshopkins55", "twit
               "squirrel-filtered", "chameleon-filtered")  # fmt: skip
 DEFAULTS = ("mlp", "gcn", "mowst-gcn", "mowst-star-gcn", HELD_OUT, "dagcn", "tutor")
 
+AUTO_GRAPHS = ("cora", "citeseer", "pubmed", "amherst41", "johnshopkins55", "twitch-de", "actor", "photo",
+               "squirrel-filtered", "chameleon-filtered", "minesweeper")  # fmt: skip
+TIMED_GRAPHS = ("computers", "cs", "physics", "cornell5", "tolokers")  # one seed of Auto, for its time
+BY_ROC_AUC = ("minesweeper", "tolokers")  # as their benchmark scores them
+UNTUNED = ("gcn", "deep")  # Auto's rivals with the `general` preset
+# Auto's rival with a search. The graphs were fixed before any search was made.
+SEARCHED_GRAPHS = ("cora", "citeseer", "pubmed", "amherst41", "actor", "squirrel-filtered",
+                   "chameleon-filtered")  # fmt: skip
+SEARCH_FOLDER = "gcn-search"  # in the output folder, apart from a user's own searches
+SEARCH_TRIALS = 40
+
 
 @dataclass(frozen=True)
 class FlipList:
@@ -89,7 +100,8 @@ class Cell:
     graph: str
     flags: str = ""
     seeds: int = 10
-    tuned_in: Path | None = None  # first search the published grid, on split 0, and keep the winner here
+    tuned_in: Path | None = None  # first search, and keep the winner here
+    trials: int = 0  # of that search, with search.py's defaults. With none: the published grid, on split 0
 
     @property
     def command(self) -> list[str]:
@@ -102,8 +114,9 @@ class Cell:
     def search_command(self) -> list[str]:
         """For `tuned_in`. Such a cell's flags may only say how to read the graph."""
         flags = [word for word in self.flags.split() if not word.startswith("--tag=")]
-        grid = ["--grid", "--seeds", "1", "--out", str(Path(self.tuned_in or "").absolute())]
-        return ["search.py", "--method", self.method, "--dataset", self.graph, *flags, *grid]
+        flags += ["--trials", str(self.trials)] if self.trials else ["--grid", "--seeds", "1"]
+        out = str(Path(self.tuned_in or "").absolute())
+        return ["search.py", "--method", self.method, "--dataset", self.graph, *flags, "--out", out]
 
     @property
     def name(self) -> str:
@@ -134,6 +147,18 @@ def on_stand_in(part: str, method: str, graph: str, flags: str = "") -> Cell:
     """With the committed settings, on one of OUR_GRAPHS."""
     seeds = 3 if graph == "cornell5" else 5
     return Cell(part, method, graph, halves(graph, f"--preset committed {flags}".strip()), seeds)
+
+
+def by_its_metric(part: str, method: str, graph: str, flags: str = "", seeds: int = 10) -> Cell:
+    return Cell(
+        part, method, graph, f"{flags} --metric roc-auc".strip() if graph in BY_ROC_AUC else flags, seeds
+    )
+
+
+def under(part: str, method: str, graph: str, name: str = "", rate: float = 0) -> Cell:
+    """On one of ATTACKED, clean unless an attack is named."""
+    flags = f"--perturb {name}:{rate:g}" if name else ""
+    return Cell(part, method, graph, flags, seeds=3 if graph == "pubmed-prognn" else 5)
 
 
 # ---- The stages. Each takes the output folder, and its docstring is its line in --list. ----
@@ -198,11 +223,6 @@ def dagcn(out: Path) -> Iterator[Cell]:
 
 def attack(out: Path) -> Iterator[Cell]:
     """Seven victims under Metattack, its controls and adaptive attacks"""
-
-    def under(part: str, method: str, graph: str, name: str = "", rate: float = 0) -> Cell:
-        flags = f"--perturb {name}:{rate:g}" if name else ""
-        return Cell(part, method, graph, flags, seeds=3 if graph == "pubmed-prognn" else 5)
-
     for graph, method in product(ATTACKED, VICTIMS):
         yield under("published", method, graph)
         for rate in RATES if method != "mlp" else ():  # the MLP reads no edge
@@ -226,7 +246,7 @@ def claims(out: Path) -> Iterator[Cell]:
 
 
 def beyond(out: Path) -> Iterator[Cell]:
-    """Not in the papers: Tutor, GRAND, GCNII, the cascade, and the gates fitted on held-out nodes"""
+    """Not in the papers: Auto, Tutor, GRAND, GCNII, the cascade, and the held-out gates"""
     for graph in SEVEN:
         yield Cell("combined", "tutor", graph, "--preset committed")
     for graph in CITATION:
@@ -238,11 +258,21 @@ def beyond(out: Path) -> Iterator[Cell]:
     for graph in ATTACKED:
         yield Cell("attacked", "tutor", graph, "--preset committed")
         yield Cell("attacked", "tutor", graph, "--preset committed --perturb prognn:0.2")
+        yield under("attacked", "auto", graph)
+        yield from (under("attacked", "auto", graph, "prognn", rate) for rate in RATES)
 
     for graph in OUR_GRAPHS:  # its two experts alone are in the stage `mowst`
         yield on_stand_in("gate", HELD_OUT, graph)
     for graph, method in product(NEW_GRAPHS, DEFAULTS):
         yield Cell("defaults", method, graph, "--preset general --tag defaults", seeds=3)
+
+    for graph in AUTO_GRAPHS:  # a record made with --refit holds the score without it too
+        yield by_its_metric("untuned", "auto", graph, "--refit")
+        for model in UNTUNED:
+            yield by_its_metric("untuned", model, graph, "--preset general --tag untuned")
+    for graph in SEARCHED_GRAPHS:
+        yield Cell("searched", "gcn", graph, "--tag=searched", 10, out / SEARCH_FOLDER, SEARCH_TRIALS)
+    yield from (by_its_metric("timed", "auto", graph, seeds=1) for graph in TIMED_GRAPHS)
 
 
 STAGES: dict[str, Callable[[Path], Iterator[Cell]]] = {
@@ -251,7 +281,7 @@ STAGES: dict[str, Callable[[Path], Iterator[Cell]]] = {
 FULL = ("mowst", "dagcn", "attack", "claims", "beyond")  # what `bash run_all.sh` runs with no stage named
 
 
-# ---- The papers' tables and figures, by the names that `report.py --only` takes too ----
+# ---- Tables and figures, by the names that `report.py --only` takes too ----
 
 
 @dataclass(frozen=True)
@@ -311,4 +341,5 @@ ITEMS = {
     ),
     "dagcn-sensitivity": Item("Varying τ and β", "dagcn", ("main sensitivity dagcn cora",)),
     "dagcn-attack": Item("Accuracy on the published Metattack graphs", "attack", ("published",)),
+    "beyond-auto": Item("Auto beside untuned and searched GNNs", "beyond", ("untuned searched timed",)),
 }

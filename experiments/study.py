@@ -33,6 +33,7 @@ from experiments.search_space import Space
 
 FORMAT = 2  # of a study's folder
 TRIALS = 30  # unless it is a grid
+SEEDS = 2  # of each trial
 DRAWS = 5  # for one slot in one command, while none fits in memory
 RUNGS = [100 * 2**n for n in range(10)]  # epochs of the first seed at which a trial may be pruned
 optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -58,6 +59,11 @@ def define(
     prune: bool = True,
 ) -> "Search":
     """`graphs` are by seed. The settings in `held` are fixed, whatever a file says of them."""
+    if method == "auto":  # its weights are fitted to the very nodes that would score its trials
+        raise UserError(
+            "Auto needs no search, as it weighs its experts on validation itself. Run train_auto.py, or "
+            "search one expert's method, such as gcn, and pass the winner to its --expert-settings."
+        )
     trainer, naming = search_space.trainer_of(method)
     graph, given = next(iter(graphs.values())), {**naming, **(held or {})}
     preset = preset or presets.untuned_preset(trainer, graph, naming)  # `tuned` would change with the winner

@@ -6,6 +6,7 @@ Nothing here, or in the scripts that build on it, imports PyTorch or reads a gra
 import json
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,24 +15,25 @@ from typing import Any
 
 from common import fingerprint, methods, published, runs
 from common.errors import UserError, printable
-from common.files import ROOT
+from common.files import ROOT, digest
 from common.methods import mixture
 from common.runs import Record, grouped
 from common.settings import flag
 from data.catalogue import GRAPHS
-from experiments.stages import GRID_FOLDER
+from experiments.stages import GRID_FOLDER, SEARCH_FOLDER
 
 METHODS = {"mlp": "MLP", "sgc": "SGC", "gcn": "GCN", "sage": "GraphSAGE", "gin": "GIN", "gat": "GAT",
            "appnp": "APPNP", "gcn-lpa": "GCN-LPA", "dagnn": "DAGNN", "wgcn": "ωGCN", "aero": "AERO-GNN",
            "gpr": "GPR-GNN", "adagcn": "AdaGCN", "moe-gcn": "GraphMoE-GCN", "moe-sage": "GraphMoE-SAGE",
            "jaccard": "GCN-Jaccard", "grand": "GRAND", "gcnii": "GCNII", "gcn-erl": "GCN + entropy loss",
-           "dagcn": "DaGCN", "tutor": "Tutor"}  # fmt: skip
+           "dagcn": "DaGCN", "tutor": "Tutor", "deep": "Deep GNN", "auto": "Auto"}  # fmt: skip
 VARIANTS = {"": "Mowst", "star-": "Mowst*", "joint-": "Mowst joint", "held-out-": "Mowst, held-out gate"}
 DATASETS = {"cora": "Cora", "citeseer": "Citeseer", "pubmed": "Pubmed", "computers": "Computers",
             "photo": "Photo", "physics": "Physics", "cs": "CS", "amherst41": "Amherst41",
             "cornell5": "Cornell5", "johnshopkins55": "JohnsHopkins55", "twitch-de": "Twitch-DE",
             "actor": "Actor", "squirrel-filtered": "Squirrel-filtered",
-            "chameleon-filtered": "Chameleon-filtered", "flickr": "Flickr", "ogbn-products": "ogbn-products",
+            "chameleon-filtered": "Chameleon-filtered", "minesweeper": "Minesweeper", "tolokers": "Tolokers",
+            "flickr": "Flickr", "ogbn-products": "ogbn-products",
             "ogbn-arxiv": "ogbn-arxiv", "penn94": "Penn94", "pokec": "pokec", "twitch-gamer": "twitch-gamer",
             "cora-lcc": "Cora-LCC", "citeseer-lcc": "Citeseer-LCC",
             "pubmed-prognn": "Pubmed-ProGNN"}  # fmt: skip
@@ -40,6 +42,9 @@ ABLATIONS = {"no-vng": {"vng": False}, "no-rng": {"rng": False}, "no-erl": {"erl
 QUICK = "quick"  # the tag of `run_all.sh quick`
 FIGURE = "figure"  # the tag of runs that are made for their curves
 DEFAULTS = "defaults"  # the tag of runs that treat a named graph as a new one
+UNTUNED, SEARCHED = "untuned", "searched"  # the tags of Auto's rivals
+STAGE_TAGS = (QUICK, FIGURE, DEFAULTS, UNTUNED, SEARCHED)
+LONGEST = 60  # letters of a setting's value in a cell's name
 BOTH_DEVICES = "These runs are from both a CPU and a GPU, on which one seed draws different random numbers."
 
 
@@ -173,7 +178,7 @@ class Cell:
     def flags(self) -> str:
         """What was changed from the preset, as it would be typed."""
         words = (
-            flag(name if value else f"no-{name}") if isinstance(value, bool) else f"{flag(name)} {value}"
+            flag(name if value else f"no-{name}") if isinstance(value, bool) else f"{flag(name)} {cut(value)}"
             for name, value in sorted(self["changed"].items())
         )
         return printable(" ".join(words))
@@ -199,6 +204,12 @@ class Cell:
 
     def mean(self, path: str = "test_acc") -> float:
         return fmean(self.values(path))
+
+
+def cut(value: Any) -> str:
+    """A long --expert-settings would fill a table. The hash tells two apart that start alike."""
+    text = str(value)
+    return text if len(text) <= LONGEST else f"{text[: LONGEST - 10]}... {digest(text)[:6]}"
 
 
 def own_search(record: Record) -> str:
@@ -325,9 +336,20 @@ def arrange(records: Iterable[Record]) -> Results:
     return results
 
 
+def with_search(record: Record, folder: Path) -> Record:
+    """A run of the stage's searched GCN gains the cost of its search, which an archive then keeps."""
+    path = Path(record.get("tuned_file") or "")
+    if path.parent == Path(SEARCH_FOLDER, "tuned") and "search" not in record:
+        with suppress(OSError, ValueError, LookupError, TypeError):  # the table then shows a gap
+            tuned = json.loads((folder / path).read_bytes())
+            if tuned["settings"] == record["settings"]:  # else a later search has replaced the file
+                return record | {"search": {key: tuned["search"][key] for key in ("trials", "cpu_seconds")}}
+    return record
+
+
 def read(folder: Path) -> list[Record]:
     """A folder's records. No other folder stands in for an empty one."""
-    if records := list(runs.read_all(folder)):
+    if records := [with_search(record, folder) for record in runs.read_all(folder)]:
         return records
     raise UserError(
         f"there are no records in {folder / 'records'}. Run `bash run_all.sh quick` or a trainer first, "

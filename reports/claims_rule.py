@@ -145,6 +145,15 @@ def average(parts: Sequence[Finding]) -> Finding:
     )
 
 
+def worst(parts: Sequence[Finding], least: float) -> Finding:
+    """The graph whose whole interval is furthest below `least`, or else the one that reaches lowest."""
+    run = [(one.ours, one) for one in parts if one.ours]
+    if not run:
+        return average(parts)
+    _, found = min(run, key=lambda pair: (min(pair[0].high, least), pair[0].low))
+    return replace(found, where=f"{found.where}, the worst of {len(run)}", partial=len(run) < len(parts))
+
+
 @dataclass
 class Claim:
     text: str
@@ -152,6 +161,7 @@ class Claim:
     parts: Sequence[Finding] = ()
     within: Range = GAIN
     scope: str = ""  # how our test departs from the paper's, such as "on our stand-in graphs"
+    everywhere: bool = False  # it is a claim about each graph, and not about their average
 
     def __post_init__(self) -> None:
         """One graph's shortfall can be chance, so a baseline is first judged on all of them."""
@@ -165,6 +175,8 @@ class Claim:
 
         self.parts = [*map(checked, self.parts)]
         self.overall = average(self.parts) if self.parts else Finding("")
+        if self.everywhere:
+            self.overall = worst(self.parts, self.within[0])
 
     def verdict(self, one: Finding) -> Verdict:
         if not one.ours:

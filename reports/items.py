@@ -6,7 +6,7 @@ from pathlib import Path
 from common import runs
 from common.errors import UserError, note
 from experiments.stages import ITEMS
-from reports import cells, tables_attack, tables_beyond, tables_dagcn, tables_mowst, tables_runs
+from reports import cells, tables_attack, tables_auto, tables_beyond, tables_dagcn, tables_mowst, tables_runs
 from reports.cells import Results
 from reports.table import Table
 
@@ -14,6 +14,7 @@ TABLES: dict[str, Callable[[Results], Table]] = {
     **tables_mowst.TABLES,
     **tables_dagcn.TABLES,
     **tables_attack.TABLES,
+    **tables_auto.TABLES,
     **tables_beyond.TABLES,
     **tables_runs.TABLES,
 }

@@ -100,8 +100,9 @@ def page(ledger: Ledger, reasons: Sequence[Reason], remark: str = "") -> str:
         "## The rule",
         RULE,
         "A claim on several graphs is judged on their average, which weighs them equally and holds for those "
-        "graphs alone. A graph with a single pair stays out of it. Intervals are not widened for the number "
-        "of claims, so about one in twenty will miss its effect.",
+        'graphs alone. A graph with a single pair stays out of it. A claim of "never" is judged on its '
+        "worst graph. Intervals are not widened for the number of claims, so about one in twenty will miss "
+        "its effect.",
         "† On a graph with one fixed split, the interval covers the seeds alone. Another choice of training "
         "and test nodes could give another verdict.",
         *(part for paper, claims in ledger.items() for part in paper_sections(paper, claims, reasons)),

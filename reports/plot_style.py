@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib.style
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
@@ -100,6 +101,22 @@ def label_rows(ax: Axes, labels: Sequence[str]) -> None:
     ax.set_yticks(range(len(labels)), labels)
     ax.set_ylim(len(labels) - 0.4, -0.6)
     ax.grid(axis="x")
+
+
+def heat_map(
+    ax: Axes, values: list[list[float]], rows: Sequence[str], columns: Sequence[str], form: str, **scale: Any
+) -> None:
+    """Each value is written in its square, so it needs no colour bar."""
+    image = ax.imshow(values, aspect="auto", **scale)
+    for (row, column), value in np.ndenumerate(values):
+        text = "–" if math.isnan(value) else format(value, form)
+        is_dark = not math.isnan(value) and sum(image.cmap(image.norm(value))[:3]) < 1.45
+        ax.text(column, row, text, ha="center", va="center", size=7, color="white" if is_dark else "black")
+    ax.set_xticks(range(len(columns)), columns, size=7)
+    ax.set_yticks(range(len(rows)), rows)
+    ax.tick_params(length=0)
+    ax.spines[:].set_visible(False)
+    ax.grid(False)
 
 
 def log_x(ax: Axes, ticks: Sequence[float] = ()) -> None:

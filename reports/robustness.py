@@ -18,6 +18,7 @@ from reports.cells import Cell, Results, grouped
 from reports.missing import Absent, Run
 
 GRAPHS = {"cora-lcc": "Cora", "citeseer-lcc": "Citeseer", "pubmed-prognn": "Pubmed"}
+AUTO = "Auto (ours)"  # among the victims
 ALL_RATES = (0.0, *RATES)
 ATTACKS = {
     "prognn": "Pro-GNN's graph",
@@ -94,11 +95,11 @@ def lean(cell: Cell, layer: int) -> list[float]:
 
 
 class Study:
-    """The VICTIMS' cells on Pro-GNN's graphs and split. Each keeps its most run preset on a graph."""
+    """The cells of the VICTIMS and Auto on Pro-GNN's graphs and split, each with its most run preset."""
 
     def __init__(self, results: Results):
         self.cells: dict[Key, Cell] = {}
-        victims = [c for c in results.tested if c["method"] in VICTIMS and c["dataset"] in GRAPHS]
+        victims = [c for c in results.tested if c["method"] in (*VICTIMS, "auto") and c["dataset"] in GRAPHS]
         usual = [c for c in victims if c.plain and not (c.additions or c.own_search)]
         usual = [c for c in usual if not (c.place.unusual or c.place.directed)]
         for here in grouped(usual, key=lambda cell: (cell["method"], cell["dataset"])).values():

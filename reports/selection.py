@@ -255,6 +255,36 @@ def default_runs(results: Results) -> dict[str, dict[str, Run]]:
     return table
 
 
+def by_its_metric(found: Iterable[Cell], dataset: str, *free: str) -> list[Cell]:
+    """Those that are scored as the graph's benchmark is, and changed in nothing else but `free`."""
+    metric = "roc-auc" if dataset in stages.BY_ROC_AUC else "accuracy"
+    return [
+        c for c in found if c["settings"].get("metric") == metric and c["changed"].keys() <= {"metric", *free}
+    ]
+
+
+def auto_run(results: Results, dataset: str, refitted: bool = False) -> Run:
+    """A refitted run holds the plain one's figures too, so unless `refitted`, whichever has more seeds."""
+    found = by_its_metric(candidates(results.tested, "auto", dataset), dataset, "refit")
+    allowed = [["validation labels"]] if refitted else [["validation labels"], []]
+    found = [cell for cell in found if cell.additions in allowed]
+    return max(found, key=lambda cell: (len(cell), cell.made), default=Absent("auto", dataset))
+
+
+def untuned_run(results: Results, method: str, dataset: str) -> Run:
+    found = candidates(results.tested, method, dataset, tag=cells.UNTUNED, preset="general")
+    return next(iter(by_its_metric(found, dataset)), Absent(method, dataset, "general", cells.UNTUNED))
+
+
+def searched_run(results: Results, dataset: str) -> Run:
+    """GCN after the stage's own search, and never a user's."""
+    wanted = {"dataset": dataset, "tag": cells.SEARCHED, "perturb": "", "changed": {}}
+    for cell in select(results.tested, method="gcn", **wanted):
+        if not cell.place.unusual and set(cell.values("search.trials")) == {stages.SEARCH_TRIALS}:
+            return cell
+    return Absent("gcn", dataset, variant=cells.SEARCHED)
+
+
 # ---- A user's edits ----
 
 
@@ -272,6 +302,6 @@ def edits(results: Results) -> list[tuple[Cell, Cell]]:
             bases = [
                 base for base in select(here, tag="", method=cell["method"]) if stats.shared(cell, base)[0]
             ]
-            if bases and cell["tag"] not in ("", cells.QUICK, cells.FIGURE, cells.DEFAULTS):
+            if bases and cell["tag"] not in ("", *cells.STAGE_TAGS):
                 found.append((cell, max(bases, key=lambda base: likeness(cell, base))))
     return found

@@ -24,12 +24,16 @@ def published_attacks(results: Results) -> Table:
             printed = [theirs(published.accuracy(method, graph, spec(*point))) for point in points]
             label = method_name(method) if method in VICTIMS else "Pro-GNN"
             rows.append(Row(label, ours, printed, name, rival=True))
+        if any(auto := [study.run("auto", graph, "prognn", rate) for rate in ALL_RATES]):
+            rows.insert(-1, Row(robustness.AUTO, [*map(score, auto)], group=name, rival=True))
     about = (
         "Test accuracy in %, by the share of edges flipped, on Pro-GNN's attacked graphs. The MLP reads no "
         "edge, so its clean run stands in every column. On Citeseer at 20 and 25 %, DaGCN's published "
         "figures are for two graphs of its own. The published rows are the data behind DaGCN's plots; "
         "Pro-GNN's is second-hand, and it is not run here." + shortfalls(study.cells.values(), 1.5)
     )
+    if any(row.label == robustness.AUTO for row in rows):
+        about += " Auto is in neither paper, and has its one recipe for all graphs."
     return Table("Accuracy under Metattack", about, ["Victim", *columns], rows, groups="Graph")
 
 

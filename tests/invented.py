@@ -44,6 +44,7 @@ def record(method="gcn", dataset="cora", seed=0, test=80.0, *, groups=False, cha
         "threads": 1,
         "val_acc": 70.0 + seed,
         "test_acc": test,
+        "test_score": test,
         "epochs": 100,
         "seconds": 12.0 + seed,
         "peak_mib": 300 + seed,
@@ -69,10 +70,23 @@ def attacked(method, perturb="", tests=BASE, dataset="cora-lcc", **more):
     return seeds(method, dataset, tests, **{"perturb": perturb, "task": f"under {perturb}"} | more)
 
 
+def as_auto(one, best=-0.5, gate=0.0):
+    """Give a record Auto's figures, relative to its score. With --refit, that score is 2 above them."""
+    plain = one["test_score"] - 2 * one["settings"].get("refit", False)
+    gaps = {"mlp": -20, "trees": best, "training labels only": 0, "without a gate": 0, "equal weights": -3}
+    scores = {name: plain + gap for name, gap in (gaps | {"with a gate": gate}).items()}
+    one["details"]["val"] = one["details"]["val"] | {"scores": {name: s + 1 for name, s in scores.items()}}
+    one["details"]["test"] |= {"scores": scores, "calibration_errors": dict.fromkeys(scores, 2.5)}
+    weights = {"mlp": 0.25, "trees": 0.75, "failed": 0.0}
+    one["details"]["leaderboard"] = [{"name": name, "weight": share} for name, share in weights.items()]
+    one["details"]["refit_cpu_seconds"], one["cpu_seconds"] = 4.0, 14.0
+    return one
+
+
 def planned(cell):
     """Two seeds of a cell of a stage, as its flags would leave them."""
     given, changed = {}, {}
-    for flag, value in re.findall(r"--([\w-]+)(?: ([^-]\S*))?", cell.flags):
+    for flag, value in re.findall(r"--([\w-]+)(?:[ =]([^-]\S*))?", cell.flags):
         name = flag.removeprefix("no-").replace("-", "_")
         if name in ("preset", "tag", "split", "perturb"):
             given[name] = value.replace("committed", "tuned")
@@ -82,6 +96,8 @@ def planned(cell):
             changed[name] = float(value) if value[:1].isdigit() else value or not flag.startswith("no-")
     if cell.tuned_in:
         given |= {"preset": "tuned", "tuned_file": f"{cell.tuned_in.name}/tuned/any.json"}
+    if cell.trials:
+        given["search"] = {"trials": cell.trials, "cpu_seconds": 100.0}
     return seeds(cell.method, cell.graph, (95.0, 96.0), groups=True, changed=changed, **given)
 
 

@@ -4,6 +4,7 @@ import pytest
 from invented import record, seeds, store
 
 import recheck
+import train_auto
 import train_baseline
 import train_dagcn
 import train_mowst
@@ -48,6 +49,14 @@ def test_tutor_a_cascade_and_held_out_assembling_repeat_their_records(trainer, c
     ]
     status, out = check(records, "--tolerance", "0")
     assert (status, out.splitlines()[-1]) == (0, "same: 3")
+
+
+def test_auto_repeats_its_record_unless_it_had_a_time_limit(trainer, check):
+    (auto,) = trainer(train_auto, *SHORT, "--experts", "gcn,link", "--refit").records
+    status, out = check([auto], "--tolerance", "0")
+    assert (status, out.splitlines()[-1]) == (0, "same: 1")
+    status, out = check([auto | {"settings": auto["settings"] | {"time_limit": 5.0}}])
+    assert (status, out.splitlines()[-1]) == (3, "skipped: 1") and "--time-limit" in out
 
 
 def test_an_attack_is_repeated(real, trainer, check):

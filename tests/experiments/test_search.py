@@ -372,3 +372,9 @@ def test_a_sweeps_figure_puts_each_mean_at_its_values():
     assert first.images[0].get_array().tolist() == [[11, 12], [21, 22], [31, 32]]
     assert second.images[0].get_array().tolist() == [[111, 112], [121, 122], [131, 132]]
     assert [label.get_text() for label in first.get_xticklabels()] == ["1", "2"] and first.get_xlabel() == "a"
+
+
+def test_auto_is_refused_before_any_method_trains(tune, tmp_path):
+    with pytest.raises(UserError, match="Auto needs no search"):
+        tune("--method gcn auto --trials 1")
+    assert not list(tmp_path.glob("out/search/*"))

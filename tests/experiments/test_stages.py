@@ -18,6 +18,8 @@ from data.catalogue import GRAPHS
 from engine import cli, presets
 from experiments import jobs, plan, progress, reproduce, search_space, stages
 from experiments.stages import ITEMS, STAGES
+from reports import archive
+from reports.cells import read
 
 
 def by_part(stage, out):
@@ -180,6 +182,46 @@ def test_the_stage_beyond_the_papers(tmp_path):
     experts = {(cell.graph, cell.flags, cell.seeds) for cell in stages.mowst(tmp_path)}
     assert {(cell.graph, cell.flags, cell.seeds) for cell in parts["gate"]} <= experts
     assert len({(cell.flags, cell.seeds) for cell in parts["defaults"]}) == 1
+
+
+def test_auto_and_its_rivals_get_the_same_graphs_seeds_and_metric(tmp_path):
+    parts = by_part(stages.beyond, tmp_path)
+    for graph, cells in runs.grouped(parts["untuned"] + parts["searched"], lambda cell: cell.graph).items():
+        assert {cell.method for cell in cells} == {"auto", "gcn", "deep"}
+        assert {(cell.seeds, "roc-auc" in cell.command) for cell in cells} == {(10, graph == "minesweeper")}
+    victim = {(cell.graph, cell.flags, cell.seeds) for cell in stages.attack(tmp_path)}
+    auto = [(cell.graph, cell.flags, cell.seeds) for cell in parts["attacked"] if cell.method == "auto"]
+    assert len(auto) == 3 * 6 and set(auto) <= victim
+
+
+def test_a_stage_makes_its_own_search_and_the_report_keeps_its_cost(tmp_path, monkeypatch, capsys):
+    (space := tmp_path / "space.toml").write_text("[baseline]\nlr = [0.01, 0.1]\nepochs = [3]\n")
+    monkeypatch.setattr(search_space, "SPACES", space)
+    monkeypatch.setattr(stages, "SEARCHED_GRAPHS", ["synthetic"])
+    monkeypatch.setattr(stages, "SEARCH_TRIALS", 2)
+    monkeypatch.setattr(jobs.Local, "execute", in_this_process)
+    monkeypatch.setattr(jobs, "stop_like_ctrl_c", lambda: None)
+    monkeypatch.setattr(reproduce, "write_up", lambda out, names: True)
+    words = ["beyond", "--only=searched", "--seeds=1", "--workers=1", "--device=cpu", f"--out={tmp_path}"]
+
+    def left():
+        capsys.readouterr()
+        reproduce.main([*words, "--plan"])
+        return {line.split()[1] for line in capsys.readouterr().out.splitlines() if line.startswith("python")}
+
+    assert reproduce.main(words) == 0
+    assert left() == set() and not (tmp_path / "tuned").exists()
+    (path,) = tmp_path.glob("gcn-search/tuned/*.json")
+    winner = json.loads(path.read_text())
+    archive.archive([tmp_path], tmp_path / "kept")
+    (record,) = runs.read_all(tmp_path / "kept")
+    assert record["settings"] == winner["settings"] and record["cpu_seconds"] > 0
+    assert record["search"] == {"trials": 2, "cpu_seconds": winner["search"]["cpu_seconds"]}
+
+    monkeypatch.setattr(stages, "SEARCH_TRIALS", 3)
+    assert left() == {"search.py", "train_baseline.py"}
+    path.write_text(json.dumps(winner | {"settings": winner["settings"] | {"lr": 0.5}}))  # a later search's
+    assert "search" not in read(tmp_path)[0]
 
 
 def test_an_item_names_only_words_of_its_stage(tmp_path):

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from invented import BASE, RISING, TWO, attacked, planned, plus, record, seeds, stand_in
+from invented import BASE, RISING, TWO, as_auto, attacked, planned, plus, record, seeds, stand_in
 
 import plots
 from common.missing import Reason
@@ -40,6 +40,8 @@ def test_the_stages_fill_every_row_that_they_plan():
             "parts": dict.fromkeys(("1-mlp", "2-gcn", "2-dagcn"), 9),
         }
         one["details"]["test"] |= one["details"]["test"]["groups"]["uc"]
+        if one["method"] == "auto":
+            as_auto(one)
     results = cells.arrange(records)
     empty = {"dagcn-counts", "dagcn-theorem2", "quick", "edits", "runs-design", "runs-superseded"}
     for name in TABLES.keys() - empty:

@@ -172,8 +172,7 @@ def sample(row: Record) -> Lines:
         for cell in cells
     }
     trained = {side: sum(cell["seconds"][side] for cell in cells) for side in total}
-    rest = {side: total[side] - trained[side] for side in total}
-    parts |= {"These runs": trained, "Planning, start-up and tables": rest, "The whole command": total}
+    parts |= {"These runs": trained, "The whole command, in CPU time": total}
     for name, one in parts.items():
         ratio = f"**{one['now'] / one['before']:.2f}**"
         yield {

@@ -62,8 +62,6 @@ def parsed(words: str, names: Sequence[str]) -> dict[str, dict[str, Any]]:
                 f"--expert-settings cannot use {name[:60]!r}. Write EXPERT.SETTING=VALUE, for an expert with "
                 "a loss of its own, as in --strong dagcn --expert-settings dagcn.hops=4."
             )
-        if key == "precision":
-            raise UserError("all experts train in one precision. Give it with --precision.")
         values[name][key] = value
     return {name: given | trainer_for(name)[1] for name, given in values.items()}
 

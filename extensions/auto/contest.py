@@ -146,8 +146,10 @@ class Contest:
         free, needed = memory.available(self.g.device), self.clock.here(least)
         if (budget := min(least, cost.seconds(FEWEST_EPOCHS)) / 2) > self.s.budget:
             return Entry(expert, remark=f"skipped: it needs a --budget of {math.ceil(budget)}")
-        if needed > max(left, 0):
-            reason = f"it needs about {needed:.1f} s, and --time-limit leaves it {max(left, 0):.1f}"
+        if needed and left < 0.05:
+            return Entry(expert, remark="skipped: --time-limit leaves it no time")
+        if needed and left < needed:
+            reason = f"it needs about {needed:.1f} s, and --time-limit leaves it {left:.1f}"
             return Entry(expert, remark=f"skipped: {reason}")
         if cost.bytes > free and not self.g.low_memory:  # --memory low tries regardless, as in any trainer
             reason = f"it needs about {cost.bytes / memory.GIB:.1f} GiB, and {free / memory.GIB:.1f} are free"

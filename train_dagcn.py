@@ -29,6 +29,7 @@ from common.errors import UserError, run_script
 from common.settings import BaseSettings, setting
 from data.graph import hash_arrays
 from engine import cli, ops, tensor_files
+from engine.adam import Adam
 from engine.inputs import Inputs, normalised, pick, scaled
 from engine.network import Linear, Network, cross_entropy, uniform
 from engine.ops import Matrix, Sparse
@@ -133,9 +134,9 @@ class CVAE(nn.Module):
         if likelihood == "bernoulli":  # above 1, as Pubmed's TF-IDF can be, cross-entropy has no minimum
             error = F.binary_cross_entropy_with_logits(rebuilt, target.clamp(0, 1), reduction="sum")
         elif likelihood == "squared":  # the authors' loss on Amazon and Coauthor
-            error = (rebuilt.sigmoid() - target).square().sum()
+            error = F.mse_loss(rebuilt.sigmoid(), target, reduction="sum")
         else:  # Gaussian of unit variance, without the constant
-            error = (rebuilt - target).square().sum() / 2
+            error = F.mse_loss(rebuilt, target, reduction="sum") / 2
         kl_divergence = (mean.square() + log_variance.exp() - 1 - log_variance).sum() / 2
         return (error + kl_divergence) / len(target)
 
@@ -185,10 +186,10 @@ def train_cvae(g: Inputs, s: CVAESettings) -> CVAE:
             f"{g.graph.name} has no edges for the CVAE. Add some, or run train_dagcn.py --no-vng."
         )
     cvae = CVAE(g, s).to(g.device)
-    optimiser = torch.optim.Adam(cvae.parameters(), lr=s.cvae_lr, fused=True)
+    optimiser = Adam(cvae.parameters(), s.cvae_lr)
     for u, v in tqdm(edge_batches(adj, s), "CVAE", s.cvae_steps, leave=False, delay=2, disable=None):
         noise = torch.randn(len(u), s.latent, device=g.device)
-        loss = cvae.negative_elbo(g.to_device(x[u]), g.to_device(x[v]), noise, likelihood)
+        loss = cvae.negative_elbo(g.rows_to_device(x, u), g.rows_to_device(x, v), noise, likelihood)
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()

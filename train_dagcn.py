@@ -28,7 +28,7 @@ from common import fingerprint
 from common.errors import UserError, run_script
 from common.settings import BaseSettings, setting
 from data.graph import hash_arrays
-from engine import cli, ops, tensor_files
+from engine import cli, low_memory, ops, tensor_files
 from engine.adam import Adam
 from engine.inputs import Inputs, normalised, pick, scaled
 from engine.network import Linear, Network, cross_entropy, uniform
@@ -512,6 +512,7 @@ def build(g: Inputs, s: Settings) -> DaGCN:
 
 
 def train(g: Inputs, s: Settings) -> tuple[DaGCN, dict[str, Any]]:
+    low_memory.keep_freed_memory()  # for speed: an epoch makes and frees dozens of (N, 2h) arrays
     model = build(g, s)
     train_generator(model, g, s)
     if s.assembling == "held-out":

@@ -5,7 +5,9 @@ time, inside the product with the next weights, and made again for the backward 
 this is also the faster way once the arrays outgrow its cache. Hidden layers in bf16 always go this way.
 """
 
+import ctypes
 import os
+import platform
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -26,6 +28,18 @@ def use_huge_pages() -> None:
     """
     if Path("/sys/kernel/mm/transparent_hugepage").is_dir():
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse freed arrays of up to 64 MiB. It would hand them back to Linux after each step.
+
+    The next step would then fault every page in again, and have it zeroed.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt, trim_threshold, mmap_threshold = ctypes.CDLL(None).mallopt, -1, -3
+        mallopt(trim_threshold, 1 << 30)
+        mallopt(mmap_threshold, 32 << 20)
+        mallopt(mmap_threshold, 64 << 20)  # an older glibc refuses this, and keeps the line above
 
 
 def blocks(z: Tensor) -> Iterator[slice]:

@@ -18,7 +18,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks import attack, backend, gpu_tables, load, precision, reproduction, routing, tables, training
+from benchmarks import (
+    attack,
+    backend,
+    dagcn,
+    gpu_tables,
+    load,
+    precision,
+    reproduction,
+    routing,
+    tables,
+    training,
+)
 from benchmarks.machine import machine
 from benchmarks.timing import Disagreement, Rows
 from common import runs
@@ -42,6 +53,10 @@ CASES: dict[str, tuple[str, Callable[[Namespace], Rows]]] = {
     "scaling": ("GCN and Mowst*-GCN from a tenth of that size to all of it", training.scaling),
     "dagcn": ("one DaGCN seed on Cora, from an empty cache", training.dagcn),
     "dagcn-large": ("its CVAE, DSKNN and 4 epochs at ogbn-arxiv's size", partial(training.dagcn, large=True)),
+    "dagcn-before": ("the command for that seed on Cora, beside that of --before", dagcn.seed),
+    "dsknn": ("DSKNN's approximate search beside the exact one: time and recall (CPU)", dagcn.search),
+    "dsknn-scaling": ("that search on 100,000 and 1,000,000 nodes (CPU)", dagcn.scaling),
+    "dsknn-accuracy": ("DaGCN with both searches on Cora and Citeseer, paired by seed", dagcn.accuracy),
     "products": ("3 x 256 Mowst*-GCN at ogbn-products' size: peak memory", training.products),
     "query": ("routed Mowst on Pubmed: 1, 100 and all nodes", routing.query),
     "all-nodes": ("routed 3 x 256 Mowst at products' density", routing.all_nodes),
@@ -63,7 +78,7 @@ def parse(argv: list[str]) -> Namespace:
     add("--scale", type=float, default=1.0, metavar="X", help="shrink generated graphs and long runs")
     add("--dataset", metavar="NAME|PATH", help="another graph in place of Cora, Citeseer or Pubmed")
     add("--rounds", type=int, metavar="N", help="timed rounds (default: 7, or 3 on large graphs), or seeds")
-    add("--before", metavar="COMMIT|DIR", help="an earlier checkout, for the case `reproduction`")
+    add("--before", metavar="COMMIT|DIR", help="an earlier checkout, for reproduction and dagcn-before")
     add("--threads", type=int, default=1, metavar="N", help="for every contender (default: 1)")
     add("--device", default="auto", help="as for the trainers")
     add("--backend", choices=ops.BACKENDS, default="auto", help="ours, as for the trainers")

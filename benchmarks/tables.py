@@ -111,14 +111,30 @@ def rounded_steps(row: Record) -> Lines:
 
 
 def paired(row: Record) -> Lines:
-    plain, rounded = ([run["test_acc"] for run in row["runs"][name]] for name in ("float32", "bf16"))
-    gap = stats.difference([after - before for before, after in zip(plain, rounded, strict=True)])
+    scores = {name: [run["test_acc"] for run in runs] for name, runs in row["runs"].items()}
+    gap = stats.difference([after - before for before, after in zip(*scores.values(), strict=True)])
     yield work(row) | {
         "Pairs": str(gap.pairs),
-        "float32": f"{fmean(plain):.2f}",
-        "bf16": f"{fmean(rounded):.2f}",
+        **{name: f"{fmean(some):.2f}" for name, some in scores.items()},
         "Difference [95 % interval]": gap.text(),
     }
+
+
+def searches(row: Record) -> Lines:
+    growth = f", **{row['growth']:.1f}x** the row above" if "growth" in row else ""
+    yield {
+        "Graph": graph(row),
+        "Nodes": f"{row['nodes']:,}",
+        "Features": f"{row['features']:,}",
+        "Exact": "not run" if row["exact_seconds"] is None else duration(row["exact_seconds"]),
+        "Approximate": duration(row["seconds"]) + growth,
+        "Recall": f"{row['recall']:.3f}",
+    }
+
+
+def earlier(row: Record) -> Lines:
+    ratio = f"**{row['now']['median'] / row['before']['median']:.2f}**"
+    yield work(row) | {"Before": timing(row["before"]), "Now": timing(row["now"]), "Now / before": ratio}
 
 
 def backends(row: Record) -> Lines:
@@ -205,6 +221,9 @@ TABLES: dict[str, dict[str, Callable[[Record], Lines]]] = {  # title: {case: its
     | dict.fromkeys(("products", "dagcn", "dagcn-large"), whole),
     "Peers that do not fit": {"products": unfit},
     "Ten times the nodes and edges": {"scaling": scaling},
+    "DSKNN's search, in CPU time": dict.fromkeys(("dsknn", "dsknn-scaling"), searches),
+    "DSKNN's search: test accuracy, paired by seed": {"dsknn-accuracy": paired},
+    "A seed of DaGCN beside an earlier commit, in CPU time": {"dagcn-before": earlier},
     "Routed inference": dict.fromkeys(ROUTED, routed),
     "Back ends": {"backend": backends},
     "A Metattack flip": {"attack": attack},

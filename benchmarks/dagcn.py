@@ -36,10 +36,12 @@ SAMPLE = 1000  # nodes that recall is measured on
 SEEDS = 5
 
 
-def noise(nodes: float) -> Graph:
-    """ogbn-arxiv's counts of features and classes. The features are mostly noise: an index's hardest case."""
+def gaussian(nodes: float, rank: int) -> Graph:
+    """ogbn-arxiv's counts of features and classes. The higher the features' rank, the harder for an index."""
     facts, nodes = data.describe(ARXIV.like), max(400, round(nodes))
-    return replace(data.synthetic.skewed(nodes, nodes, facts.features, facts.classes), name="noise")
+    graph = data.synthetic.skewed(nodes, nodes, rank, facts.classes)
+    basis, _ = np.linalg.qr(np.random.default_rng(0).standard_normal((facts.features, rank), np.float32))
+    return replace(graph, name=f"Gaussian of rank {rank}", x=graph.x @ basis.T)
 
 
 def timed(search: Search, x: Any, g: Inputs) -> tuple[float, np.ndarray]:
@@ -76,13 +78,14 @@ def searched(graph: Graph, exactly: bool) -> dict[str, Any]:
 
 
 def search(args: Namespace) -> Rows:
-    """On real features, and at the size from which the presets approximate."""
+    """On real features, and on noise of full rank, which is the hardest case."""
     graphs = [data.load(name) for name in ([args.dataset] if args.dataset else ["pubmed", "cs", "photo"])]
-    return [searched(graph, exactly=True) for graph in (*graphs, noise(presets.MANY_NODES * args.scale))]
+    return [searched(graph, exactly=True) for graph in (*graphs, gaussian(50_000 * args.scale, rank=128))]
 
 
 def scaling(args: Namespace) -> Rows:
-    small, large = (searched(noise(nodes * args.scale), exactly=False) for nodes in (100_000, 1_000_000))
+    graphs = (gaussian(nodes * args.scale, rank=16) for nodes in (100_000, 1_000_000))
+    small, large = (searched(graph, exactly=False) for graph in graphs)
     return [small, large | {"growth": large["seconds"] / small["seconds"]}]
 
 

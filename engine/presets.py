@@ -25,7 +25,7 @@ COMMITTED = ROOT / "results"
 SIBLINGS = {"cornell5": "amherst41"}  # a graph with no search of its own takes its smaller sibling's result
 MANY_LABELS = 250  # training nodes in the average class
 MANY_NEIGHBOURS = 50  # of the average node
-MANY_NODES = 50_000  # about where an index finds similar nodes sooner than comparing all pairs
+MANY_NODES = 100_000  # about where an index finds similar nodes sooner than comparing all pairs
 RARE = 0.15  # a class is rare with fewer training nodes than this share of the commonest class's
 FOR_RARE_CLASSES = {"oversample": True, "metric": "balanced-accuracy", "select": "score"}
 
@@ -138,8 +138,8 @@ def traits(graph: Graph) -> list[str]:
     holds = {
         "words": has_words(graph),
         "dense": many_labels and many_neighbours,
-        "large": graph.nodes > MANY_NODES,
         "own": not built_in(graph),
+        "large": graph.nodes >= MANY_NODES,
     }
     return [name for name in holds if holds[name]]
 

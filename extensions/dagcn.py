@@ -1,6 +1,7 @@
 """What we add to DaGCN. docs/dagcn.md gives the evidence for each.
 
 Two departures are on by default: X̄ of low rank, and a weight on the entropy-reduction loss.
+A third, --approximate, is on for large graphs only (extensions/neighbours.py).
 Three options are off, and a run is named for them: --floor, --hops and --assembling held-out.
 
 `model` is a train_dagcn.DaGCN, and `cvae` its CVAE. Shapes: N nodes, f features, h = --hidden, C classes.

@@ -22,6 +22,7 @@ WIDTH = 1024  # more features than this share the columns of a code
 NARROW = 64  # codes up to this width stay float32: as bytes, close nodes could not be told apart
 CANDIDATES = 100  # proposed for each node, or twice its neighbours if that is more
 LINKS, BREADTH = 16, 64  # of HNSW: a node's links, and the nodes that they are chosen from
+REGIONS = 256  # the searches are made region by region
 BLOCK = 1 << 20  # entries of codes, or of candidates' features, made at a time
 
 
@@ -65,6 +66,15 @@ def paired_dots(part: Any, nodes: np.ndarray, others: np.ndarray) -> np.ndarray:
     return np.einsum("nf,ncf->nc", part[nodes], part[others])
 
 
+def by_region(vectors: Vectors, nodes: np.ndarray) -> np.ndarray:
+    """Similar nodes side by side, so that a search finds in the CPU's cache what the last one read."""
+    centres = vectors.codes(nodes[:: max(1, len(nodes) // REGIONS)]).astype(np.float32)
+    centres /= np.linalg.norm(centres, axis=1, keepdims=True).clip(min=1e-30)
+    parts = blocks(nodes, vectors.width + REGIONS, "DSKNN order")
+    regions = np.concatenate([(vectors.codes(some) @ centres.T).argmax(1) for some in parts])
+    return nodes[regions.argsort(kind="stable")]
+
+
 def among_first(codes: np.ndarray, most: int, copies: Counter[int]) -> np.ndarray:
     """(n,) has each code been seen at most so many times? `copies` keeps count from block to block."""
     kept = []
@@ -100,7 +110,7 @@ def approximate_neighbours(x: Any, x_bar: Tensor | None, k: int, g: Inputs) -> d
     index.expansion_search = count
     cosines, nearest = np.empty((g.nodes, k), np.float32), np.empty((g.nodes, k), np.int64)
     entries = width + count * sum(part.size for part in vectors.parts) / g.nodes
-    for nodes in blocks(order, entries, "DSKNN"):
+    for nodes in blocks(by_region(vectors, order), entries, "DSKNN"):
         found = index.search(vectors.codes(nodes), count, threads=torch.get_num_threads())
         missing = np.arange(count) >= found.counts[:, None]
         others = np.where(missing, nodes[:, None], found.keys.astype(np.int64))

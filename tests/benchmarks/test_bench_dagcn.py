@@ -37,7 +37,7 @@ def test_the_searches_records_print(capsys, monkeypatch):
     assert all(row["recall"] > 0.9 and row["exact_seconds"] is not None for row in beside)
     assert large["exact_seconds"] is None
     assert [[run["seed"] for run in runs] for runs in paired["runs"].values()] == [[0, 1], [0, 1]]
-    assert tables.markdown(found).count("noise (synthetic)") == 3
+    assert tables.markdown(found).count("Gaussian of rank") == 3
 
 
 def test_each_checkout_runs_its_own_script_from_an_empty_cache(tmp_path, monkeypatch):

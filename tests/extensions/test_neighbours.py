@@ -90,7 +90,7 @@ def test_sparse_features_stay_sparse():
 @TRAINERS
 @pytest.mark.parametrize("preset", ["general", "released"])
 def test_presets_approximate_only_above_the_papers_sizes(trainer, preset):
-    graphs = [toy(nodes=nodes, features=2, dense=True) for nodes in (34_493, presets.MANY_NODES + 1)]
+    graphs = [toy(nodes=nodes, features=2, dense=True) for nodes in (34_493, presets.MANY_NODES)]
     assert [presets.resolve(trainer, one, preset, {}).settings.approximate for one in graphs] == [False, True]
 
 

@@ -1,16 +1,15 @@
-"""Where does GCN fail on your graph, and does Mowst or DaGCN help? The answer is one HTML page.
+"""What signal is in your graph, where does GCN fail, and does Auto beat it? The answer is one HTML page.
 
     python diagnose.py --dataset example
 
-It trains an MLP, a GCN, Mowst and DaGCN for each seed, as their own scripts do with --groups, and reuses
-every run that is finished. The recommendation reads validation scores only.
+Its evidence is the run of train_auto.py with the same flags and --groups, which it makes if that is missing.
+The verdict reads validation scores only.
 """
 
 import argparse
 import json
 import math
 import shlex
-import statistics
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -19,38 +18,37 @@ from typing import Any
 
 import jinja2
 import numpy as np
-import torch
 
 import ooc
-import train_baseline
-import train_dagcn
-import train_mowst
-from common import runs
-from common.errors import UserError, note, run_script
+from common import runs, settings
+from common.errors import note, run_script
 from common.files import ROOT, runs_dir, write_text
 from data import own
 from data.graph import Graph
 from data.own.summary import homophily
 from engine import alignment, cli, presets, runner, summary
 from engine.inputs import Inputs
-from engine.scoring import METRICS
+from extensions.auto import experts
+from extensions.auto.mixing import UNREFITTED
 from reports import stats
+from train_auto import TRAINER, Settings
 
-METHODS = {  # cheapest first
-    "MLP": (train_baseline.TRAINER, {"model": "mlp"}),
-    "GCN": (train_baseline.TRAINER, {"model": "gcn"}),
-    "Mowst": (train_mowst.TRAINER, {}),
-    "DaGCN": (train_dagcn.TRAINER, {}),
+SIGNALS = {  # simplest first, with the methods that read them
+    "the features alone": ("mlp",),
+    "smoothing over neighbours": ("gcn", "tutor"),
+    "the adjacency itself": ("link",),
+    "the structure and labels around a node": ("labelled-gnn", "trees"),
+    "many views at once": ("kernels",),
 }
-METRIC_NAMES = {"balanced-accuracy": "balanced accuracy", "macro-f1": "macro-F1", "roc-auc": "ROC-AUC"}
-MOST_CLASSES = 10  # rows of the table by class
-AS_HARD = 3  # points by which the MLP may lead GCN on OOC nodes, and still be said to fail there too
+# The mixture as it was before it learned from validation labels, which no single expert has had.
+TITLES = {"mlp": "MLP", "gcn": "GCN", UNREFITTED: "Auto"}
+BLIND = "a blind guess"
+PRINTED = "dataset synthetic metric commonest choice clear headline reasons cautions validation signals"
 Z = 1.959964  # the normal quantile of a 95% interval
-REFERENCE = "GCN"
 
 
-# Intervals, and the recommendation. A score is uncertain twice over: another seed gives another model, and
-# other nodes give another score. Each 95% interval adds Student's t and Wilson's interval in quadrature.
+# A score is uncertain twice over: another seed gives another model, and other nodes give another score.
+# Each 95% interval adds Student's t and Wilson's interval in quadrature.
 
 
 @dataclass(frozen=True)
@@ -59,13 +57,8 @@ class Estimate:
     low: float
     high: float
 
-
-@dataclass(frozen=True)
-class Verdict:
-    choice: str  # the method to train
-    clear: bool  # does the evidence carry it?
-    headline: str
-    reasons: list[str]
+    def __str__(self) -> str:
+        return f"{self.mean:+z.1f} points (95% interval {self.low:+z.1f} to {self.high:+z.1f})"
 
 
 def over_seeds(values: Sequence[float]) -> float:
@@ -73,29 +66,28 @@ def over_seeds(values: Sequence[float]) -> float:
     return stats.difference(values).margin if len(values) > 1 else 0.0
 
 
-def over_nodes(percent: float, nodes: float) -> tuple[float, float]:
-    """How far Wilson's interval reaches below and above a percentage of so many nodes."""
-    p, weight = min(max(percent / 100, 0), 1), Z**2 / nodes
+def over_nodes(values: Sequence[float], nodes: float) -> tuple[float, float]:
+    """How far Wilson's interval reaches below and above the mean percentage, of so many nodes."""
+    p, weight = np.clip(np.mean(values) / 100, 0, 1), Z**2 / nodes
     centre, half = p + weight / 2, math.sqrt(weight * p * (1 - p) + weight**2 / 4)
     return 100 * (p - (centre - half) / (1 + weight)), 100 * ((centre + half) / (1 + weight) - p)
 
 
 def estimate(values: Sequence[float], nodes: float) -> Estimate:
-    """From one percentage a seed."""
-    mean, seeds = statistics.mean(values), over_seeds(values)
-    below, above = (math.hypot(seeds, reach) for reach in over_nodes(mean, nodes))
+    mean = float(np.mean(values))
+    below, above = (math.hypot(over_seeds(values), reach) for reach in over_nodes(values, nodes))
     return Estimate(mean, max(0, mean - below), min(100, mean + above))
 
 
-def gain(ours: Sequence[float], theirs: Sequence[float], nodes: float) -> Estimate:
-    """Seeds are paired. Nodes are not, as records keep no answers: Newcombe's interval errs wide."""
-    gaps = [one - other for one, other in zip(ours, theirs, strict=True)]
-    mean, seeds = statistics.mean(gaps), over_seeds(gaps)
-    (below, above), (their_below, their_above) = (
-        over_nodes(statistics.mean(v), nodes) for v in (ours, theirs)
-    )
-    low, high = mean - math.hypot(seeds, below, their_above), mean + math.hypot(seeds, above, their_below)
-    return Estimate(mean, max(-100, low), min(100, high))
+def gain(ours: Sequence[float], theirs: Sequence[float], nodes: float, both: float | None = None) -> Estimate:
+    """Newcombe's interval. `both`, the share of nodes that both get right, pairs it; else it errs wide."""
+    gaps, p, q = np.subtract(ours, theirs).tolist(), np.mean(ours) / 100, np.mean(theirs) / 100
+    covariance = 0 if both is None else max(0, both - p * q - 0.5 / nodes)  # less a continuity correction
+    phi = covariance and covariance / math.sqrt(p * (1 - p) * q * (1 - q))
+    reaches = zip(over_nodes(ours, nodes), reversed(over_nodes(theirs, nodes)), strict=True)
+    below, above = (math.sqrt(over_seeds(gaps) ** 2 + a**2 - 2 * phi * a * b + b**2) for a, b in reaches)
+    mean = float(np.mean(gaps))
+    return Estimate(mean, max(-100, mean - below), min(100, mean + above))
 
 
 def effective_nodes(labels: np.ndarray, metric: str) -> float:
@@ -104,72 +96,51 @@ def effective_nodes(labels: np.ndarray, metric: str) -> float:
     return float(len(labels) if metric == "accuracy" else len(sizes) ** 2 / (1 / sizes).sum())
 
 
-def listed(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+def recommend(gains: Mapping[str, Estimate]) -> dict[str, Any]:
+    """From the mixture's gain over each expert."""
+    best = min(gains, key=lambda name: (gains[name].mean, name != "GCN"))
+    reasons = []
+    for name in dict.fromkeys(name for name in ("GCN", best) if name in gains):
+        one, role = gains[name], ", the best single expert" if name == best else ""
+        finding = "clearly ahead of" if one.low > 0 else "behind" if one.high < 0 else "within noise of"
+        reasons.append(f"Auto is {finding} {name}{role}: {one}.")
+    choice, clear, headline = "Auto", False, "Auto does not clearly beat a plain GCN."
+    if gains[best].high < 0:  # the best of many is often lucky, so this is never clear
+        choice, headline = best, f"{best} alone is the best guess: it scores above Auto's mixture."
+    elif "GCN" not in gains:
+        headline = "No comparison with GCN, which was not trained."
+    elif gains["GCN"].low > 0:
+        clear, headline = True, "Use Auto: it clearly beats a plain GCN."
+    return {"choice": choice, "clear": clear, "headline": headline, "reasons": reasons}
 
 
-def recommend(scores: Mapping[str, Sequence[float]], nodes: float) -> Verdict:
-    """From each method's validation score by seed, cheapest method first, and the number of nodes."""
-    # A tie goes to GCN, and else to the cheaper method.
-    best = max(scores, key=lambda name: (round(statistics.mean(scores[name]), 2), name == REFERENCE))
-    seeds = len(scores[best])
-    gains = {name: gain(scores[best], values, nodes) for name, values in scores.items() if name != best}
-    close = [name for name, one in gains.items() if one.low <= 0]
-    if not gains or REFERENCE not in scores:
-        reason = f"{REFERENCE if gains else 'The other methods'} could not be trained."
-        return Verdict(best, False, f"No comparison with GCN: {best} has the best score at hand.", [reason])
-    if seeds < 2:
-        reason = "One seed cannot tell a gain from luck. Run again with more --seeds."
-        return Verdict(best, False, f"No verdict from one seed, in which {best} leads.", [reason])
-
-    beaten = [name for name in gains if name not in close]
-    reasons = [f"{best} is clearly ahead of {listed(beaten)}."] if beaten else []
-    if close:
-        reasons.append(f"{listed(close)} {'are' if close[1:] else 'is'} within noise of {best}.")
-    if best == REFERENCE:
-        headline = "Keep GCN: no other method scores higher." if close else "Use GCN."
-        return Verdict(best, not close, headline, reasons)
-
-    lead, gaps = gains[REFERENCE], np.subtract(scores[best], scores[REFERENCE])
-    reasons.insert(
-        0,
-        f"{best} leads GCN by {lead.mean:.1f} points (95% interval {lead.low:+.1f} to {lead.high:+.1f}), "
-        f"and is ahead in {(gaps > 0).sum()} of {seeds} seeds.",
-    )
-    if lead.low > 0:
-        if best != "MLP" and "MLP" in close:
-            reasons.append("The MLP is the cheapest, and needs no edges: it may be all that you need.")
-        return Verdict(best, True, f"Use {best}.", reasons)
-    if seeds > 2 and lead.mean > over_seeds(gaps.tolist()):
-        reasons.append("The lead holds across seeds, but there are too few validation nodes to confirm it.")
-        return Verdict(best, False, f"{best} is the best guess, but its lead is within noise.", reasons)
-    return Verdict(REFERENCE, False, "No method clearly beats GCN: any gain is within noise.", reasons)
-
-
-# The runs.
+def signals(scores: dict[str, list[float]], methods: dict[str, str], nodes: float) -> list[dict[str, Any]]:
+    """Each kind's best expert, against that of the last simpler kind that gained clearly."""
+    rows, rival = [], BLIND
+    for kind, readers in SIGNALS.items():
+        if names := [name for name in scores if methods.get(name) in readers]:
+            best = max(names, key=lambda name: sum(scores[name]))
+            lead = gain(scores[best], scores[rival], nodes)
+            rows.append({"kind": kind, "expert": best, "rival": rival, "gain": lead})
+            rival = best if lead.low > 0 else rival
+    return rows
 
 
 @dataclass
 class Census:
     """Which nodes are OOC, over all seeds so far. No test label is read."""
 
-    seeds: int = 0
     tallies: dict[str, dict[str, np.ndarray]] = field(default_factory=lambda: defaultdict(dict))
     seen: dict[tuple[str, str], np.ndarray] = field(default_factory=dict)  # (part, group): nodes of any seed
     guesses: list[float] = field(default_factory=list)  # validation accuracy of training's commonest class
 
-    def add(self, graph: Graph, seed: int, device: torch.device) -> None:
-        g = Inputs(graph, device)
-        out, others = ~alignment.align(g, seed).uc(), np.setdiff1d(np.arange(graph.nodes), graph.train)
-        y = graph.y[graph.val]
+    def add(self, g: Inputs, seed: int) -> None:
+        graph, out = g.graph, ~alignment.align(g, seed).uc()
+        y, others = graph.y[graph.val], np.setdiff1d(np.arange(graph.nodes), graph.train)
         tables: dict[str, dict[str, Any]] = {
             "degree": ooc.binned(graph.degree[others], ooc.DEGREES, out[others]),
             "distance": ooc.binned(alignment.label_distance(g)[others], ooc.DISTANCES, out[others]),
-            "class": {
-                "bins": graph.label_names,
-                "nodes": np.bincount(y, minlength=graph.classes),
-                "ooc": np.bincount(y[out[graph.val]], minlength=graph.classes),
-            },
+            "class": ooc.binned(y, tuple(range(g.classes)), out[graph.val]) | {"bins": graph.label_names},
         }
         for by, table in tables.items():
             for name, *counts in zip(table["bins"], table["nodes"], table["ooc"], strict=True):
@@ -178,199 +149,119 @@ class Census:
             for group, some in (("all", nodes), ("uc", nodes[~out[nodes]]), ("ooc", nodes[out[nodes]])):
                 self.seen[part, group] = np.union1d(self.seen.get((part, group), some), some)
         self.guesses.append(100 * float(np.mean(y == np.bincount(graph.y[graph.train]).argmax())))
-        self.seeds += 1
 
     def shares(self, by: str) -> list[dict[str, Any]]:
         """A row for each bin that has nodes."""
         return [
-            {"name": name, "nodes": nodes / self.seeds, "share": 100 * out / nodes}
+            {"name": name, "nodes": nodes / len(self.guesses), "share": 100 * out / nodes}
             for name, (nodes, out) in self.tallies[by].items()
             if nodes
         ]
 
 
-@dataclass
-class Evidence:
-    graph: Graph  # under the first seed's split
-    records: dict[str, list[runs.Record]]  # by method, one a seed
-    failures: dict[str, str] = field(default_factory=dict)  # why a method is missing
-    census: Census = field(default_factory=Census)
+def by_title(cells: Sequence[Mapping[str, Any]], key: str) -> dict[str, list[float]]:
+    """A figure a seed, for each expert that every seed trained. Seeds with no such node do not count."""
+    tables = [cell[key] for cell in cells if cell["nodes"]]
+    names = [name for name in (tables[0] if tables else ()) if all(name in table for table in tables)]
+    return {TITLES.get(name, name): [table[name] for table in tables] for name in names}
 
 
-def overrides(args: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in ("metric", "epochs") if getattr(args, name)}
-
-
-def gather(args: argparse.Namespace, device: torch.device) -> Evidence:
-    """Train what is missing. A method that cannot run on this graph is left out, with the reason."""
-    graph = cli.load_graph(args, args.first_seed)
-    options = runner.Options(args.out, device, args.memory, test=not args.no_test, groups=True)
-    found = Evidence(graph, {name: [] for name in METHODS})
-    for seed in range(args.first_seed, args.first_seed + args.seeds):
-        graph = cli.load_graph(args, seed) if found.census.seeds else graph
-        for name in list(found.records):
-            trainer, given = METHODS[name]
-            try:
-                chosen = presets.resolve(trainer, found.graph, None, given | overrides(args), args.out)
-                record = runner.run(trainer, graph, chosen, seed, options)
-            except UserError as error:
-                del found.records[name]
-                if not found.records:
-                    raise
-                found.failures[name] = f"{Path(trainer.script).name} says: {error}"
-                continue
-            found.records[name].append(record)
-            note(f"seed {seed}, {name}: {summary.scores([record])}")
-        found.census.add(graph, seed, device)
-    for name, reason in found.failures.items():
-        note(f"{name} is left out. {reason}")
-    return found
-
-
-# The page.
-
-
-def accuracy_on(found: Evidence, part: str, group: str) -> dict[str, Any]:
-    """One panel: each method's accuracy on a group. Seeds in which the group is empty do not count."""
-    nodes, estimates, sizes = len(found.census.seen[part, group]), {}, []
-    for name, records in found.records.items():
-        cells = [
-            record["details"][part] | {"acc": record[f"{part}_acc"]}
-            if group == "all"
-            else record["details"][part]["groups"][group]
-            for record in records
-        ]
-        sizes = [cell["nodes"] for cell in cells]
-        if values := [cell["acc"] for cell in cells if cell["nodes"]]:
-            estimates[name] = estimate(values, max(nodes, *sizes))
+def accuracy_on(records: Sequence[runs.Record], census: Census, part: str, group: str) -> dict[str, Any]:
+    cells = [record["details"][part] for record in records]
+    cells = cells if group == "all" else [cell["groups"][group] for cell in cells]
+    sizes = [cell["nodes"] for cell in cells]
+    nodes = max(len(census.seen[part, group]), *sizes)
+    estimates = {name: estimate(values, nodes) for name, values in by_title(cells, "parts").items()}
     return {"nodes": np.mean(sizes), "estimates": estimates}
 
 
-def cautions(found: Evidence, metric: str, best: Estimate) -> list[str]:
-    """What could make the recommendation mislead, from training and validation labels."""
-    graph, guess, lines = found.graph, float(np.mean(found.census.guesses)), []
+def cautions(graph: Graph, records: Sequence[runs.Record], auto: Estimate, blind: float) -> list[str]:
+    """What could make the verdict mislead, from training and validation labels."""
     sizes = np.unique(graph.y[np.concatenate([graph.train, graph.val])], return_counts=True)[1]
-    if metric == "accuracy" and best.low <= guess:
-        lines.append(
-            f"No model is clearly better than always naming the commonest class, which scores {guess:.1f}%."
-        )
-    if metric == "accuracy" and sizes.max() >= 3 * sizes.min() and sizes.max() >= 1.5 * sizes.mean():
-        lines.append(
-            f"The classes are unbalanced: the largest has {sizes.max() / sizes.min():.0f} times the nodes "
-            "of the smallest. If the small ones matter, run again with --metric balanced-accuracy."
-        )
-    if any("epochs" in records[0]["changed"] for records in found.records.values()):
-        lines.append(
-            "--epochs replaces the presets' own. Too few can change the ranking: DaGCN starts slowly."
-        )
-    tuned = [name for name, records in found.records.items() if records[0]["preset"] == "tuned"]
-    if 0 < len(tuned) < len(found.records):
-        lines.append(
-            f"Only {listed(tuned)} ran with tuned settings. Those were chosen by validation scores, "
-            "so the comparison favours them. Give search.py the other methods too."
-        )
+    s, lines = records[0]["settings"], []
+    if auto.low <= blind:
+        lines.append(f"Auto is not clearly better than a blind guess, which scores {blind:.1f}%.")
+    if s["metric"] == "accuracy" and sizes.max() >= 3 * sizes.min() and sizes.max() >= 1.5 * sizes.mean():
+        lines.append("The classes are unbalanced. If the small ones matter, add --metric balanced-accuracy.")
+    remarks = (row["remark"] for record in records for row in record["details"]["leaderboard"])
+    if "epochs" in records[0]["changed"] or any(remarks):
+        lines.append("Some experts were cut short or left out, so a kind of signal may have been missed.")
     if len(graph.val) < 50:
-        lines.append(
-            f"A seed has only {len(graph.val)} validation nodes, so only very large differences can show."
-        )
+        lines.append(f"With {len(graph.val)} validation nodes a seed, only very large differences can show.")
     return lines
 
 
-def hard_for_both(found: Evidence) -> list[str]:
-    """On validation nodes: does GCN fail on its OOC nodes where the MLP, which reads no edge, fails too?"""
-    uc, out = (accuracy_on(found, "val", group)["estimates"] for group in ("uc", "ooc"))
-    if not {"MLP", "GCN"} <= uc.keys() & out.keys():
-        return []
-    mlp, gcn = out["MLP"].mean, out["GCN"].mean
-    if gcn >= uc["GCN"].mean or mlp > gcn + AS_HARD:
-        return []
-    how = "harder still" if mlp < gcn - AS_HARD else "just as hard"
-    return [
-        f"The nodes that GCN fails on are {how} for the MLP: on OOC validation nodes it scores "
-        f"{mlp:.1f}%, and GCN {gcn:.1f}%. Their own features do not tell their class either, so handing them "
-        "to an MLP, as Mowst does, can gain little."
-    ]
+def flags(args: argparse.Namespace, given: Mapping[str, Any]) -> str:
+    """For another script to run on the same graph and splits, with the settings `given`."""
+    values = {"dataset": args.dataset, "split": args.split, **own.options(args), **given}
+    values |= {"first_seed": args.first_seed or None, "no_test": args.no_test or None}
+    values["out"], words = None if args.out == runs_dir() else args.out, []
+    for name, value in values.items():
+        if isinstance(value, bool):
+            words.append(own.flag(name if value else f"no_{name}"))
+        elif value is not None:
+            words += [own.flag(name), *(value if isinstance(value, list) else [str(value)])]
+    return shlex.join(words)
 
 
-def next_command(args: argparse.Namespace, name: str) -> str:
-    """Trains and saves this method as it was trained here."""
-    trainer, given = METHODS[name]
-    words = ["python", Path(trainer.script).name, "--dataset", args.dataset]
-    flags = {"split": args.split, **own.options(args), **given, **overrides(args)}
-    flags |= {"first_seed": args.first_seed, "no_test": args.no_test}
-    flags["out"] = args.out != runs_dir() and args.out
-    for flag, value in flags.items():
-        if value:
-            words.append(own.flag(flag))
-            if value is not True:
-                words += value if isinstance(value, list) else [str(value)]
-    return shlex.join([*words, "--save", "model.pt"])
-
-
-def findings(found: Evidence, args: argparse.Namespace) -> dict[str, Any]:
+def findings(
+    graph: Graph, records: Sequence[runs.Record], census: Census, args: argparse.Namespace
+) -> dict[str, Any]:
     """All that the page shows."""
-    graph, census = found.graph, found.census
-    scores = {name: [record["val_score"] for record in records] for name, records in found.records.items()}
-    first = {name: records[0] for name, records in found.records.items()}
-    metric = next(iter(first.values()))["settings"]["metric"]  # balanced accuracy, if a class is rare
-    nodes = effective_nodes(graph.y[census.seen["val", "all"]], metric)
-    estimates = {name: estimate(values, nodes) for name, values in scores.items()}
-    advice, reference = recommend(scores, nodes), scores.get(REFERENCE)
-    part = "test" if all(record["test_acc"] is not None for record in first.values()) else "val"
-    total, out = sum(census.tallies["degree"].values(), np.zeros(2))
-    classes = sorted(census.shares("class"), key=lambda row: -row["nodes"])
-    return {
-        "graph": graph,
-        "homophily": homophily(Inputs(graph).graph),  # without test labels
-        "seeds": census.seeds,
+    s, cells = records[0]["settings"], [record["details"]["val"] for record in records]
+    metric, commonest = s["metric"], float(np.mean(census.guesses))
+    listed = {TITLES.get(one.name, one.name): one for one in experts.read(s["expert_settings"])}
+    labels = graph.y[census.seen["val", "all"]]
+    nodes, scores = effective_nodes(labels, metric), by_title(cells, "scores")
+    blind = {"accuracy": commonest, "roc-auc": 50}.get(metric, 100 / len(set(labels)))
+    both = by_title(cells, "both_right") if metric == "accuracy" else {}
+    shares = {name: sum(counts) / sum(cell["nodes"] for cell in cells) for name, counts in both.items()}
+    methods = {name: expert.method for name, expert in listed.items() if name in scores}
+    estimates = {name: estimate(scores[name], nodes) for name in ("Auto", *methods)}
+    gains = {name: gain(scores["Auto"], scores[name], nodes, shares.get(name)) for name in methods}
+    verdict, given = recommend(gains), settings.given(args, Settings)
+    kinds = signals(scores | {BLIND: [blind] * len(records)}, methods, nodes)
+    if found := [row["kind"] for row in kinds if row["gain"].low > 0]:
+        verdict["reasons"].append(f"There is clear signal in {', and more in '.join(found)}.")
+    if verdict["choice"] != "Auto":
+        given["experts"] = listed[verdict["choice"]].name
+    part = "val" if records[0]["test_acc"] is None else "test"
+    rows = zip(*(record["details"]["leaderboard"] for record in records), strict=True)
+    return verdict | {
+        "dataset": graph.name,
+        "synthetic": graph.synthetic,
         "metric": metric,
-        "metric_name": METRIC_NAMES.get(metric, metric),
-        "commonest": float(np.mean(census.guesses)),
-        "verdict": advice,
-        "cautions": cautions(found, metric, max(estimates.values(), key=lambda one: one.mean))
-        + hard_for_both(found),
-        "command": next_command(args, advice.choice),
+        "commonest": commonest,
+        "cautions": cautions(graph, records, estimates["Auto"], blind),
         "validation": estimates,
-        "gains": {
-            name: gain(values, reference, nodes)
-            for name, values in scores.items()
-            if reference and name != REFERENCE
-        },
-        "ooc_share": 100 * out / total,
-        "by_degree": census.shares("degree"),
-        "by_distance": census.shares("distance"),
-        "by_class": classes[:MOST_CLASSES],
-        "more_classes": len(classes[MOST_CLASSES:]),
-        "part": {"val": "validation", "test": "test"}[part],
-        "panels": {group: accuracy_on(found, part, group) for group in ("uc", "ooc", "all")},
-        "methods": list(METHODS),
-        "records": first,
-        "failures": found.failures,
+        "gains": gains,
+        "signals": kinds,
+        "untried": [kind for kind, readers in SIGNALS.items() if not set(readers) & set(methods.values())],
+        "command": f"python train_auto.py {flags(args, given)} --save model.pt",
+        "same_graph": flags(args, {"metric": metric, "seeds": 5}),
+        "out_folder": shlex.quote("runs" if args.out == runs_dir() else str(args.out)),
+        "leaderboard": dict(zip(listed, rows, strict=True)),
+        "homophily": homophily(Inputs(graph).graph),  # without test labels
+        "panels": {group: accuracy_on(records, census, part, group) for group in ("uc", "ooc", "all")},
+        "on_ooc": accuracy_on(records, census, "val", "ooc")["estimates"],
     }
 
 
-def page(facts: dict[str, Any]) -> str:
+def page(**facts: Any) -> str:
     """Jinja escapes every value, and the figures are tables, so a user's text stays text in them too."""
-    pages = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(ROOT / "reports"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    text = pages.get_template("diagnose.html.jinja").render(facts)
-    return text.encode(errors="replace").decode()  # a path need not be Unicode
+    source = (ROOT / "reports" / "diagnose.html.jinja").read_text(encoding="utf-8")
+    template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    return template.render(facts).encode(errors="replace").decode()  # a path need not be Unicode
 
 
 def parse(argv: list[str] | None) -> argparse.Namespace:
     parser = cli.Parser(__doc__)
     cli.add_graph_flags(parser)
-    cli.add_seed_flags(parser, 5)
+    cli.add_seed_flags(parser, TRAINER.seeds)
     add = parser.add_argument
-    add("--epochs", type=cli.positive, metavar="N", help="most epochs of a phase (default: the presets')")
-    add("--metric", choices=METRICS, help="to select and recommend by (default: as for the trainers)")
     add("--no-test", action="store_true", help="leave the test set unscored, and show validation nodes")
     add("--html", type=Path, metavar="FILE", help="the page (default: diagnosis-GRAPH.html in --out)")
+    settings.add_flags(parser, Settings)
     cli.add_machine_flags(parser)
     return parser.parse_args(argv)
 
@@ -378,30 +269,26 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
 def main(argv: list[str] | None = None) -> None:
     args = parse(argv)
     device = cli.set_up_machine(args)
+    options = runner.Options(args.out, device, args.memory, test=not args.no_test, groups=True)
     if args.html:
         cli.check_output(args.html, "--html", args)
-    found = gather(args, device)
-    facts = findings(found, args)
-    path = args.html or args.out / f"diagnosis-{runs.safe(found.graph.name)}.html"
-    write_text(path, page(facts))
+    graph = cli.load_graph(args, args.first_seed)
+    chosen = presets.resolve(TRAINER, graph, None, settings.given(args, Settings), args.out)
+    records, census = [], Census()
+    for seed in range(args.first_seed, args.first_seed + args.seeds):
+        graph = graph if seed == args.first_seed else cli.load_graph(args, seed)
+        records.append(runner.run(TRAINER, graph, chosen, seed, options))
+        census.add(Inputs(graph, device), seed)
+    note(summary.of(records, presets.standard(graph)))
 
-    advice, name = facts["verdict"], found.graph.name
+    facts = findings(graph, records, census, args)
+    path = args.html or args.out / f"diagnosis-{runs.safe(graph.name)}.html"
+    write_text(path, page(graph=graph, records=records, census=census, **facts))
     if args.json:
-        scores = {method: asdict(one) for method, one in facts["validation"].items()}
-        about = {
-            "dataset": name,
-            "synthetic": found.graph.synthetic,
-            "metric": facts["metric"],
-            "commonest": facts["commonest"],
-            "page": str(path),
-        }
-        print(json.dumps(about | asdict(advice) | {"cautions": facts["cautions"], "validation": scores}))
+        print(json.dumps({key: facts[key] for key in PRINTED.split()} | {"page": str(path)}, default=asdict))
     else:
-        print(f"{name}{' (synthetic)' if found.graph.synthetic else ''}: {advice.headline}")
-        commonest = f"The commonest class holds {facts['commonest']:.1f}% of the validation nodes."
-        for line in (*advice.reasons, commonest, *facts["cautions"]):
-            print(f"  {line}")
-        print(f"wrote {path}")
+        print(f"{graph.name}{' (synthetic)' if graph.synthetic else ''}: {facts['headline']}")
+        print(*(f"  {line}" for line in facts["reasons"] + facts["cautions"]), f"wrote {path}", sep="\n")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
-"""diagnose.py: its intervals, its recommendation and its page."""
+"""diagnose.py: its intervals, its verdict and its page."""
 
+import html
 import json
 import os
 import re
@@ -16,30 +17,41 @@ from scipy import stats
 
 import data
 import diagnose
-import train_baseline
+import report
+import train_auto
 from common import runs
 from common.errors import UserError
-from engine import cli, presets, runner
+from engine import alignment, cli, runner
+from engine.inputs import Inputs
+from engine.trainer import trainer_for
 
 GRAPH = Path(__file__).parents[1] / "fixtures" / "graph"
+QUICK = ["--experts", "mlp,gcn,link", "--epochs", "10", "--out", "runs"]
 NASTY = "<img src=x onerror=document.title=1>"
 
 
 @pytest.fixture(autouse=True)
 def brief(tmp_path, monkeypatch):
-    """Shorten what --epochs does not: the CVAE, and the MLP that finds the OOC nodes."""
+    """Shorten what --epochs does not: the MLP that finds the OOC nodes."""
     monkeypatch.chdir(tmp_path)
-    trainer, _ = diagnose.METHODS["DaGCN"]
-    monkeypatch.setitem(diagnose.METHODS, "DaGCN", (trainer, {"cvae_steps": 3}))
-    monkeypatch.setattr("engine.alignment.MLP_SCHEDULE", replace(diagnose.alignment.MLP_SCHEDULE, epochs=20))
+    monkeypatch.setattr(alignment, "MLP_SCHEDULE", replace(alignment.MLP_SCHEDULE, epochs=20))
 
 
 def page_of(dataset, *flags):
-    common = ["--seeds", "2", "--epochs", "5", "--out", "runs", "--html", "page.html"]
-    diagnose.main(["--dataset", str(dataset), *common, *flags])
+    diagnose.main(["--dataset", str(dataset), *QUICK, "--html", "page.html", *flags])
     text = Path("page.html").read_text(encoding="utf-8")
     assert not re.search(r"\b(nan|inf|None)\b", text)
     return text
+
+
+def commands_in(text, section):
+    block = re.search("<code>(.*?)</code>", part_of(text, "section", section), re.DOTALL)[1]
+    return [shlex.split(line)[1:] for line in html.unescape(block).splitlines()]
+
+
+def scores_in(text, figure):
+    pattern = r'<bdi>([^<]+)</bdi></th>.*?class="n strong">([\d.]+)<'
+    return {name: float(x) for name, x in re.findall(pattern, part_of(text, "figure", figure), re.DOTALL)}
 
 
 def part_of(text, tag, name):
@@ -91,137 +103,146 @@ def test_small_classes_set_the_noise_of_class_averages():
     assert diagnose.effective_nodes(np.repeat([0, 1], 500), "roc-auc") == pytest.approx(1000)
 
 
-def test_equal_methods_are_seldom_told_apart():
-    """Each method has its own luck on the one set of nodes, and the seeds all but agree."""
-    rng, clear = np.random.default_rng(0), 0
-    for _ in range(100):
-        scores = {
-            name: (rng.binomial(200, 0.8) / 2 + rng.normal(0, 0.2, 3)).tolist() for name in ("GCN", "DaGCN")
-        }
-        clear += diagnose.recommend(scores, 200).clear
-    assert clear <= 10
+@pytest.mark.parametrize(("disputed", "lead", "nodes"), [(0.06, 0, 100), (0.1, 0.03, 500), (0.3, 0.1, 60)])
+def test_a_paired_interval_covers_the_true_gain_and_is_narrower(disputed, lead, nodes):
+    chances = [0.65, (disputed + lead) / 2, (disputed - lead) / 2, 0.35 - disputed]
+    covered, widths = [], []
+    for both, ours, theirs, _ in np.random.default_rng(0).multinomial(nodes, chances, 1500) / nodes:
+        scores = [100 * (both + ours)], [100 * (both + theirs)]
+        paired, unpaired = diagnose.gain(*scores, nodes, both), diagnose.gain(*scores, nodes)
+        covered.append(paired.low <= 100 * lead <= paired.high)
+        widths.append((paired.high - paired.low) / (unpaired.high - unpaired.low))
+    assert 0.93 <= np.mean(covered) < 1 and max(widths) <= 1 and np.mean(widths) < 0.97
 
 
 @pytest.mark.parametrize(
-    ("dagcn", "nodes", "choice", "clear", "words"),
+    ("gains", "choice", "clear", "words"),
     [
-        ([90, 91, 92], 2000, "DaGCN", True, "Use DaGCN"),
-        ([82, 83.1, 84], 100, "DaGCN", False, "best guess"),
-        ([79, 84, 81], 2000, "GCN", False, "within noise"),
-        ([80, 81, 82], 2000, "GCN", False, "Keep GCN"),
-        ([60, 61, 62], 2000, "GCN", True, "Use GCN"),
-        ([99], 10**6, "DaGCN", False, "one seed"),
+        ({"GCN": 9, "link": 5}, "Auto", True, "clearly ahead of link, the best"),
+        ({"GCN": 9, "link": -1}, "Auto", True, "within noise of link, the best"),
+        ({"link": 1, "GCN": 1}, "Auto", False, "within noise of GCN, the best"),
+        ({"GCN": 9, "link": -5}, "link", False, "behind link"),
+        ({"MLP": 30}, "Auto", False, "No comparison"),
     ],
 )
-def test_the_recommendation(dagcn, nodes, choice, clear, words):
-    found = diagnose.recommend(
-        {"MLP": [50] * len(dagcn), "GCN": [80, 81, 82][: len(dagcn)], "DaGCN": dagcn}, nodes
-    )
-    assert (found.choice, found.clear) == (choice, clear) and words in found.headline
+def test_the_verdict(gains, choice, clear, words):
+    found = diagnose.recommend({name: diagnose.Estimate(x, x - 2, x + 2) for name, x in gains.items()})
+    assert (found["choice"], found["clear"]) == (choice, clear)
+    assert words in " ".join([found["headline"], *found["reasons"]])
 
 
-def test_a_tie_goes_to_gcn_and_without_gcn_there_is_no_verdict():
-    assert diagnose.recommend({"MLP": [70, 72], "GCN": [72, 70]}, 100).headline.startswith("Keep GCN")
-    alone = diagnose.recommend({"MLP": [50, 50], "DaGCN": [90, 90]}, 1000)
-    assert (alone.choice, alone.clear) == ("DaGCN", False) and "No comparison" in alone.headline
+def test_each_kind_of_signal_must_beat_the_last_that_gained():
+    scores = {diagnose.BLIND: [50], "MLP": [70], "GCN": [55], "far": [71], "mine": [85], "gat": [99]}
+    methods = {"MLP": "mlp", "GCN": "gcn", "far": "tutor", "mine": "link", "gat": "gat"}
+    found = [
+        (row["expert"], row["rival"], row["gain"].low > 0) for row in diagnose.signals(scores, methods, 500)
+    ]
+    assert found == [("MLP", diagnose.BLIND, True), ("far", "MLP", False), ("mine", "MLP", True)]
 
 
-def test_the_page_shows_the_records_and_finished_runs_are_reused(monkeypatch, capsys):
-    text, records = page_of(GRAPH), list(runs.read_all(Path("runs")))
-    assert len(records) == 8 and "This graph is synthetic" in text
-    for group in ("uc", "ooc"):
-        shown = re.findall(r'class="n strong">([\d.]+)<', part_of(text, "figure", group))
-        for cell, method in zip(shown, ("mlp", "gcn", "mowst-gcn", "dagcn"), strict=True):
-            cells = [r["details"]["test"]["groups"][group] for r in records if r["method"] == method]
-            assert float(cell) == pytest.approx(np.mean([one["acc"] for one in cells]), abs=0.051)
+def test_a_signal_planted_in_the_edges_is_found_there(capsys):
+    """The one feature is noise, and the nodes of a class all link to the same two hubs."""
+    edges = [(n, n % 2 + hub) for n in range(4, 200) for hub in (0, 2)]
+    page_of(folder(["a", "b"] * 100, edges), "--experts", "mlp,link", "--epochs", "50", "--json")
+    said = json.loads(capsys.readouterr().out)
+    assert [row["kind"] for row in said["signals"] if row["gain"]["low"] > 0] == ["the adjacency itself"]
+    assert not said["clear"] and "No comparison" in said["headline"]
 
+
+def test_the_page_shows_the_records_of_train_auto_and_trains_nothing(monkeypatch, capsys):
+    cli.main(train_auto.TRAINER, "", ["--dataset", str(GRAPH), *QUICK, "--seeds", "2"])
+    records = list(runs.read_all(Path("runs")))
     monkeypatch.setattr(runner, "train", lambda *_: pytest.fail("trained again"))
-    cli.main(
-        train_baseline.TRAINER,
-        "",
-        ["--dataset", str(GRAPH), *["--seeds", "2", "--epochs", "5", "--groups", "--out", "runs"]],
-    )
     capsys.readouterr()
-    assert page_of(GRAPH, "--json") == text
-    assert json.loads(capsys.readouterr().out)["headline"] in text
+    text, said = page_of(GRAPH, "--seeds", "2", "--json"), json.loads(capsys.readouterr().out)
+
+    names = {"Auto": "training labels only", "GCN": "gcn", "MLP": "mlp", "link": "link"}
+    tables = {"leaderboard": [record["details"]["val"]["scores"] for record in records]}
+    for group in ("uc", "ooc"):
+        tables[group] = [record["details"]["test"]["groups"][group]["parts"] for record in records]
+    for figure, by_seed in tables.items():
+        shown = scores_in(text, figure)
+        means = {title: np.mean([table[names[title]] for table in by_seed]) for title in shown}
+        assert len(shown) >= 3 and shown == pytest.approx(means, abs=0.051)
+    assert said["validation"].keys() == names.keys() and said["synthetic"] and said["headline"] in text
+    assert said["validation"]["Auto"]["mean"] == pytest.approx(np.mean([r["val_score"] for r in records]))
 
 
-def test_the_census_counts_the_nodes_that_the_records_do():
-    args = diagnose.parse(["--dataset", str(GRAPH), *["--seeds", "1", "--epochs", "1", "--out", "runs"]])
-    found = diagnose.gather(args, cli.set_up_machine(args))
-    recorded, census = found.records["GCN"][0]["details"]["val"]["groups"], found.census
-    assert sum(census.tallies["class"].values()).tolist() == [len(found.graph.val), recorded["ooc"]["nodes"]]
+def test_the_census_counts_the_nodes_that_the_record_does():
+    page_of(GRAPH)
+    (record,), graph, census = runs.read_all(Path("runs")), data.load(GRAPH), diagnose.Census()
+    census.add(Inputs(graph), 0)
+    recorded = record["details"]["val"]
+    assert sum(census.tallies["class"].values()).tolist() == [
+        len(graph.val),
+        recorded["groups"]["ooc"]["nodes"],
+    ]
     by_degree, by_distance = (sum(census.tallies[by].values()).tolist() for by in ("degree", "distance"))
-    assert by_degree == by_distance and by_degree[0] == found.graph.nodes - len(found.graph.train)
+    assert by_degree == by_distance and by_degree[0] == graph.nodes - len(graph.train)
+    right = {name: round(acc * len(graph.val) / 100) for name, acc in recorded["parts"].items()}
+    mixture, both = right["training labels only"], recorded["both_right"]
+    assert both["training labels only"] == mixture
+    assert all(mixture + right[name] - len(graph.val) <= both[name] <= right[name] for name in right)
 
 
-def test_test_labels_do_not_move_the_recommendation():
+def test_test_labels_do_not_move_the_verdict():
     splits, labels = ["train"] * 20 + ["val"] * 20 + ["test"] * 20, ["a", "b"] * 30
     honest = page_of(folder(labels, ring(60), splits=splits))
     shutil.rmtree("mine")
     lying = page_of(folder(labels[:40] + ["a"] * 20, ring(60), splits=splits))
-    assert honest.split("Does either method help")[0] == lying.split("Does either method help")[0]
     assert part_of(honest, "figure", "all") != part_of(lying, "figure", "all")
+    timeless = [re.sub(r'wide soft">[\d.]+', "", text).split("Does Auto help")[0] for text in (honest, lying)]
+    assert timeless[0] == timeless[1]
+    assert part_of(honest, "section", "papers") == part_of(lying, "section", "papers")
 
 
-def test_a_tiny_graph_without_edges_has_an_empty_group_and_no_dagcn():
-    text = page_of(folder(["a", "b"] * 4, [(0, 0)]), "--seeds", "1")
-    assert "No test node is UC" in text and "train_dagcn.py says: mine has no edges" in text
-    assert "only 2 validation nodes" in text and "No verdict from one seed" in text
-    assert "synthetic" not in text
+def test_a_tiny_graph_without_edges_has_an_empty_group_and_an_expert_that_fails():
+    path = folder(["a", "b"] * 4, [(0, 0)])
+    text = page_of(path, "--experts", "mlp,gcn,dagcn", "--expert-settings", "dagcn.method=dagcn")
+    assert "No test node is UC" in text and "failed: mine has no edges" in text
+    assert scores_in(text, "leaderboard").keys() == {"Auto", "GCN", "MLP"}
+    assert "With 2 validation nodes" in text and "synthetic" not in text
+
+
+def test_a_time_limit_leaves_experts_out_and_says_so():
+    text = page_of(GRAPH, "--time-limit", "0.001")
+    assert len(scores_in(text, "leaderboard")) == 2 and text.count("</bdi>: skipped: ") == 2
 
 
 def test_without_test_nodes_it_shows_validation_nodes(monkeypatch):
-    assert "OOC validation nodes" in page_of(GRAPH, "--no-test", "--seeds", "1")
+    assert "Accuracy on OOC validation nodes" in page_of(GRAPH, "--no-test")
     assert all(record["test_acc"] is None for record in runs.read_all(Path("runs")))
     graph = data.load(GRAPH)
     monkeypatch.setattr(cli, "load_graph", lambda *_: replace(graph, test=graph.test[:0]))
-    assert "No test node was scored" in page_of(GRAPH, "--seeds", "1")
+    assert "No test node was scored" in page_of(GRAPH)
 
 
 def test_unbalanced_classes():
     path = folder(["common"] * 72 + ["rare"] * 8, ring(80))
-    text = page_of(path, "--seeds", "1")
-    assert "Validation balanced accuracy" in text and "commonest class holds 90.0%" in text
-    assert {record["settings"]["metric"] for record in runs.read_all(Path("runs"))} == {"balanced-accuracy"}
-    text = page_of(path, "--seeds", "1", "--metric", "accuracy")
-    assert "--metric balanced-accuracy" in text and "commonest class, which scores 90.0%" in text
+    text = page_of(path, "--experts", "mlp")
+    assert "Validation balanced accuracy" in text and "blind guess, which scores 50.0%" in text
+    text = page_of(path, "--metric", "accuracy")
+    assert "--metric balanced-accuracy" in text and "blind guess, which scores 90.0%" in text
 
 
-@pytest.mark.parametrize(
-    ("mlp", "gcn", "hard"), [(41, 40, "just as hard"), (30, 40, "harder still"), (70, 40, ""), (90, 95, "")]
-)
-def test_it_says_when_the_mlp_fails_on_the_same_nodes(mlp, gcn, hard):
-    def records(ooc):
-        groups = {"uc": {"nodes": 100, "acc": 90}, "ooc": {"nodes": 50, "acc": ooc}}
-        return [{"details": {"val": {"groups": groups}}}]
+def test_the_suggested_commands_repeat_the_run_and_compare_the_papers_methods(capsys):
+    flags = ["--drop", "age", "visits", "--metric", "macro-f1", "--first-seed", "4", "--no-refit"]
+    text = page_of(GRAPH, *flags)
+    ((script, *words),) = commands_in(text, "recommendation")
+    cli.main(train_auto.TRAINER, "", words)
+    (record,) = runs.read_all(Path("runs"))
+    assert script == "train_auto.py" and Path("model.pt").is_file()
 
-    census = diagnose.Census(seen={("val", "uc"): np.arange(100), ("val", "ooc"): np.arange(50)})
-    found = diagnose.Evidence(None, {"MLP": records(mlp), "GCN": records(gcn)}, census=census)
-    said = " ".join(diagnose.hard_for_both(found))
-    assert hard in said if hard else not said
-
-
-def test_the_suggested_command_repeats_the_run():
-    args = diagnose.parse(
-        ["--dataset", str(GRAPH), *["--drop", "age", "visits", "--directed", "--metric", "macro-f1"]]
-    )
-    _, script, *words = shlex.split(diagnose.next_command(args, "MLP"))
-    again = cli.parser_for(train_baseline.TRAINER, "").parse_args(words)
-    assert script == "train_baseline.py" and (again.model, again.metric) == ("mlp", "macro-f1")
-    assert presets.graph_hash(cli.load_graph(again, 0)) == presets.graph_hash(cli.load_graph(args, 0))
-
-
-def test_a_search_changes_no_diagnosis_and_the_command_keeps_the_flags(capsys):
-    presets.write_tuned(Path("runs"), data.load(GRAPH), "mlp", train_baseline.Settings(model="mlp"), {})
-    page_of(GRAPH, "--seeds", "1")
-    assert {record["preset"] for record in runs.read_all(Path("runs"))} == {"general"}
-    args = diagnose.parse(["--dataset", str(GRAPH), "--out", "runs", "--first-seed", "4", "--no-test"])
-    words = shlex.split(diagnose.next_command(args, "MLP"))[2:]
+    *trainers, (_, *comparing) = commands_in(text, "papers")
+    for method, (script, *words) in zip(comparing[-3:], trainers, strict=True):
+        trainer, brief = trainer_for(method)[0], ["--cvae-steps", "3"] if method == "dagcn" else []
+        assert script == f"{trainer.name}.py"
+        cli.main(trainer, "", [*words, "--seeds", "1", "--epochs", "2", *brief])
+    assert {one["task"] for one in runs.read_all(Path("runs"))} == {record["task"]}
     capsys.readouterr()
-    cli.main(train_baseline.TRAINER, "", [*words, "--epochs", "1", "--seeds", "1", "--json"])
-    record = json.loads(capsys.readouterr().out)
-    assert (record["method"], record["seed"], record["test_acc"]) == ("mlp", 4, None)
+    report.main(comparing)
+    compared = capsys.readouterr().out
+    assert compared.count("no interval") >= 2 and "no seed in common" not in compared
 
 
 def test_the_page_is_never_written_over_the_graph():
@@ -231,14 +252,14 @@ def test_the_page_is_never_written_over_the_graph():
 
 @pytest.fixture
 def nasty_page():
-    return page_of(folder([NASTY, "</table><script>x</script>{{7*7}}"] * 10, ring(20), NASTY), "--seeds", "1")
+    return page_of(folder([NASTY, "</table><script>x</script>{{7*7}}"] * 10, ring(20), NASTY))
 
 
 def assert_inert(text):
     for tag, attributes in tags_of(text):
         assert tag not in ("script", "img", "link", "iframe", "a")
         assert not {"src", "href", "onerror"} & set(attributes)
-    assert text.count("&lt;img src=x") == 4 and "{{7*7}}" in text  # title, heading, command and class
+    assert text.count("&lt;img src=x") == 7 and "{{7*7}}" in text  # title, heading, class, 4 commands
 
 
 def test_users_text_stays_text(nasty_page):

@@ -169,13 +169,16 @@ def test_the_citation_names_this_version_and_both_papers():
 def test_the_readme_leads_from_two_tables_to_predictions(checkout):
     section = (ROOT / "README.md").read_text(encoding="utf-8").split("\n## Your own graph\n")[1]
     block = re.search(r"```\w*\n(.*?)```", section, re.DOTALL)[1]
+    block = re.sub(r"(train_auto|diagnose)\.py", r"\g<0> --experts mlp,gcn,link --epochs 40", block)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    out = run("bash", "-ec", block, cwd=checkout, PATH=path).stdout
+    done = run("bash", "-ec", block, cwd=checkout, PATH=path)
+    out = done.stdout
+    assert done.stderr.count("expert 1 of 3") == 1  # the diagnosis trains nothing
 
     page = Path(re.search(r"^wrote (.*\.html)$", out, re.M)[1])
-    assert "Where GCN fails on example (synthetic)" in (checkout / page).read_text(encoding="utf-8")
+    assert "A diagnosis of example (synthetic)" in (checkout / page).read_text(encoding="utf-8")
     scores = re.findall(r"accuracy ([\d.]+) \(recorded: ([\d.]+)\)", out)
-    assert len(scores) == 2 and all(now == then for now, then in scores)
+    assert len(scores) == 1 and all(now == then for now, then in scores)
     with open(checkout / "example" / "nodes.csv") as nodes, open(checkout / "predictions.csv") as answers:
         pairs = list(zip(csv.DictReader(nodes), csv.DictReader(answers), strict=True))
     assert all(node["id"] == answer["id"] and answer["prediction"] for node, answer in pairs)

@@ -562,8 +562,8 @@ def auto_experts(results: Results) -> Figure | None:
         for run in found.values()
     ]
     titles = ["Share of the weight (%)", "The expert alone minus the mixture (points on test)"]
-    figure, (top, bottom) = panels(titles, 0.4 + 0.17 * len(found), across=1, wide=True)
-    rows, columns = [*map(auto.label, found)], [wrapped(name, 11, 1) for name in names]
+    figure, (top, bottom) = panels(titles, 0.5 + 0.17 * len(found), across=1, wide=True)
+    rows, columns = [*map(auto.label, found)], [wrapped(name, 8) for name in names]
     plot_style.heat_map(top, shares, rows, columns, ".0f", cmap="Blues", vmin=0, vmax=100)
     plot_style.heat_map(bottom, gaps, rows, columns, "+z.1f", cmap="RdBu", vmin=-10, vmax=10)
     return figure

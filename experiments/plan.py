@@ -16,7 +16,7 @@ from common import settings
 from common.errors import UserError
 from common.files import cache_dir
 from engine import memory, presets
-from experiments import jobs, search_space
+from experiments import jobs, search_space, study
 from experiments.progress import Progress, parsed
 from experiments.stages import Cell, FlipList
 
@@ -121,9 +121,9 @@ class Plan:
 
 
 def trials(cell: Cell) -> int:
-    """Of the search that comes before it, if there is one."""
+    """The runs of the search that comes before it, if there is one."""
     if cell.trials or not cell.tuned_in:
-        return cell.trials
+        return cell.trials * study.SEEDS
     start = rough_settings(cell)
     space = search_space.read(search_space.GRID, search_space.kind_of(cell.method), cell.method, start, {})
     return len(search_space.grid(space))

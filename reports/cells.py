@@ -44,7 +44,7 @@ FIGURE = "figure"  # the tag of runs that are made for their curves
 DEFAULTS = "defaults"  # the tag of runs that treat a named graph as a new one
 UNTUNED, SEARCHED = "untuned", "searched"  # the tags of Auto's rivals
 STAGE_TAGS = (QUICK, FIGURE, DEFAULTS, UNTUNED, SEARCHED)
-LONGEST = 60  # letters of a setting's value in a cell's name
+LONGEST = 60  # letters of --expert-settings in a cell's name
 BOTH_DEVICES = "These runs are from both a CPU and a GPU, on which one seed draws different random numbers."
 
 
@@ -178,7 +178,9 @@ class Cell:
     def flags(self) -> str:
         """What was changed from the preset, as it would be typed."""
         words = (
-            flag(name if value else f"no-{name}") if isinstance(value, bool) else f"{flag(name)} {cut(value)}"
+            flag(name if value else f"no-{name}")
+            if isinstance(value, bool)
+            else f"{flag(name)} {cut(name, value)}"
             for name, value in sorted(self["changed"].items())
         )
         return printable(" ".join(words))
@@ -206,10 +208,11 @@ class Cell:
         return fmean(self.values(path))
 
 
-def cut(value: Any) -> str:
+def cut(name: str, value: Any) -> str:
     """A long --expert-settings would fill a table. The hash tells two apart that start alike."""
     text = str(value)
-    return text if len(text) <= LONGEST else f"{text[: LONGEST - 10]}... {digest(text)[:6]}"
+    is_long = name == "expert_settings" and len(text) > LONGEST
+    return f"{text[: LONGEST - 10]}... {digest(text)[:6]}" if is_long else text
 
 
 def own_search(record: Record) -> str:

@@ -108,10 +108,11 @@ def heat_map(
 ) -> None:
     """Each value is written in its square, so it needs no colour bar."""
     image = ax.imshow(values, aspect="auto", **scale)
+    is_dark = image.to_rgba(np.array(values))[..., :3].sum(2) < 1.45
     for (row, column), value in np.ndenumerate(values):
         text = "–" if math.isnan(value) else format(value, form)
-        is_dark = not math.isnan(value) and sum(image.cmap(image.norm(value))[:3]) < 1.45
-        ax.text(column, row, text, ha="center", va="center", size=7, color="white" if is_dark else "black")
+        colour = "white" if is_dark[row, column] and not math.isnan(value) else "black"
+        ax.text(column, row, text, ha="center", va="center", size=7, color=colour)
     ax.set_xticks(range(len(columns)), columns, size=7)
     ax.set_yticks(range(len(rows)), rows)
     ax.tick_params(length=0)

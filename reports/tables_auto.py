@@ -8,9 +8,9 @@ from common import published
 from data.catalogue import GRAPHS
 from experiments.stages import AUTO_GRAPHS, SEARCH_TRIALS, SEARCHED_GRAPHS, TIMED_GRAPHS, UNTUNED
 from reports import auto
-from reports.cells import Results
+from reports.cells import Cell, Results
 from reports.missing import Absent, Run
-from reports.selection import auto_run, searched_run, untuned_run
+from reports.selection import auto_run, candidates, searched_run, untuned_run
 from reports.table import NO_FIGURE, Entry, Number, Row, Table, minus, number, score, theirs
 
 
@@ -20,13 +20,13 @@ def bare(entry: Entry) -> Entry:
 
 
 def mean(run: Run, path: str, form: str = ".1f") -> Entry:
-    if not run:
+    if isinstance(run, Absent):
         return run
     return number(run.mean(path), form) if run.values(path) else Absent(why=NO_FIGURE)
 
 
 def seconds(run: Run) -> Entry:
-    if not run:
+    if isinstance(run, Absent):
         return run
     timed = [auto.cpu_seconds(record) for record in run.records if "cpu_seconds" in record]
     return number(fmean(timed)) if timed else Absent(why=NO_FIGURE)
@@ -41,6 +41,25 @@ def means(rows: Sequence[Row], forms: Sequence[str]) -> list[Row]:
     return [Row(f"Mean of {len(rows)} graphs", entries)] if rows[1:] else []
 
 
+def best_published(graph: str) -> list[Entry]:
+    """The figure, and whose it is."""
+    for name in published.tables()["best-tuned"]["rows"]:
+        if figure := published.cell("best-tuned", name, graph):
+            return [theirs(figure), name]
+    return [None, None]
+
+
+def better_gcns(results: Results) -> str:
+    """A sentence on where the search is not the best that we know a GCN to do."""
+    said = []
+    for graph in SEARCHED_GRAPHS:
+        others = [cell for cell in candidates(results.tested, "gcn", graph) if cell.plain]
+        best, searched = max(others, key=Cell.mean, default=None), searched_run(results, graph)
+        if best and searched and best.mean() > searched.mean():
+            said.append(f"{best.mean():.1f} on {auto.label(graph)} ({best.preset})")
+    return f" GCN does better than its search with other presets: {', '.join(said)}." if said else ""
+
+
 def rivals(results: Results) -> Table:
     rows = {}
     for graph in AUTO_GRAPHS:
@@ -50,8 +69,7 @@ def rivals(results: Results) -> Table:
         entries += search if searched or graph in SEARCHED_GRAPHS else [None, None]
         entries += [score(run, auto.SCORE), seconds(run)]
         entries += [score(auto_run(results, graph, refitted=True), "test_score")]
-        best, by = (published.cell("best-tuned", row, graph) for row in ("score", "by"))
-        rows[graph] = Row(auto.label(graph), [*map(bare, entries), theirs(best), by])
+        rows[graph] = Row(auto.label(graph), [*map(bare, entries), *best_published(graph)])
 
     made = [row for graph, row in rows.items() if auto_run(results, graph)]
     compared = [row for graph, row in rows.items() if row in made and searched_run(results, graph)]
@@ -63,7 +81,7 @@ def rivals(results: Results) -> Table:
         "Times are CPU seconds, of the whole search and of one run of Auto. Compare the others with the "
         "column Auto, which learns from training labels only. Refitted, it has also learned from the "
         "validation labels, so that column is not comparable. Each published figure was tuned for its graph. "
-        "A mean over graphs is given for the columns that all of those graphs have."
+        "A mean over graphs is given for the columns that all of those graphs have." + better_gcns(results)
     )
     header = ["Graph", "GCN", "Deep GNN", "Searched GCN", "Search time", "Auto", "Auto time"]
     header += ["Refitted (not comparable)", "Best published", "By"]

@@ -67,6 +67,11 @@ def test_a_mean_covers_the_same_graphs_in_every_column():
     assert [of_all[name] for name in columns] == ["Mean of 3 graphs", "", "", "85.0"]
 
 
+def test_the_caption_tells_of_a_gcn_that_beats_its_search():
+    records = searched() + seeds(tests=plus(2)) + searched("actor") + seeds("gcn", "actor", plus(-1))
+    assert TABLES["beyond-auto"](cells.arrange(records)).about.endswith(": 83.0 on Cora (released).")
+
+
 def test_only_the_stages_runs_fill_the_table():
     changes = [{"gate": True}, {"time_limit": 5.0}, {"experts": "mlp"}, {"metric": "roc-auc"}]
     records = [one for changed in changes for one in of_auto(changed=changed)] + of_auto("minesweeper")

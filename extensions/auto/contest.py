@@ -4,7 +4,7 @@ import math
 import time
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -24,7 +24,6 @@ from extensions.auto.reader import Seen, Signals
 FEWEST_EPOCHS = 30  # an expert that cannot have so many is not started
 LAST_EPOCHS = 4  # the time that an expert leaves to validate, and to answer for all nodes
 FOR_EXPERTS, BEFORE_REFIT, WITH_REFIT = 0.9, 0.65, 0.95  # shares of the time limit
-FOR_MIXING = 0.2  # seconds, and as many again for each million logits
 BLIND = {"select": "train-loss", "metric": "accuracy", "patience": 0, "validate_every": 10**9}  # for a refit
 STORED = ("logits", "epochs", "best_epoch", "seconds", "remark", "late")  # of a finished expert, for resuming
 
@@ -74,8 +73,10 @@ class Contest:
         entries: dict[Expert, Entry] = {}
         for expert, cost in self.cheapest_first(experts, found):
             trained = sum(entry.network is not None for entry in entries.values())
-            mixing = FOR_MIXING * (1 + (trained + 1) * self.g.nodes * self.g.classes / 1e6)
-            left = self.clock.left(BEFORE_REFIT if self.s.refit else FOR_EXPERTS) - self.clock.here(mixing)
+            mixing = self.clock.here(costs.of_mixing(trained + 1, self.g))
+            left = self.clock.left(BEFORE_REFIT if self.s.refit else FOR_EXPERTS) - mixing
+            if lacks_signals(expert, found):
+                cost = replace(cost, set_up=cost.set_up + costs.of_signals(self.g))
             least = cost.seconds(min(expert.s.epochs, FEWEST_EPOCHS)) if trained else 0.0  # one must answer
             entries[expert] = self.enter("expert", expert, found, cost, least, left)
             announce(f"expert {len(entries)} of {len(experts)}", entries[expert])
@@ -112,6 +113,8 @@ class Contest:
         seed = zlib.crc32(f"{stage} {expert.name}".encode(), self.seed)  # whoever else takes part
         folder = self.state.folder and self.state.folder / str(seed)
         if folder and (done := tensor_files.recall(folder / "done.pt", "expert")):
+            if lacks_signals(expert, found):
+                found.reader.fit_signals(found)
             network = expert.build(g)
             network.load_state_dict(done["weights"])
             self.state.epochs += done["epochs"]
@@ -158,6 +161,8 @@ class Contest:
 
     def train(self, expert: Expert, g: Seen, allowed: int) -> Entry:
         state, before = training.run_state, training.run_state.epochs
+        if lacks_signals(expert, g.signals):
+            g.signals.reader.fit_signals(g.signals)
         if expert.networks:
             memory.plan(g, expert.networks, expert.s, "low" if self.g.low_memory else "auto")
         network, details = expert.changed(epochs=allowed).train(g)
@@ -173,6 +178,11 @@ class Contest:
         elif epochs == allowed < expert.s.epochs:
             entry.remark = f"cut to {allowed} epochs by --budget"
         return entry
+
+
+def lacks_signals(expert: Expert, found: Signals) -> bool:
+    """The first expert to need them makes them, in its own time."""
+    return expert.reads_signals and not found.reader.has_signals
 
 
 def allowed_epochs(expert: Expert, cost: Cost, s: Any) -> int:

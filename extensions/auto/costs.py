@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import scipy.sparse as sp
 
 from engine import memory
+from engine.inputs import Inputs
+from extensions.auto import mixing, signals
 from extensions.auto.experts import Expert
 from extensions.auto.reader import Seen
 
@@ -23,6 +25,18 @@ class Cost:
 
     def seconds(self, epochs: int) -> float:
         return self.set_up + epochs * self.epoch
+
+
+def of_signals(g: Inputs) -> float:
+    """Seconds for the components and the structure, which experts share."""
+    wedges = min((g.graph.degree.astype(float) ** 2).sum(), signals.MOST_WEDGES)
+    return (40 * wedges + 100 * g.graph.adj.nnz + 25 * g.graph.x.size) / 1e9
+
+
+def of_mixing(experts: int, g: Inputs) -> float:
+    """Seconds for all fits of the mixer, and for its answers."""
+    fitted = min(len(g.val) * g.classes, max(mixing.MOST_ENTRIES, mixing.FEWEST_NODES * g.classes))
+    return 0.2 + experts * (200 * g.nodes * g.classes + 3500 * fitted) / 1e9
 
 
 def of(expert: Expert, g: Seen) -> Cost:

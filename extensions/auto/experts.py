@@ -64,6 +64,11 @@ class Expert:
         """For the engine's memory estimate."""
         return [] if self.method in OURS else trainer_for(self.method)[0].networks(self.s)
 
+    @property
+    def reads_signals(self) -> bool:
+        """The components and the structure."""
+        return self.method in OURS and self.method != "link"
+
     def build(self, g: Seen) -> Network:
         if self.method in OURS:
             return OURS[self.method][0](g, self.s).to(g.device)

@@ -46,28 +46,32 @@ class Reader(nn.Module):
         super()._load_from_state_dict(state, prefix, *more)
 
     def fit(self, graph: Graph) -> "Signals":
+        """All but `fit_signals`, which is slow, and which a time limit may leave no use for."""
         x: Any = graph.x
         counts = np.bincount(x.indices, minlength=graph.features) if sp.issparse(x) else (x != 0).sum(0)
         self.common.copy_(torch.from_numpy(np.argsort(-counts, kind="stable")[: len(self.common)]))
         if self.words:
             self.rarity.copy_(torch.from_numpy(1 + np.log((graph.nodes + 1) / counts.clip(min=1))))
-        found = Signals(self, replace(graph, train=np.sort(graph.train)), np.arange(graph.nodes))
-        if self.reduces:
-            axes = main_axes(found.weighted)
-            self.axes[:, : axes.shape[1]] = axes
-
-        mean, deviation = found.unscaled.mean(0, np.float64), found.unscaled.std(0, np.float64)
-        if self.reduces:  # a weak component stays weak
-            deviation[:COMPONENTS] = deviation[:COMPONENTS].mean()
-        self.moments.copy_(torch.from_numpy(np.stack([mean, np.where(deviation > 1e-6, deviation, 1)])))
-
         self.keys = torch.from_numpy(keys_of(graph))
         self.remember_labels(replace(graph, val=no_nodes()))
         if graph.adj.nnz:
             entries = np.linspace(0, graph.adj.nnz - 1, SAMPLED_EDGES).astype(np.int64)
             rows = graph.adj.indptr.searchsorted(entries, side="right") - 1
             self.edges.copy_(torch.from_numpy(np.stack([rows, graph.adj.indices[entries]])))
-        return found
+        return Signals(self, replace(graph, train=np.sort(graph.train)), np.arange(graph.nodes))
+
+    @property
+    def has_signals(self) -> bool:
+        return bool(self.moments.any())
+
+    def fit_signals(self, found: "Signals") -> None:
+        if self.reduces:
+            axes = main_axes(found.weighted)
+            self.axes[:, : axes.shape[1]] = axes
+        mean, deviation = found.unscaled.mean(0, np.float64), found.unscaled.std(0, np.float64)
+        if self.reduces:  # a weak component stays weak
+            deviation[:COMPONENTS] = deviation[:COMPONENTS].mean()
+        self.moments.copy_(torch.from_numpy(np.stack([mean, np.where(deviation > 1e-6, deviation, 1)])))
 
     def remember_labels(self, graph: Graph) -> None:
         self.labels = torch.full((2, graph.nodes), UNLABELLED)

@@ -45,9 +45,7 @@ def clustering(adj: sp.csr_array) -> np.ndarray:
 
 def structure(graph: Graph) -> np.ndarray:
     """(N, STRUCTURE) degrees, the neighbours' degrees, PageRank and clustering, on a logarithmic scale."""
-    adj = graph.adj.astype(
-        np.float64
-    )  # or trees would split on rounding, which follows the order of the rows
+    adj = graph.adj.astype(np.float64)  # or trees would split on rounding, which follows the rows' order
     mean, heard = neighbours_mean(adj), np.log1p(graph.degree)[:, None]
     told = np.log1p(adj.sum(0))[:, None]  # the same, unless the graph is directed
     around = mean @ heard

@@ -15,7 +15,7 @@ from data.graph import adjacency, feature_matrix
 from engine import memory, training
 from engine.adam import Adam
 from engine.inputs import Inputs
-from extensions.auto import contest, costs, experts, mixing, networks, trees
+from extensions.auto import contest, costs, experts, mixing, networks, signals, trees
 from extensions.auto.costs import Cost
 from extensions.auto.model import Mixture
 
@@ -92,8 +92,9 @@ def test_a_slow_machine_is_allowed_for(clock):
     assert run.remarks["link"].startswith("skipped: it needs about 177") and clock.now == 120
 
 
-def test_however_short_the_limit_one_expert_answers(clock):
-    run = fit("link mlp", time_limit=0.001)
+def test_however_short_the_limit_one_expert_answers(clock, monkeypatch):
+    monkeypatch.setattr(signals, "structure", raising(KeyboardInterrupt))  # which only deep would read
+    run = fit("link deep mlp", time_limit=0.001)
     assert clock.turns == {"mlp": 1} and run.rows["mlp"]["weight"] == 1
     assert run.remarks["link"] == "skipped: --time-limit leaves it no time"
 

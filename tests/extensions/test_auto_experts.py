@@ -18,9 +18,11 @@ from extensions.auto.reader import Reader, Seen
 CPU = torch.device("cpu")
 
 
-def seen(graph, s, device=CPU, words=False):
+def seen(graph, s, device=CPU):
     g = Inputs(graph)
-    return Seen(Reader(g, words).fit(g.graph), device, s)
+    found = Reader(g, words=False).fit(g.graph)
+    found.reader.fit_signals(found)
+    return Seen(found, device, s)
 
 
 def with_edges(graph, peer):

@@ -14,7 +14,8 @@ from torch import Tensor, nn
 from confidence import variance
 
 FOLDS = 5
-TO_EQUAL = 5.0  # the weight of |w - 1 / M|² beside the summed loss. It matters only with few labels
+TO_PRIOR = 20.0  # the weight of |w - prior|² beside the summed loss. It matters only with few labels
+PRIOR_SPREAD = 0.1  # an expert whose own loss exceeds the best by this share starts with 1 / e of its weight
 TO_NO_GATE = 0.5  # the same for the gate's slopes
 LEAST_WEIGHT = 0.02  # an expert with less is left out, which spares its time in predicting
 LEAST_LOG = -30.0
@@ -84,8 +85,8 @@ def fit(z: Tensor, y: Tensor, gate: bool) -> Mixer:
     z, y = z[:, ::every], y[::every]
     experts, nodes, classes = z.shape
     mixer = Mixer(experts)
-    # As in Platt scaling, each class gets one imagined node. A few nodes, all right, then prove no certainty.
-    target = (nodes * torch.eye(classes)[y] + 1) / (nodes + classes)
+    # As in Platt scaling, one node of no known class is imagined. A few nodes, all right, prove no certainty.
+    target = (nodes * torch.eye(classes)[y] + 1 / classes) / (nodes + 1)
 
     def log_loss(log_p: Tensor) -> Tensor:
         return -(target * log_p).sum() / nodes
@@ -95,12 +96,15 @@ def fit(z: Tensor, y: Tensor, gate: bool) -> Mixer:
     log_p = tempered(z, mixer.sharpness)
     mixer.usual = confidences(log_p).mean(1)
 
+    losses = torch.stack([log_loss(one) for one in log_p])
+    prior = (-losses / losses.min().clamp_min(1e-9) / PRIOR_SPREAD).softmax(0)
+
     def penalised(point: Tensor) -> Tensor:
         weights, slopes = point.chunk(2)
-        penalty = TO_EQUAL * (weights - 1 / experts).square().sum() + TO_NO_GATE * slopes.square().sum()
+        penalty = TO_PRIOR * (weights - prior).square().sum() + TO_NO_GATE * slopes.square().sum()
         return log_loss(mixer.mixed(log_p, weights, slopes if gate else None)) + penalty / nodes
 
-    point = minimise(penalised, torch.cat([mixer.weights, mixer.slopes]), [0.0], [10.0])
+    point = minimise(penalised, torch.cat([prior, mixer.slopes]), [0.0], [10.0])
     weights = point[:experts]
     kept = (weights >= LEAST_WEIGHT) | (torch.arange(experts) == weights.argmax())
     if not kept.all():

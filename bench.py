@@ -57,6 +57,7 @@ CASES: dict[str, tuple[str, Callable[[Namespace], Rows]]] = {
     "dsknn": ("DSKNN's approximate search beside the exact one: time and recall (CPU)", dagcn.search),
     "dsknn-scaling": ("that search on 100,000 and 1,000,000 nodes (CPU)", dagcn.scaling),
     "dsknn-accuracy": ("DaGCN with both searches on Cora and Citeseer, paired by seed", dagcn.accuracy),
+    "auto-large": ("a whole run of Auto at ogbn-arxiv's size, with --refit", training.auto),
     "products": ("3 x 256 Mowst*-GCN at ogbn-products' size: peak memory", training.products),
     "query": ("routed Mowst on Pubmed: 1, 100 and all nodes", routing.query),
     "all-nodes": ("routed 3 x 256 Mowst at products' density", routing.all_nodes),

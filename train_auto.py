@@ -19,7 +19,7 @@ import torch
 from common.errors import UserError, run_script
 from common.settings import setting
 from data.graph import Graph
-from engine import cli, presets
+from engine import cli, low_memory, presets
 from engine.inputs import Inputs
 from engine.trainer import Trainer
 from engine.training import TrainSettings
@@ -71,6 +71,7 @@ class Settings(TrainSettings):
 
 
 def train(g: Inputs, s: Settings) -> tuple[Mixture, dict[str, Any]]:
+    low_memory.keep_freed_memory()  # for speed
     contest, model = Contest(g, s), Mixture(g, s)
     signals = model.reader.fit(g.graph)
 

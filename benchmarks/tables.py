@@ -218,7 +218,7 @@ TABLES: dict[str, dict[str, Callable[[Record], Lines]]] = {  # title: {case: its
     "bf16: test accuracy, paired by seed": {"bf16-accuracy": paired},
     "Peak memory": dict.fromkeys(RACES, peaks),
     "Our memory beside its estimate": dict.fromkeys(STEPS, steps)
-    | dict.fromkeys(("products", "dagcn", "dagcn-large"), whole),
+    | dict.fromkeys(("products", "dagcn", "dagcn-large", "auto-large"), whole),
     "Peers that do not fit": {"products": unfit},
     "Ten times the nodes and edges": {"scaling": scaling},
     "DSKNN's search, in CPU time": dict.fromkeys(("dsknn", "dsknn-scaling"), searches),

@@ -165,6 +165,17 @@ def dagcn(args: Namespace, large: bool = False) -> Rows:
         return [{"title": title, **about, **run, **ours("memory")}]
 
 
+def auto(args: Namespace) -> Rows:
+    """As on a user's own graph. A --scale below 1 shortens the experts too."""
+    settings = {"epochs": max(2, round(200 * args.scale))} if args.scale < 1 else {}
+    with ExitStack() as stack:
+        ours = Remote(stack, Job(ARXIV.times(args.scale).graph, "train_auto", settings), args)
+        about = ours("describe")
+        note(f"Auto, {about['graph']}")
+        run = ours("seed")
+        return [{"title": "Auto, all experts and the refit", **about, **run, **ours("memory")}]
+
+
 def scaling(args: Namespace) -> Rows:
     rows = []
     for title, script, settings in (LARGE["gcn"], LARGE["mowst"]):

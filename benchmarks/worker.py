@@ -180,11 +180,12 @@ class Worker:
             start = clock(self.device)
             record = runner.run(self.trainer, self.graph, chosen, 0, options)
             seconds = clock(self.device) - start
-        kept = ("preset", "settings", "epochs", "val_acc")
+        kept = ("preset", "settings", "epochs", "val_acc", "cpu_seconds")
         return {
             "seconds": seconds,
             "precision": record["settings"]["precision"],
             **{key: record[key] for key in kept},
+            **{key: value for key, value in record["details"].items() if key == "leaderboard"},
         }
 
     def memory(self) -> dict[str, Any]:

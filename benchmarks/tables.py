@@ -84,6 +84,12 @@ def whole(row: Record) -> Lines:
     yield work(row) | {"Time": duration(row["seconds"])} | footprint(row)
 
 
+def mixture(row: Record) -> Lines:
+    short = [f"{one['name']}, {one['remark']}" for one in row["leaderboard"] if one["remark"]]
+    times = {"Time": duration(row["seconds"]), "CPU time": duration(row["cpu_seconds"])}
+    yield work(row) | times | {"Peak": size(row["peak_mib"]), "Shortened": "; ".join(short) or "none"}
+
+
 def unfit(row: Record) -> Lines:
     for peer, reason in row["unfit"].items():
         yield {"Peer": f"{NAMES[peer]}, GCN alone", "Graph": graph(row), "Not run": reason}
@@ -218,7 +224,8 @@ TABLES: dict[str, dict[str, Callable[[Record], Lines]]] = {  # title: {case: its
     "bf16: test accuracy, paired by seed": {"bf16-accuracy": paired},
     "Peak memory": dict.fromkeys(RACES, peaks),
     "Our memory beside its estimate": dict.fromkeys(STEPS, steps)
-    | dict.fromkeys(("products", "dagcn", "dagcn-large", "auto-large"), whole),
+    | dict.fromkeys(("products", "dagcn", "dagcn-large"), whole),
+    "Auto on a large graph": {"auto-large": mixture},
     "Peers that do not fit": {"products": unfit},
     "Ten times the nodes and edges": {"scaling": scaling},
     "DSKNN's search, in CPU time": dict.fromkeys(("dsknn", "dsknn-scaling"), searches),

@@ -25,6 +25,7 @@ from baselines import MODELS
 from benchmarks.training import ARXIV, OGB
 from common import methods
 from common.errors import Unavailable
+from common.runs import Record
 from data.graph import Graph
 from engine import memory, precision, presets, runner, training
 from engine.inputs import Inputs
@@ -34,7 +35,7 @@ from engine.trainer import Trainer, trainer_for
 CPU = torch.device("cpu")
 NODES = 1000  # above this a CPU stores narrow arrays by columns, and the same draws give other dropout masks
 CLOSE = 1e-3  # of an array's norm. Rounding alone gives about 1e-6
-NEAR = 5e-2  # where rounding can also switch a ReLU, or swap one of a node's nearest neighbours
+NEAR = 5e-2  # where rounding can also switch a ReLU, swap a nearest neighbour, or end a solver sooner
 POINTS = 4.0  # of accuracy: the devices draw other random numbers, so they differ as two seeds do
 FULL = {"epochs": 60, "rounds": 2, "folds": 2, "cvae_steps": 100}
 SMALL = {"epochs": 2, "rounds": 1, "folds": 2, "cvae_steps": 2, "cvae_hidden": 16, "hops": 2}
@@ -177,14 +178,22 @@ def method(name: str, device: torch.device) -> Figures:
                 g, model = reloaded(trainer, there, one, folder)
                 answers.append(probabilities(g, model))
                 gradients.append(gradient(g, model))
-                has_neighbours = (folder / "derived").exists()
+                is_touchy = (folder / "derived").exists() or name == "auto"
         accuracies[f"Accuracy, {features}"] = Figure(there.record["val_acc"])
         cases.append({
             "Points from the CPU's": Figure(abs(there.record["val_acc"] - here.record["val_acc"]), POINTS),
-            "Probabilities differ by": Figure(gap(*answers), NEAR if has_neighbours else CLOSE),
+            "Probabilities differ by": Figure(gap(*answers), NEAR if is_touchy else CLOSE),
             "Gradients differ by": Figure(gap(*gradients), NEAR),
-        })  # fmt: skip
+        } | failed_experts(there.record))  # fmt: skip
     return accuracies | worst(cases)
+
+
+def failed_experts(record: Record) -> Figures:
+    """Auto goes on without them, which would hide a fault of the device. A missing library is no fault."""
+    rows = record["details"].get("leaderboard", [])
+    failed = [row for row in rows if "failed" in row["remark"] and not row["provisional"]]
+    remark = "; ".join(f"{row['name']} {row['remark']}" for row in failed)
+    return {"Experts that failed": Figure(len(failed), 0.5, remark)} if rows else {}  # `worst` divides by it
 
 
 def checkpoint(name: str, device: torch.device) -> Figures:

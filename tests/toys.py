@@ -5,6 +5,8 @@ import scipy.sparse as sp
 import torch
 
 from data.graph import Graph, adjacency, feature_matrix
+from engine.inputs import Inputs
+from extensions.auto.reader import Reader, Seen
 
 KINDS = {
     "sparse": {},
@@ -35,6 +37,14 @@ def toy(nodes=60, features=12, classes=3, edges=70, dense=False, directed=False,
     )
     assert sp.issparse(graph.x) != dense
     return graph
+
+
+def seen(graph, s, device="cpu"):
+    """The graph as one of Auto's experts gets it."""
+    g = Inputs(graph)
+    found = Reader(g, words=False).fit(g.graph)
+    found.reader.fit_signals(found)
+    return Seen(found, device, s)
 
 
 def dense_of(matrix, device="cpu"):

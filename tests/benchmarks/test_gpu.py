@@ -19,6 +19,7 @@ from toys import toy
 
 import attacks
 import bench
+import train_auto
 from baselines import MODELS
 from benchmarks import gpu, gpu_steps, gpu_tables, gpu_timing, worker
 from benchmarks.gpu_steps import CPU, Figure
@@ -26,6 +27,8 @@ from benchmarks.gpu_tables import FAILED, PASSED, SKIPPED
 from common import methods
 from common.errors import UserError
 from engine import memory, ops, precision, runner, tensor_files, training
+from extensions.auto.experts import Expert
+from extensions.auto.networks import Link
 
 needs_pyg = pytest.mark.skipif(not find_spec("torch_geometric"), reason="PyG is not installed")
 NEEDED = ("torch", "numpy", "scipy", "filelock", "psutil", "tqdm")
@@ -113,6 +116,12 @@ def test_a_backward_pass_without_the_transpose_is_found(monkeypatch):
     wrong = property(lambda matrix: matrix if matrix.shape[0] == matrix.shape[1] else transposed(matrix))
     on_the_device(monkeypatch, gpu_steps, "gradient", with_patch(ops.Sparse, "T", wrong))
     fails("method sage", "Gradients differ by")
+
+
+def test_an_expert_that_fails_on_the_device_is_found(monkeypatch):
+    monkeypatch.setattr(train_auto, "EXPERTS", [Expert("mlp", "mlp"), Expert("link", "link")])
+    on_the_device(monkeypatch, gpu_steps, "train", with_patch(Link, "forward", None))
+    fails("method auto", "Experts that failed")
 
 
 def test_an_optimiser_that_does_nothing_is_found(monkeypatch):

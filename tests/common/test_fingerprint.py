@@ -120,7 +120,19 @@ def test_an_edit_invalidates_the_methods_that_run_it(checkout, file, old, new, e
     assert invalidated(checkout, file, old, new) == expected
 
 
-def test_the_test_above_fails_for_a_file_or_a_line_that_is_gone(checkout):
+@pytest.mark.parametrize(
+    ("file", "old"),
+    [
+        ("train_auto.py", 'Expert("mlp", "mlp"'),
+        ("extensions/auto/signals.py", "np.log(rank"),
+        ("baselines/deep.py", "self.norm(update"),
+    ],
+)
+def test_an_edit_to_a_part_of_auto_invalidates_auto_alone(checkout, file, old):
+    assert invalidated(checkout, file, old, old + ", 0", ("auto", "gcn", "tutor")) == ("auto",)
+
+
+def test_the_tests_above_fail_for_a_file_or_a_line_that_is_gone(checkout):
     with pytest.raises(FileNotFoundError):
         invalidated(checkout, "views.py", "", "LIMIT = 3")
     with pytest.raises(AssertionError):

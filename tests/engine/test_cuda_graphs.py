@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 from torch.utils._pytree import tree_leaves, tree_map_only
-from toys import toy
+from toys import seen, toy
 
 import train_baseline
 import train_dagcn
@@ -15,6 +15,7 @@ import train_mowst
 import train_tutor
 from engine import cuda_graphs, training
 from engine.inputs import Inputs
+from extensions.auto.experts import Expert
 from models import GCN
 
 
@@ -92,6 +93,7 @@ def both(device, monkeypatch):
     ("script", "settings", "phases"),
     [
         (train_baseline, {"model": "gcn", "batch_norm": True, "input_dropout": 0.2}, 1),
+        (train_baseline, {"model": "deep"}, 1),
         (train_mowst, {"variant": "star"}, 1),
         (train_mowst, {"variant": "in-turn", "rounds": 1, "frozen_dropout": True}, 2),
         (train_dagcn, {"cvae_steps": 2, "cvae_hidden": 8, "rank": 4, "fit_weight": True}, 1),
@@ -101,6 +103,12 @@ def both(device, monkeypatch):
 def test_steps_and_validations_are_replayed_to_the_same_weights(both, script, settings, phases):
     s = script.Settings(**settings, epochs=6, hidden=8, select="loss")
     assert both(lambda g: script.train(g, s)[0]) == 2 * phases * (6 - cuda_graphs.WARM_UP)
+
+
+@pytest.mark.parametrize("method", ["link", "labelled-gnn"])
+def test_autos_own_networks_are_replayed(both, method):
+    expert = Expert("one", method, epochs=6, hidden=8, batch_norm=True, select="loss")
+    assert both(lambda g: expert.train(seen(g.graph, expert.s, g.device))[0]) == 2 * (6 - cuda_graphs.WARM_UP)
 
 
 def counted(model, loss):

@@ -9,7 +9,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
-from toys import toy
+from toys import seen, toy
 from watch import Called
 
 import train_baseline
@@ -20,6 +20,8 @@ from baselines import MODELS
 from engine import alignment, inputs, ops, precision, tensor_files
 from engine.inputs import Inputs
 from engine.scoring import METRICS
+from extensions.auto import kernels
+from extensions.auto.experts import Expert
 
 META = torch.device("meta")
 READS = ("item", "tolist", "cpu", "numpy", "__bool__", "__float__", "__int__")
@@ -146,6 +148,19 @@ def test_tutor(uploads, monkeypatch, dense):
     g = Inputs(toy(dense=dense), META)
     model = train_tutor.build(g, train_tutor.Settings(hidden_hops=1, min_similarity=0.1, balance=1.0))
     two_epochs(model, g, uploads, model.pupil)
+
+
+@pytest.mark.parametrize("dense", [False, True])
+def test_autos_own_experts(uploads, dense):
+    """The kernels' solver and LightGBM need values, so of those two only the products and the walk run."""
+    for method in ("link", "labelled-gnn"):
+        expert, uploads.readable = Expert("one", method), True
+        g = seen(toy(dense=dense), expert.s, META)
+        two_epochs(expert.build(g), g, uploads)
+
+    values = torch.ones(len(g.train), 3, device=META)
+    assert all(kernels.kernel_times(view, values, g.train, g).is_meta for view in kernels.VIEWS)
+    assert Expert("one", "trees").build(g)(g, g.val).is_meta
 
 
 @pytest.mark.parametrize("dense", [False, True])

@@ -6,23 +6,12 @@ import networkx as nx
 import numpy as np
 import pytest
 import torch
-from toys import KINDS, a_hat, close, dense_of, shaken, toy
+from toys import KINDS, a_hat, close, dense_of, seen, shaken, toy
 
 from data.graph import adjacency
-from engine.inputs import Inputs
 from engine.network import cross_entropy
 from extensions.auto import kernels, networks, reader, signals, trees
 from extensions.auto.experts import NetworkSettings
-from extensions.auto.reader import Reader, Seen
-
-CPU = torch.device("cpu")
-
-
-def seen(graph, s, device=CPU):
-    g = Inputs(graph)
-    found = Reader(g, words=False).fit(g.graph)
-    found.reader.fit_signals(found)
-    return Seen(found, device, s)
 
 
 def with_edges(graph, peer):

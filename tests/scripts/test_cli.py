@@ -9,6 +9,7 @@ from methods import METHODS
 from toys import toy
 
 import data
+import train_auto
 import train_baseline
 import train_dagcn
 import train_mowst
@@ -17,7 +18,7 @@ from common import published, settings
 from common.errors import UserError
 from engine import cli, presets
 
-SCRIPTS = [train_baseline, train_mowst, train_dagcn, train_tutor]
+SCRIPTS = [train_baseline, train_mowst, train_dagcn, train_tutor, train_auto]
 
 
 def named(name):
@@ -153,7 +154,7 @@ def test_every_flag_has_help(trainer, script):
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_every_table_names_real_graphs_and_resolves(resolve, script):
     levels, tables = (
-        {"general", "words", "dense", "released", "paper"},
+        {"general", "words", "dense", "large", "own", "released", "paper"},
         presets.tables(script.TRAINER.preset_file),
     )
     for section, entries in tables.items():

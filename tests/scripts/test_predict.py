@@ -516,7 +516,7 @@ def test_a_score_is_rounded_once():
     """489 of 501 is 97.6048, which records used to hold as 97.605."""
     y = np.arange(501) % 2
     answers = torch.eye(2)[np.where(np.arange(501) < 12, 1 - y, y)]
-    record = {"val_acc": 97.605, "test_acc": None, "settings": {}}
+    record = {"val_acc": 97.605, "test_acc": None, "settings": {}, "details": {}}
     graph = SimpleNamespace(val=np.arange(501), test=None, y=y)
     lines = predict.accuracies(SimpleNamespace(record=record), graph, Prediction(answers))
     assert lines == ["validation accuracy 97.60 (recorded: 97.60)"]

@@ -75,6 +75,20 @@ def device():
 
 
 @pytest.fixture
+def all_experts_count(monkeypatch):
+    """Auto's mixer drops no expert, so that each is refitted and stored. It has two folds, which is quicker."""
+    from extensions.auto import mixing
+
+    def fit(*given, fit=mixing.fit):
+        mixer = fit(*given)
+        mixer.weights = mixer.weights + 0.05
+        return mixer
+
+    monkeypatch.setattr(mixing, "fit", fit)
+    monkeypatch.setattr(mixing, "FOLDS", 2)
+
+
+@pytest.fixture
 def trainer(tmp_path, capsys):
     """Run a trainer's command line in this process, which saves importing torch again.
 

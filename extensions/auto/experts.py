@@ -95,7 +95,8 @@ def written(listed: Sequence[Expert], s: Any, graph: Graph, flags: Mapping[str, 
     if len(known) < len(listed):
         raise UserError("two of EXPERTS have the same name. Give each its own.")
     asked = recipes(s.expert_settings)
-    names = dict.fromkeys(name.strip() for name in s.experts.split(",") if name.strip()) or known | asked
+    named = [name.strip() for name in s.experts.split(",") if name.strip()]
+    names = dict.fromkeys(named or [*known, *asked])
     if unknown := [
         name for name in (*names, *asked) if name not in known and "method" not in asked.get(name, ())
     ]:

@@ -41,10 +41,10 @@ class Mixer(nn.Module):
 
     def __init__(self, experts: int):
         super().__init__()
-        self.sharpness = nn.Buffer(torch.ones(experts))
-        self.weights = nn.Buffer(torch.full((experts,), 1 / experts))
-        self.slopes = nn.Buffer(torch.zeros(experts))
-        self.usual = nn.Buffer(torch.zeros(experts))
+        self.sharpness: Tensor = nn.Buffer(torch.ones(experts))
+        self.weights: Tensor = nn.Buffer(torch.full((experts,), 1 / experts))
+        self.slopes: Tensor = nn.Buffer(torch.zeros(experts))
+        self.usual: Tensor = nn.Buffer(torch.zeros(experts))
 
     def forward(self, z: Tensor) -> Tensor:
         """(n, C) log-probabilities from (M, n, C) logits."""

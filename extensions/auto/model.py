@@ -28,8 +28,8 @@ class Mixture(Network):
         super().__init__()
         self.experts, self.s, self.g = experts.read(s.expert_settings), s, g
         self.reader = Reader(g, s.words)
-        self.used = nn.Buffer(torch.zeros(len(self.experts), dtype=torch.bool))
-        self.refitted = nn.Buffer(torch.zeros(len(self.experts), dtype=torch.bool))
+        self.used: Tensor = nn.Buffer(torch.zeros(len(self.experts), dtype=torch.bool))
+        self.refitted: Tensor = nn.Buffer(torch.zeros(len(self.experts), dtype=torch.bool))
         self.networks: Any = nn.ModuleList()
         self.mixer = Mixer(1)
         self.assessed: Prediction | None = None  # see `assess`
@@ -46,16 +46,19 @@ class Mixture(Network):
         self.networks.extend(entry.network for entry in entries)
         self.mixer = mixer
 
-    def load_state_dict(self, state: Mapping[str, Any], *more: Any, **named: Any) -> Any:
-        own = {key.removeprefix("reader."): state[key] for key in state if key.startswith("reader.")}
+    def load_state_dict(self, state_dict: Mapping[str, Any], *more: Any, **named: Any) -> Any:
+        """The reader comes first, since the experts' shapes follow from it."""
+        own = {
+            key.removeprefix("reader."): state_dict[key] for key in state_dict if key.startswith("reader.")
+        }
         self.reader.load_state_dict(own)
-        self.used.copy_(state.get("used", self.used))
+        self.used.copy_(state_dict.get("used", self.used))
         if not (self.used.any() and len(self.reader.keys)):
             raise RuntimeError("no expert is stored")
         found = self.read(self.g)
         self.networks = nn.ModuleList(one.build(Seen(found, self.g.device, one.s)) for one in self.members)
         self.mixer = Mixer(len(self.networks))
-        return super().load_state_dict(state, *more, **named)
+        return super().load_state_dict(state_dict, *more, **named)
 
     def read(self, g: Inputs) -> Signals:
         found = self.reader.read(g.graph)
@@ -71,10 +74,8 @@ class Mixture(Network):
 
     def log_probabilities(self, g: Inputs) -> Tensor:
         """(N, C). Each expert reads the labels that it learned from."""
-        found, logits = self.read(g), []
-        for expert, network, refitted in zip(
-            self.members, self.networks, self.refitted[self.used], strict=True
-        ):
+        found, logits, refits = self.read(g), [], self.refitted[self.used]
+        for expert, network, refitted in zip(self.members, self.networks, refits, strict=True):
             seen = Seen(found.with_validation_labels() if refitted else found, g.device, expert.s)
             seen.low_memory = g.low_memory
             logits.append(logits_of(network, seen))

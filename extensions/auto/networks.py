@@ -1,5 +1,7 @@
 """Two experts that read more than features: the adjacency itself, and the training labels."""
 
+from typing import Any
+
 import numpy as np
 import scipy.sparse as sp
 import torch
@@ -53,7 +55,7 @@ class LabelledGNN(DeepGNN):
         self.of_labels = Linear(g.classes, s.hidden, bias=False)
 
     def opened(self, g: Seen, hidden: Tensor | None = None) -> Tensor:  # type: ignore[override]
-        labels = g.cached("labels", lambda: g.to_device(signals.one_hot_labels(g.graph, g.graph.train)))
+        labels: Any = g.cached("labels", lambda: g.to_device(signals.one_hot_labels(g.graph, g.graph.train)))
         if hidden is not None:
             labels = labels.index_fill(0, hidden, 0)
         x = g.signal("components")

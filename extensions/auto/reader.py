@@ -1,6 +1,6 @@
 """What the experts read, and what must be kept of training to read a graph with new nodes in the same way.
 
-Shapes: N nodes, f features, k components, C classes.
+Shapes: N nodes, f features, k components.
 """
 
 import hashlib
@@ -36,8 +36,8 @@ class Reader(nn.Module):
         self.axes = nn.Buffer(torch.zeros(g.features, width * self.reduces))
         self.common = nn.Buffer(torch.zeros(min(g.features, 4 * COMPONENTS), dtype=torch.int64))
         self.moments = nn.Buffer(torch.zeros(2, width + signals.STRUCTURE))  # mean and deviation
-        self.keys = nn.Buffer(torch.zeros(0, dtype=torch.int64))
-        self.labels = nn.Buffer(torch.zeros(2, 0, dtype=torch.int64))  # of training, and any of a refit
+        self.keys: Tensor = nn.Buffer(torch.zeros(0, dtype=torch.int64))
+        self.labels: Tensor = nn.Buffer(torch.zeros(2, 0, dtype=torch.int64))  # of training, and of a refit
         self.edges = nn.Buffer(torch.zeros(2, SAMPLED_EDGES, dtype=torch.int64))
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *more: Any) -> None:

@@ -15,7 +15,7 @@ from data.graph import adjacency, feature_matrix
 from engine import memory, training
 from engine.adam import Adam
 from engine.inputs import Inputs
-from extensions.auto import contest, costs, experts, mixing, networks, signals, trees
+from extensions.auto import contest, costs, experts, networks, signals, trees
 from extensions.auto.costs import Cost
 from extensions.auto.model import Mixture
 
@@ -30,10 +30,7 @@ RECIPES = {
 }
 SECONDS = {"deep": 4.0, "mlp": 1.0, "link": 2.0, "trees": 3.0, "kernels": 0.5}  # of an epoch, as foreseen
 
-
-@pytest.fixture(autouse=True)
-def two_folds(monkeypatch):
-    monkeypatch.setattr(mixing, "FOLDS", 2)
+pytestmark = pytest.mark.usefixtures("all_experts_count")
 
 
 def fit(names, graph=None, epochs=40, more="", device="cpu", **settings):

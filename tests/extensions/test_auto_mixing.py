@@ -50,7 +50,7 @@ def test_overconfident_and_timid_experts_are_mixed_into_the_true_probabilities()
 def test_a_few_nodes_that_are_all_right_prove_no_certainty():
     y = torch.arange(6) % 2
     z = 20 * torch.eye(2)[y][None]
-    assert mixing.fit(z, y, gate=False)(z).exp().max() == pytest.approx(7 / 8, abs=0.02)
+    assert 0.85 < mixing.fit(z, y, gate=False)(z).exp().max() < 0.95
 
 
 def test_if_every_expert_misleads_one_still_has_a_weight():

@@ -41,10 +41,9 @@ def graph(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def quicker(monkeypatch):
-    """Fingerprints, folds and the groups' MLP would be most of a toy run."""
+def quicker(monkeypatch, all_experts_count):
+    """Fingerprints and the groups' MLP would be most of a toy run."""
     monkeypatch.setattr(fingerprint, "of_run", lambda script, settings: "code")
-    monkeypatch.setattr(mixing, "FOLDS", 2)
     monkeypatch.setattr(
         train_auto, "TRAINER", replace(train_auto.TRAINER, adds_groups=lambda s, graph: False)
     )

@@ -76,7 +76,7 @@ def device():
 
 @pytest.fixture
 def all_experts_count(monkeypatch):
-    """Auto's mixer drops no expert, so that each is refitted and stored. It has two folds, which is quicker."""
+    """Auto's mixer drops no expert, so that each is refitted and stored. Two folds are quicker."""
     from extensions.auto import mixing
 
     def fit(*given, fit=mixing.fit):

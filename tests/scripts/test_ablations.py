@@ -19,6 +19,7 @@ RUNS = {  # a section, and flags beside those of its command
     "margin": ("A new dispersion", []),
     "link": ("A new expert", ONE_ROUND),
     "max-pool": ("A model in plain PyTorch", ONE_ROUND),
+    "attention": ("Auto's experts", []),
     "free": ("A new loss term", ["--cvae-steps", "5", "--balance", "0"]),
     "pulled": ("A new loss term", ["--cvae-steps", "5", "--balance", "50"]),
 }
@@ -75,6 +76,10 @@ def test_a_new_expert(records):
 def test_a_model_in_plain_pytorch(records):
     figures = records["max-pool"]["details"]["test"]
     assert figures["parts"]["2-max-pool"] > 45 and "routing" not in figures
+
+
+def test_a_new_expert_of_auto(records):
+    assert records["attention"]["details"]["val"]["parts"]["attention"] > 45
 
 
 def test_a_new_loss_term(records):

@@ -19,10 +19,10 @@ from common.errors import Unavailable, UserError, note
 from common.files import ROOT, cache_dir
 from experiments import plan, stages
 
-# The cheapest cells that split their time as the whole does: DaGCN, the baselines and Mowst.
+# Quick cells that split their time roughly as the whole does: DaGCN, the baselines and Mowst.
 NAMES = ("dagcn-accuracy", "mowst-table2")
-GRAPHS = ("cora", "amherst41")
-METHODS = ("dagcn", "appnp", "dagnn", "mowst-gcn")
+GRAPHS = ("cora", "cornell5")
+METHODS = ("dagcn", "appnp", "dagnn", "mowst-star-gcn")
 SEEDS = 2
 COMPARED = ("val_acc", "test_acc", "epochs")
 

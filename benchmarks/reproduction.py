@@ -22,7 +22,7 @@ from experiments import plan, stages
 # Quick cells that split their time roughly as the whole does: DaGCN, the baselines and Mowst.
 NAMES = ("dagcn-accuracy", "mowst-table2")
 GRAPHS = ("cora", "cornell5")
-METHODS = ("dagcn", "appnp", "dagnn", "mowst-star-gcn")
+METHODS = ("dagcn", "appnp", "dagnn", "mowst-joint-gcn")
 SEEDS = 2
 COMPARED = ("val_acc", "test_acc", "epochs")
 

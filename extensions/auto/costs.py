@@ -56,7 +56,7 @@ def of(expert: Expert, g: Seen) -> Cost:
     elif expert.method == "kernels":
         column = 2 * (28 * hop + 3 * reading + 1000 * DENSE * nodes) + 30 * nodes
         sample = min(s.sample, len(g.train))
-        set_up += sample * column + 12 * (DENSE * sample**3 + 20 * sample**2)
+        set_up += 4e8 + sample * column + 12 * (DENSE * sample**3 + 20 * sample**2)
         epoch = 0.5 * max(classes, 8) * column
         floats += nodes * (1200 + 6 * classes) + 80 * sample**2 + 4 * g.graph.x.size
     elif expert.method == "link":
@@ -64,7 +64,7 @@ def of(expert: Expert, g: Seen) -> Cost:
         epoch = share * (first_layer + 2 * hop * hidden) + 3 * nodes * hidden
         floats += 10 * nodes * hidden + 4 * g.graph.x.size
     elif expert.method == "tutor":
-        searched = nodes * min(nodes, 35_000) * (4 + reading / nodes)  # larger graphs use an index
+        searched = nodes * (1e6 if s.approximate else 4 * nodes + reading)
         set_up += searched * bool(s.dsknn_share)
         wide = 1 + 20 * nodes * bool(s.dsknn_share) / entries
         epoch = 1.5 * first_layer + 3 * wide * hop * (s.hops * max(classes, 8) + s.hidden_hops * hidden)

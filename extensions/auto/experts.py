@@ -34,7 +34,10 @@ OURS: dict[str, tuple[Any, type]] = {
     "kernels": (Kernels, KernelSettings),
 }
 FOR_ALL = {"select": "loss", "validate_every": 5, "epochs": 200, "patience": 50}
-FOR_TRAITS = {"words": ("unit_rows", "binarise"), "large": ("approximate",)}  # set where a method has them
+FOR_TRAITS: dict[str, dict[str, Any]] = {  # set where a method has them
+    "words": {"unit_rows": True, "binarise": True},
+    "large": {"dsknn_share": 0.0, "approximate": True},  # the search would take longer than Tutor's training
+}
 
 
 class Expert:
@@ -105,13 +108,13 @@ def written(listed: Sequence[Expert], s: Any, graph: Graph, flags: Mapping[str, 
     shared = {name: flags[name] for name in passed_on if name in flags}
 
     traits = {"words": s.words, "large": "large" in presets.traits(graph)}
-    switches = [key for trait, keys in FOR_TRAITS.items() if traits[trait] for key in keys]
+    suited = {key: value for trait in traits if traits[trait] for key, value in FOR_TRAITS[trait].items()}
 
     words = []
     for name in names:
         expert = Expert(name, **known.get(name, {}) | shared | asked.get(name, {}))
         has = {one.name for one in fields(expert.settings_class)}
-        usual = FOR_ALL | {key: True for key in switches if key in has}
+        usual = FOR_ALL | {key: value for key, value in suited.items() if key in has}
         if expert.given.get("select") == "score":
             usual["metric"] = s.metric
         expert.given = usual | expert.given

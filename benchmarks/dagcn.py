@@ -91,7 +91,7 @@ def scaling(args: Namespace) -> Rows:
 
 def accuracy(args: Namespace) -> Rows:
     """Whole runs in pairs, under the preset that a large graph gets."""
-    rows = []
+    rows: Rows = []
     for name in [args.dataset] if args.dataset else ["cora", "citeseer"]:
         note(f"DaGCN with both searches, {name}")
         runs: dict[str, list[dict[str, Any]]] = {"exact": [], "approximate": []}

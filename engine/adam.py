@@ -13,31 +13,26 @@ from torch.optim.adam import adam
 
 
 class Adam:
-    """`groups` are parameters, or groups of them that may set their own lr, weight_decay, betas and eps."""
+    """`groups` are parameters, or groups of them that may set their own options, as for PyTorch's."""
 
     def __init__(self, groups: Iterable[Any], lr: float, weight_decay: float = 0.0, decoupled: bool = False):
         given = list(groups)
         if given and isinstance(given[0], Tensor):
             given = [{"params": given}]
         usual = {"lr": lr, "weight_decay": weight_decay, "betas": (0.9, 0.999), "eps": 1e-8}
+        usual |= {"amsgrad": False, "maximize": False, "decoupled_weight_decay": decoupled}  # AdamW
         self.param_groups = [usual | group | {"params": parameters_of(group)} for group in given]
-        if unknown := {key for group in given for key in group} - {"params", *usual}:
-            raise ValueError(f"this Adam has no option {min(unknown)}: use torch.optim.Adam")
         self.parameters = [one for group in self.param_groups for one in group["params"]]
-        self.decoupled = decoupled  # AdamW
-        self.state: dict[Tensor, list[Tensor]] = {}  # the two moments, and the count of steps
+        self.state: dict[Tensor, list[Tensor]] = {}  # the count of steps, two moments, and AMSGrad's peak
 
     def zero_grad(self) -> None:
         for one in self.parameters:
             one.grad = None
 
-    def state_of(self, one: Tensor) -> list[Tensor]:
+    def state_of(self, one: Tensor, amsgrad: bool) -> list[Tensor]:
         if one not in self.state:
-            self.state[one] = [
-                torch.zeros_like(one),
-                torch.zeros_like(one),
-                torch.zeros((), device=one.device),
-            ]
+            arrays = [torch.zeros_like(one) for _ in range(3 if amsgrad else 2)]
+            self.state[one] = [torch.zeros((), device=one.device), *arrays]
         return self.state[one]
 
     @torch.no_grad()
@@ -46,23 +41,24 @@ class Adam:
             moving = [one for one in group["params"] if one.grad is not None]
             if not moving:
                 continue
-            means, squares, counts = map(list, zip(*map(self.state_of, moving), strict=True))
+            states = [self.state_of(one, group["amsgrad"]) for one in moving]
+            counts, means, squares, *peaks = map(list, zip(*states, strict=True))
             adam(
                 moving,
                 [one.grad for one in moving],
                 means,
                 squares,
-                [],
+                peaks[0] if peaks else [],
                 counts,
                 fused=True,
-                decoupled_weight_decay=self.decoupled,
-                amsgrad=False,
+                decoupled_weight_decay=group["decoupled_weight_decay"],
+                amsgrad=group["amsgrad"],
                 beta1=group["betas"][0],
                 beta2=group["betas"][1],
                 lr=group["lr"],
                 weight_decay=group["weight_decay"],
                 eps=group["eps"],
-                maximize=False,
+                maximize=group["maximize"],
             )
 
     def state_dict(self) -> dict[str, Any]:

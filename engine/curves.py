@@ -1,5 +1,6 @@
 """What `--log-dir` writes: every validation of every phase of a run, as CSV and for TensorBoard."""
 
+import time
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,13 @@ class CurveLog:
     """TensorBoard's file grows as the run goes. The CSV is written on closing, when its columns are known."""
 
     def __init__(self, folder: Path):
-        from tensorboardX import SummaryWriter  # slow to import
+        from tensorboardX.event_file_writer import EventsWriter  # slow to import
 
         for stale in folder.glob("events.out.tfevents.*"):  # of this very run: the folder is named for its id
             stale.unlink()
-        self.folder, self.board = folder, SummaryWriter(str(folder), flush_secs=5)
+        folder.mkdir(parents=True, exist_ok=True)
+        # Not SummaryWriter: Ctrl-C can leave the queue to its thread locked, and closing it then hangs.
+        self.folder, self.board = folder, EventsWriter(str(folder / "events"))
         self.rows: list[dict[str, Any]] = []
 
     def measure(self, model: Any, g: Inputs) -> dict[str, float]:
@@ -35,11 +38,15 @@ class CurveLog:
 
     def write(self, number: int, phase: str, step: int, row: dict[str, Any]) -> None:
         """`step` counts the epochs of all phases."""
+        from tensorboardX.proto.event_pb2 import Event
+        from tensorboardX.summary import scalar
+
         figures = {name: value for name, value in row.items() if isinstance(value, float)}
         figures |= row.get("logged", {})
         self.rows.append({"phase": number, "name": phase, "epoch": row["epoch"], "step": step, **figures})
         for name, value in figures.items():
-            self.board.add_scalar(name, value, step)
+            self.board.write_event(Event(wall_time=time.time(), step=step, summary=scalar(name, value)))
+        self.board.flush()
 
     def close(self) -> None:
         self.board.close()

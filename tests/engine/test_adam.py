@@ -13,7 +13,10 @@ from engine.adam import Adam
 
 def groups_of(model):
     first, *rest = model.parameters()
-    return [{"params": first, "lr": 0.1}, {"params": iter(rest), "weight_decay": 0.0, "betas": (0.5, 0.9)}]
+    return [
+        {"params": first, "lr": 0.1, "maximize": True},
+        {"params": iter(rest), "weight_decay": 0.0, "betas": (0.5, 0.9), "amsgrad": True},
+    ]
 
 
 def train(model, optimiser, steps):
@@ -38,11 +41,6 @@ def test_the_weights_are_pytorchs_to_the_bit_across_a_checkpoint(kind, groups, d
         train(ours, optimiser, steps)
         stored = copy.deepcopy(optimiser.state_dict())
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=0)
-
-
-def test_an_option_that_it_lacks_is_not_ignored():
-    with pytest.raises(ValueError, match="amsgrad"):
-        Adam([{"params": [torch.zeros(1)], "amsgrad": True}], 0.01)
 
 
 def test_training_does_not_import_the_compiler():

@@ -291,7 +291,7 @@ def test_a_checkpoint_cannot_choose_what_is_imported(name, monkeypatch):
     Path("planted.py").write_text("open('ran', 'w')")
     monkeypatch.syspath_prepend(".")
     altered(lambda content: content.update(trainer=name))
-    refused("not one of the four trainers")
+    refused("not one of the trainers")
     assert not Path("ran").exists()
 
 

@@ -1,6 +1,6 @@
 """Speed and memory, beside PyTorch Geometric and other peers. docs/speed.md gives the method and figures.
 
-    python bench.py                        # the first case; `all` takes about three quarters of an hour
+    python bench.py                        # the first case; `all` takes about an hour and a half
     python bench.py step-gcn --scale 0.1
     python bench.py all --out runs/bench
     python bench.py --tables runs/bench

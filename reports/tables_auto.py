@@ -81,6 +81,7 @@ def rivals(results: Results) -> Table:
         "Times are CPU seconds, of the whole search and of one run of Auto. Compare the others with the "
         "column Auto, which learns from training labels only. Refitted, it has also learned from the "
         "validation labels, so that column is not comparable. Each published figure was tuned for its graph. "
+        "Some of Auto's experts read the training labels as inputs, which those methods do not. "
         "A mean over graphs is given for the columns that all of those graphs have." + better_gcns(results)
     )
     header = ["Graph", "GCN", "Deep GNN", "Searched GCN", "Search time", "Auto", "Auto time"]

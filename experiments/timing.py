@@ -10,7 +10,6 @@ from common.runs import Record
 from common.settings import flag
 
 UNKNOWN = 10.0  # seconds, on a user's own graph, or where results/ holds no record at all
-AUTO = 3.5e-3  # seconds for each unit of `work`, where results/ holds no run of Auto: 11 s on Cora
 WIDE_GRAPHS = ("flickr", "ogbn-arxiv", "ogbn-products")  # trained 256 wide, four times the usual
 
 
@@ -24,8 +23,6 @@ def committed() -> dict[str, list[Record]]:
 @cache
 def of_run(method: str, graph: str, flags: str) -> float:
     """The median of the records that are most like this run. With none on its graph, they are scaled."""
-    if method == "auto" and method not in committed() and graph in data.NAMES:
-        return AUTO * work(graph)
     records = committed().get(method) or committed().get("gcn")
     if not records or graph not in data.NAMES:
         return UNKNOWN

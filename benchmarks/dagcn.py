@@ -18,18 +18,18 @@ import numpy as np
 import scipy.sparse as sp
 
 import data
-from benchmarks.precision import one_run
-from benchmarks.reproduction import checkout
+from benchmarks.precision import one_run, with_pooled
+from benchmarks.reproduction import checkout, children_seconds, require_before
 from benchmarks.timing import Rows, summary
 from benchmarks.training import ARXIV
-from common.errors import Unavailable, UserError, note
+from common.errors import UserError, note
 from common.files import ROOT, cache_dir
+from common.settings import flag
 from data.graph import Graph
 from engine import presets
-from engine.inputs import Inputs
+from engine.inputs import Inputs, unit_rows
 from extensions.neighbours import approximate_neighbours
 from train_dagcn import TRAINER, Search, Settings, binarised, nearest_neighbours
-from train_tutor import unit_rows
 
 K = Settings().neighbours
 SAMPLE = 1000  # nodes that recall is measured on
@@ -102,8 +102,7 @@ def accuracy(args: Namespace) -> Rows:
                 changed = settings | {"approximate": used == "approximate"}
                 made.append(one_run("train_dagcn", graph, changed, seed, args))
         rows.append({"title": "DaGCN", "graph": graph.name, "synthetic": graph.synthetic, "runs": runs})
-    pooled = {used: [run for row in rows for run in row["runs"][used]] for used in runs}
-    return [*rows, {"title": "All of these", "graph": "", "synthetic": False, "runs": pooled}]
+    return with_pooled(rows)
 
 
 def shortened(args: Namespace) -> dict[str, int]:
@@ -115,23 +114,21 @@ def one_seed(root: Path, words: list[str]) -> tuple[float, dict[str, Any]]:
     with tempfile.TemporaryDirectory() as scratch:
         env = os.environ | {"GRAPH_CACHE": scratch, "GRAPH_MIRROR": str(cache_dir())}
         command = [sys.executable, str(root / "train_dagcn.py"), *words, "--out", scratch]
-        before = os.times()
+        before = children_seconds()
         done = subprocess.run(command, env=env, capture_output=True, text=True)
-        after = os.times()
+        seconds = children_seconds() - before
     if done.returncode:
         raise UserError(f"{command[1]} failed: {''.join(done.stderr.strip().splitlines()[-1:])}")
-    seconds = after.children_user + after.children_system - before.children_user - before.children_system
     return seconds, json.loads(done.stdout.splitlines()[0])
 
 
 def seed(args: Namespace) -> Rows:
     """Each checkout under its own default preset, in turn."""
-    if not args.before:
-        raise Unavailable("there is nothing to compare with. Name a commit or a checkout with --before.")
+    require_before(args)
     graph = data.load(name := args.dataset or "cora")  # which puts its files in the cache
     words = ["--dataset", name, "--seeds", "1", "--no-test", "--json", "--device", args.device]
     for setting, count in shortened(args).items():
-        words += [f"--{setting.replace('_', '-')}", str(count)]
+        words += [flag(setting), str(count)]
     seconds: dict[str, list[float]] = {"before": [], "now": []}
     with tempfile.TemporaryDirectory() as scratch:
         roots = {"before": checkout(args.before, Path(scratch, "checkout")), "now": ROOT}

@@ -79,7 +79,12 @@ def accuracy(args: Namespace) -> Rows:
                     made.append(one_run(script, graphs[seed], settings | {"precision": used}, seed, args))
             about = {"title": title, "graph": graphs[0].name, "synthetic": graphs[0].synthetic}
             rows.append(about | {"split": "fractional", "settings": settings, "runs": runs})
-    pooled = {used: [run for row in rows for run in row["runs"][used]] for used in runs}
+    return with_pooled(rows)
+
+
+def with_pooled(rows: Rows) -> Rows:
+    """Rows of paired runs, and a last one that holds them all."""
+    pooled = {used: [run for row in rows for run in row["runs"][used]] for used in rows[0]["runs"]}
     return [*rows, {"title": "All of these", "graph": "", "synthetic": False, "runs": pooled}]
 
 

@@ -27,6 +27,17 @@ SEEDS = 2
 COMPARED = ("val_acc", "test_acc", "epochs")
 
 
+def require_before(args: Namespace) -> None:
+    if not args.before:
+        raise Unavailable("there is nothing to compare with. Name a commit or a checkout with --before.")
+
+
+def children_seconds() -> float:
+    """The CPU time of all the processes that this one has waited for."""
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def checkout(name: str, folder: Path) -> Path:
     """A folder as it is, or a commit of this repository, unpacked."""
     if (Path(name) / "run_all.sh").is_file():
@@ -53,13 +64,12 @@ def start(root: Path, folder: Path, words: list[str], stack: ExitStack) -> subpr
 
 def finish(process: subprocess.Popen[bytes], folder: Path) -> tuple[float, dict[Any, runs.Record]]:
     """The CPU seconds of the command and all that it started, and its records."""
-    before = os.times()
+    before = children_seconds()
     status = process.wait()
-    after = os.times()
+    seconds = children_seconds() - before
     if status:
         lines = (folder / "output").read_text(errors="replace").strip().splitlines()
         raise UserError(f"run_all.sh ({folder.name}) failed: {''.join(lines[-1:])}")
-    seconds = after.children_user + after.children_system - before.children_user - before.children_system
     return seconds, {(one["method"], one["dataset"], one["seed"]): one for one in runs.read_all(folder)}
 
 
@@ -76,8 +86,7 @@ def whole() -> dict[str, Any]:
 
 
 def run(args: Namespace) -> Rows:
-    if not args.before:
-        raise Unavailable("there is nothing to compare with. Name a commit or a checkout with --before.")
+    require_before(args)
     for graph in GRAPHS:
         data.download(graph)
     words = [*NAMES, "--only", *GRAPHS, *METHODS, "--seeds", str(SEEDS)]

@@ -26,8 +26,7 @@ def main(argv: list[str] | None = None) -> None:
         print(summary(graph, [f"split: {graph.split}"]))
     if args.export_split:
         own.export_split(graph, args.export_split)
-        advice = "" if args.dataset in data.NAMES else ": use it with --split-file"
-        print(f"wrote {args.export_split}{advice}")
+        print(f"wrote {args.export_split}: use it with --split-file")
 
 
 if __name__ == "__main__":

@@ -17,8 +17,8 @@ import scipy.sparse as sp
 
 from common.errors import Unavailable, UserError, note
 from common.files import cache_dir
-from data import fetch, own, prognn, snapshot, splits, synthetic
-from data.catalogue import GRAPHS, Facts
+from data import fetch, npz, own, prognn, snapshot, splits, synthetic
+from data.catalogue import GRAPHS, TUNEDGNN_SPLITS, Facts
 from data.graph import UNLABELLED, Graph
 from data.ogbn import ogb_accuracy
 from data.reading import Parsed
@@ -47,13 +47,19 @@ def load(
     if dataset not in GRAPHS and os.path.exists(os.path.expanduser(dataset)):
         return own.load(Path(dataset).expanduser(), seed, split, directed=directed, **given)
 
-    facts = describe(dataset)
+    facts, split_file = describe(dataset), given.pop("split_file", None)
     if flags := [own.flag(option) for option, value in given.items() if value]:
         raise UserError(f"{dataset} is built in, and takes no {flags[0]}: that is for your own files.")
     if directed and facts.arcs is None:
         choices = ", ".join(name for name in NAMES if GRAPHS[name].arcs)
         raise UserError(f"{dataset} is undirected. --directed is for {choices} and your own files.")
     graph, shipped = parsed(dataset, directed, cache_dir())
+    if split_file:
+        return own.with_split_file(graph, split_file, seed, split)
+    if split == "tunedgnn":
+        if dataset not in TUNEDGNN_SPLITS:
+            raise UserError(f"--split tunedgnn is for {', '.join(TUNEDGNN_SPLITS)}, not for {dataset}.")
+        shipped = [npz.read_split(fetch.get(TUNEDGNN_SPLITS[dataset]), graph.y)]
     return splits.with_split(graph, split or facts.split, seed, shipped)
 
 

@@ -84,3 +84,11 @@ GRAPHS = {
                           verified=False, arcs=6_797_557),
 }
 # fmt: on
+
+# One 60 / 20 / 20 split each, under which Luo et al. (2024) report their tuned GNNs.
+TUNEDGNN_SPLITS = {
+    "computers": "tunedgnn/amazon-computer_split.npz",
+    "photo": "tunedgnn/amazon-photo_split.npz",
+    "cs": "tunedgnn/coauthor-cs_split.npz",
+    "physics": "tunedgnn/coauthor-physics_split.npz",
+}

@@ -27,12 +27,13 @@ class Graph:
     train: np.ndarray = field(default_factory=no_nodes)  # int64 node numbers; the three are disjoint
     val: np.ndarray = field(default_factory=no_nodes)
     test: np.ndarray = field(default_factory=no_nodes)
-    split: str = "public"  # how they were chosen: public (shipped with the graph), per-class or fractional
+    split: str = "public"  # how they were chosen: one of `splits.KINDS`, "file" or "time"
     directed: bool = False
     synthetic: bool = False
     ids: np.ndarray | None = None  # (N,) the user's own node ids, as text
     class_names: tuple[str, ...] | None = None
     encoding: dict[str, Any] | None = None  # how a table's columns became x, in JSON types
+    listed_edges: sp.csr_array | None = None  # (N, N) from `listed_edges`; models read `arcs` instead
 
     @property
     def nodes(self) -> int:
@@ -59,6 +60,35 @@ class Graph:
     @property
     def label_names(self) -> tuple[str, ...]:
         return self.class_names or tuple(map(str, range(self.classes)))
+
+    @cached_property
+    def arcs(self) -> sp.csr_array | None:
+        """(N, N) the edges with the user's direction and weights: entry (i, j) is the edge from j to i.
+
+        None if they say no more than `adj`. They follow a change to `adj`, such as an attack: a removed edge
+        is gone, and an added one has the median weight.
+        """
+        if self.listed_edges is None:
+            return None
+        kept = self.listed_edges.multiply(self.adj).tocsr()
+        covered = kept != 0 if self.directed else (kept != 0) + (kept != 0).T
+        added = (self.adj - covered) * np.median(np.abs(self.listed_edges.data))
+        return sp.csr_array(kept + added, dtype=np.float32).sorted_indices()
+
+    @cached_property
+    def weighted_adj(self) -> sp.csr_array:
+        """`adj` with the user's weights. An undirected pair that is listed both ways has their mean."""
+        if self.arcs is None or self.directed:
+            return self.adj if self.arcs is None else self.arcs
+        listings = (self.arcs != 0).astype(np.float32)
+        return (self.arcs + self.arcs.T).multiply((listings + listings.T).power(-1)).tocsr().sorted_indices()
+
+    @cached_property
+    def arcs_hash(self) -> str | None:
+        """Identifies the weights and directions, which `content_hash` and `task_hash` leave out."""
+        if self.arcs is None:
+            return None
+        return hash_arrays(*(np.asarray(ends, np.int64) for ends in self.arcs.tocoo().coords), self.arcs.data)
 
     @cached_property
     def content_hash(self) -> str:
@@ -96,6 +126,18 @@ def adjacency(source: np.ndarray, target: np.ndarray, nodes: int, directed: bool
         pattern = pattern + pattern.T
     pattern.sum_duplicates()
     return sp.csr_array((np.ones(pattern.nnz, np.float32), pattern.indices, pattern.indptr), pattern.shape)
+
+
+def listed_edges(
+    source: np.ndarray, target: np.ndarray, adj: sp.csr_array, weights: np.ndarray | None = None
+) -> sp.csr_array | None:
+    """The edge list behind `adj`, as `Graph.listed_edges`. The weights of a repeated edge add up."""
+    if weights is None or (weights == 1).all():
+        arcs = adjacency(source, target, adj.shape[0], directed=True)
+        return None if arcs.nnz == adj.nnz else arcs
+    keep = source != target
+    ends = target[keep].astype(np.int32), source[keep].astype(np.int32)
+    return sp.csr_array((weights[keep].astype(np.float32), ends), adj.shape) if keep.any() else None
 
 
 def feature_matrix(x: Any) -> np.ndarray | sp.csr_array:

@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse as sp
 
-from data.reading import Parsed, assemble, csr_from, edge_list, reading
+from data.reading import Parsed, assemble, checked_split, csr_from, edge_list, reading
+from data.splits import Split
 
 Arrays = Mapping[str, np.ndarray]
 FLICKR = tuple(f"flickr/{file}" for file in ("adj_full.npz", "feats.npy", "class_map.json", "role.json"))
@@ -77,6 +78,12 @@ def read_heterophilous(path: Path) -> Parsed:
                     raise ValueError(f"{key} must be true or false for each split (row) and node (column)")
             shipped = [[np.flatnonzero(row) for row in rows] for rows in zip(*masks, strict=True)]
         return assemble(path.stem, arrays["node_features"], edges.T, labels, shipped)
+
+
+def read_split(path: Path, y: np.ndarray) -> Split:
+    """The node numbers train, valid and test, as tunedGNN (Luo et al. 2024) stores them."""
+    with opened(path) as arrays:
+        return checked_split([arrays["train"], arrays["valid"], arrays["test"]], y)
 
 
 def read_flickr(adj_path: Path, features_path: Path, classes_path: Path, roles_path: Path) -> Parsed:

@@ -47,6 +47,12 @@ def write(path: Path, key: str, parsed: Parsed, remarks: dict[str, Any]) -> None
         arrays["x"] = graph.x
     else:
         arrays |= {"x_data": graph.x.data, "x_indices": graph.x.indices, "x_indptr": graph.x.indptr}
+    if (listed := graph.listed_edges) is not None:
+        arrays |= {
+            "listed_data": listed.data,
+            "listed_indices": listed.indices,
+            "listed_indptr": listed.indptr,
+        }
     for n, (train, val, test) in enumerate(shipped):
         arrays |= {f"train{n}": train, f"val{n}": val, f"test{n}": test}
     about = {
@@ -88,8 +94,13 @@ def read(path: Path, key: str) -> tuple[Parsed, dict[str, Any]] | None:
         x = arrays["x"]
     else:
         x = sp.csr_array((arrays["x_data"], arrays["x_indices"], arrays["x_indptr"]), about["shape"])
+    listed = None
+    if "listed_data" in arrays:
+        listed = sp.csr_array(
+            (arrays["listed_data"], arrays["listed_indices"], arrays["listed_indptr"]), adj.shape
+        )
     names, ids = tuple(about["class_names"] or ()) or None, about["ids"] and text_array(about["ids"])
-    graph = Graph(x=x, adj=adj, y=y, class_names=names, ids=ids, **about["fields"])
+    graph = Graph(x=x, adj=adj, y=y, class_names=names, ids=ids, listed_edges=listed, **about["fields"])
     shipped = [(arrays[f"train{n}"], arrays[f"val{n}"], arrays[f"test{n}"]) for n in range(about["splits"])]
     return (graph, shipped), about["remarks"]
 

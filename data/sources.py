@@ -26,6 +26,7 @@ FOLDERS = {
     "prognn/meta": [github("ChandlerBang/Pro-GNN", "meta")],
     "prognn/splits": [github("ChandlerBang/Pro-GNN", "splits")],
     "dagcn/meta": [github("huangJC0429/DaGCN", "Attack/meta_modified_graph_data", "HEAD")],
+    "tunedgnn": [github("LUOyk1999/tunedGNN", "medium_graph/data", "main")],
     "ogb": [f"{scheme}://snap.stanford.edu/ogb/data/nodeproppred/" for scheme in ("https", "http")],
 }
 

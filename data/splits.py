@@ -12,7 +12,7 @@ from common.errors import UserError
 from data.graph import UNLABELLED, Graph
 
 Split = tuple[np.ndarray, np.ndarray, np.ndarray]
-KINDS = ("public", "per-class", "fractional")
+KINDS = ("public", "tunedgnn", "per-class", "fractional")
 
 
 def random_state(seed: int) -> np.random.RandomState:
@@ -62,13 +62,13 @@ DRAWN = {"per-class": per_class, "fractional": fractional, "stratified": stratif
 
 
 def with_split(graph: Graph, kind: str, seed: int, shipped: Sequence[Split] = ()) -> Graph:
-    """The graph under split number `seed` of this kind. `public` cycles through the shipped splits."""
+    """The graph under split number `seed` of this kind. One that is not drawn cycles through `shipped`."""
     if kind in DRAWN:
         train, val, test = DRAWN[kind](graph.y, seed)
-    elif kind != "public":
+    elif kind not in (*KINDS, "file", "time"):
         raise UserError(f"unknown split {kind!r}: choose from {', '.join(KINDS)}.")
     elif not shipped:
-        raise UserError(f"{graph.name} has no public split: leave --split out to have one drawn.")
+        raise UserError(f"{graph.name} has no {kind} split: leave --split out to have one drawn.")
     else:
         train, val, test = shipped[seed % len(shipped)]
     return replace(graph, train=train, val=val, test=test, split=kind)

@@ -18,7 +18,7 @@ import numpy as np
 from common import csv_export
 from common.errors import UserError
 from common.files import cache_dir, digest
-from data import snapshot
+from data import snapshot, splits
 from data.catalogue import GRAPHS
 from data.graph import Graph, hash_arrays
 from data.own import array_files, arrays, drift, flags, task
@@ -127,6 +127,32 @@ def from_memory(source: Any, encoding: dict[str, Any], given: dict[str, Any]) ->
         x = from_named(stored, 0, source.name, given, encoding).x
     names = tuple(encoding["classes"])
     return replace(source, x=x, y=y, classes=len(names), class_names=names, encoding=encoding)
+
+
+def with_split_file(graph: Graph, path: Path | str, seed: int, split: str | None) -> Graph:
+    """A named graph under the split in a user's file."""
+    from data.own.split_columns import read_split_file
+
+    if split:
+        raise UserError(f"--split {split} and --split-file each give a split. Use one of them.")
+    shipped = read_split_file(Path(path).expanduser(), graph, None)
+    return replace(task.with_split(graph, None, seed, shipped, str(path))[0], split="file")
+
+
+def feature_columns(graph: Graph) -> dict[str, np.ndarray]:
+    """For each of the user's columns, by name, the columns of `graph.x` that were made from it."""
+    if not (graph.encoding or {}).keys() & {"columns", "matrix"}:
+        return {str(place): np.array([place]) for place in range(graph.features)}
+    places: dict[str, list[int]] = {}
+    for place, recipe in enumerate(task.sources_of(graph.encoding or {}, graph.features)):
+        places.setdefault(recipe["name"], []).append(place)
+    return {name: np.array(some) for name, some in places.items()}
+
+
+def dates_ignored_by_split(graph: Graph) -> list[str]:
+    """The graph's columns of dates, if its split was drawn at random. --split-by can name one of them."""
+    recipes = (graph.encoding or {}).get("columns", []) if graph.split in splits.DRAWN else []
+    return [recipe["name"] for recipe in recipes if recipe["kind"] == "date"]
 
 
 def export_split(graph: Graph, path: Path | str) -> None:

@@ -44,6 +44,10 @@ FIGURE = "figure"  # the tag of runs that are made for their curves
 DEFAULTS = "defaults"  # the tag of runs that treat a named graph as a new one
 UNTUNED, SEARCHED = "untuned", "searched"  # the tags of Auto's rivals
 STAGE_TAGS = (QUICK, FIGURE, DEFAULTS, UNTUNED, SEARCHED)
+BEFORE_REFIT = {
+    "test_acc": "details.test.parts.training labels only",
+    "test_score": "details.test.scores.training labels only",
+}
 LONGEST = 60  # letters of --expert-settings in a cell's name
 BOTH_DEVICES = "These runs are from both a CPU and a GPU, on which one seed draws different random numbers."
 
@@ -202,7 +206,7 @@ class Cell:
 
     def values(self, path: str = "test_acc") -> list[Any]:
         """From each record that has it. A path such as details.test.nodes goes into dictionaries."""
-        return [value for record in self.records if (value := get_path(record, path)) is not None]
+        return [value for record in self.records if (value := comparable(record, path)) is not None]
 
     def mean(self, path: str = "test_acc") -> float:
         return fmean(self.values(path))
@@ -235,6 +239,13 @@ def get_path(value: Any, path: str) -> Any:
     for key in path.split("."):
         value = value.get(key) if isinstance(value, dict) else None
     return value
+
+
+def comparable(record: Record, path: str) -> Any:
+    """A figure of the record. A refitted run gives its test score from before it read validation labels."""
+    if record["settings"].get("refit") and path in BEFORE_REFIT:
+        path = BEFORE_REFIT[path]
+    return get_path(record, path)
 
 
 def by_place(found: Iterable[Cell]) -> dict[Condition, list[Cell]]:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import stdtr, stdtrit
 
 from common.runs import Record
-from reports.cells import Cell, get_path
+from reports.cells import Cell, comparable
 
 
 def mean_sd(values: Sequence[float]) -> tuple[float, float]:
@@ -119,7 +119,9 @@ def each(value: Callable[..., float], *found: Cell) -> Difference:
 def paired(cell: Cell, base: Cell, path: str = "test_acc", base_path: str = "") -> Difference:
     """`cell` minus `base` over their shared runs. `base_path` reads another figure from the base."""
     ours, theirs = (side.records for side in shared(cell, base))
-    values = ((get_path(a, path), get_path(b, base_path or path)) for a, b in zip(ours, theirs, strict=True))
+    values = (
+        (comparable(a, path), comparable(b, base_path or path)) for a, b in zip(ours, theirs, strict=True)
+    )
     return difference([a - b for a, b in values if None not in (a, b)])
 
 

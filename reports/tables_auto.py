@@ -68,24 +68,22 @@ def rivals(results: Results) -> Table:
         search = [score(searched, "test_score"), mean(searched, "search.cpu_seconds", ",.0f")]
         entries += search if searched or graph in SEARCHED_GRAPHS else [None, None]
         entries += [score(run, auto.SCORE), seconds(run)]
-        entries += [score(auto_run(results, graph, refitted=True), "test_score")]
         rows[graph] = Row(auto.label(graph), [*map(bare, entries), *best_published(graph)])
 
     made = [row for graph, row in rows.items() if auto_run(results, graph)]
     compared = [row for graph, row in rows.items() if row in made and searched_run(results, graph)]
-    forms = [".1f", ".1f", ".1f", ",.0f", ".1f", ",.0f", ".1f"]
+    forms = [".1f", ".1f", ".1f", ",.0f", ".1f", ",.0f"]
     last = means(compared, forms) + (means(made, forms) if made != compared else [])
     about = (
         "Test accuracy in % on each graph's usual split, or ROC AUC where it says so. GCN and the deep GNN "
         f"have their general preset. The searched GCN has the winner of {SEARCH_TRIALS} trials of search.py. "
-        "Times are CPU seconds, of the whole search and of one run of Auto. Compare the others with the "
-        "column Auto, which learns from training labels only. Refitted, it has also learned from the "
-        "validation labels, so that column is not comparable. Each published figure was tuned for its graph. "
+        "Times are CPU seconds, of the whole search and of one run of Auto. Auto learns from the training "
+        "labels only. Each published figure was tuned for its graph. "
         "Some of Auto's experts read the training labels as inputs, which those methods do not. "
         "A mean over graphs is given for the columns that all of those graphs have." + better_gcns(results)
     )
     header = ["Graph", "GCN", "Deep GNN", "Searched GCN", "Search time", "Auto", "Auto time"]
-    header += ["Refitted (not comparable)", "Best published", "By"]
+    header += ["Published, tuned", "By"]
     return Table("Auto beside untuned and searched GNNs", about, header, [*rows.values(), *last])
 
 

@@ -76,7 +76,8 @@ def as_auto(one, best=-0.5, gate=0.0):
     gaps = {"mlp": -20, "trees": best, "training labels only": 0, "without a gate": 0, "equal weights": -3}
     scores = {name: plain + gap for name, gap in (gaps | {"with a gate": gate}).items()}
     one["details"]["val"] = one["details"]["val"] | {"scores": {name: s + 1 for name, s in scores.items()}}
-    one["details"]["test"] |= {"scores": scores, "calibration_errors": dict.fromkeys(scores, 2.5)}
+    one["details"]["test"] |= {"scores": scores, "parts": scores}
+    one["details"]["test"] |= {"calibration_errors": dict.fromkeys(scores, 2.5)}
     weights = {"mlp": 0.25, "trees": 0.75, "failed": 0.0}
     one["details"]["leaderboard"] = [{"name": name, "weight": share} for name, share in weights.items()]
     one["details"]["refit_cpu_seconds"], one["cpu_seconds"] = 4.0, 14.0

@@ -51,8 +51,12 @@ def test_the_report_reads_what_the_trainer_writes(trainer):
 
 def test_the_comparable_column_and_its_time_leave_the_refit_out():
     row = shown("beyond-auto", of_auto(tests=plus(5)) + searched(tests=plus(1)) + untuned())[0]
-    assert [*row.values()][1:7] == ["81.0 ± 1.0", "82.0 ± 1.0", "100", "84.0 ± 1.0", "10", "86.0 ± 1.0"]
-    assert [*row][4:] == ["Auto", "Auto time", "Refitted (not comparable)", "Best published", "By"]
+    assert [*row.values()][1:6] == ["81.0 ± 1.0", "82.0 ± 1.0", "100", "84.0 ± 1.0", "10"]
+
+
+def test_no_comparison_uses_the_refitted_score():
+    results = cells.arrange(seeds(dataset="mine") + of_auto("mine", plus(2)))  # level before the refit
+    assert "test        3      81.00 ± 1.00  81.00 ± 1.00  +0.00" in compare.report(results, ["gcn", "auto"])
 
 
 def test_a_mean_covers_the_same_graphs_in_every_column():

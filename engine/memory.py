@@ -93,10 +93,21 @@ def available(device: torch.device) -> int:
     if device.type == "cuda":
         unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + unused
-    free, limit = psutil.virtual_memory().available, Path("/sys/fs/cgroup/memory.max")  # a container's
-    if limit.is_file() and (text := limit.read_text().strip()).isdigit():
-        return min(free, int(text) - psutil.Process().memory_info().rss)
-    return free
+    return min(psutil.virtual_memory().available, cgroup_limit() - psutil.Process().memory_info().rss)
+
+
+def cgroup_limit(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
+    """The lowest memory limit of this process's control group and those above: a container's, or Slurm's."""
+    names = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # by controller: cgroup v2, and v1
+    limits = [sys.maxsize]
+    for line in membership.read_text().splitlines() if membership.is_file() else []:
+        _, controller, path = line.split(":", 2)
+        group = Path(path.lstrip("/"))
+        for folder in (group, *group.parents) if controller in names else ():
+            file = root / controller / folder / names[controller]
+            if file.is_file() and (text := file.read_text().strip()).isdigit():
+                limits.append(int(text))
+    return min(limits)
 
 
 def plan(g: Inputs, networks: Sequence[str], s: Any, mode: str = "auto") -> None:

@@ -33,6 +33,7 @@ class Architecture(StackSettings):
     heads: int = setting(8, "attention heads in a hidden layer", least=1)
     output_heads: int = setting(1, "attention heads in the last layer, averaged", least=1)
     penalise: str = setting("all", "the weights that decay (GCN, SAGE, GIN)", ("all", "first"))
+    residual: bool = setting(False, "add a learned skip connection to each layer (GCN, SAGE, GIN)")
 
 
 class MLP(Network):
@@ -58,7 +59,7 @@ class MessagePassing(Network):
 
     def __init__(self, g: Inputs, s: Architecture, layer: Callable[[int, int], nn.Module], operator: str):
         super().__init__()
-        self.stack = Stack(layer, g.features, g.classes, s)
+        self.stack = Stack(partial(Residual, layer) if s.residual else layer, g.features, g.classes, s)
         self.operator = operator
         self.s = s
 
@@ -79,6 +80,18 @@ class MessagePassing(Network):
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return first_decays(self) if self.s.penalise == "first" else super().parameter_groups()
+
+
+class Residual(nn.Module):
+    """layer(h) + h R + c: the learned skip connection of Luo, Shi and Wu (2024)."""
+
+    def __init__(self, layer: Callable[[int, int], nn.Module], inputs: int, outputs: int):
+        super().__init__()
+        self.layer = layer(inputs, outputs)
+        self.skip = Linear(inputs, outputs)
+
+    def forward(self, h: Matrix, hop: Hop, g: Inputs | None = None) -> Tensor:
+        return self.layer(h, hop, g) + hop.own(self.skip(h))
 
 
 class GCNLayer(nn.Module):

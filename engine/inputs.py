@@ -51,6 +51,7 @@ def numbered(adj: sp.csr_array) -> sp.csr_array:
 OPERATORS: dict[str, Callable[[sp.csr_array], sp.csr_array]] = {
     "gcn": normalised,
     "mean": lambda adj: scaled(adj, 1 / np.diff(adj.indptr).clip(min=1)),  # D^-1 A
+    "mean-with-loops": lambda adj: OPERATORS["mean"](with_loops(adj)),
     "loops": with_loops,  # A + I
     "numbered": numbered,
 }
@@ -229,7 +230,7 @@ class Inputs:
 
     def operator(self, kind: str = "gcn") -> Sparse:
         """(N, N) one of OPERATORS."""
-        symmetric = kind != "mean" and not self.graph.directed
+        symmetric = not kind.startswith("mean") and not self.graph.directed
         return self.cached(kind, lambda: Sparse.of(self.host_operator(kind), self.device, symmetric))
 
     def receptive_field(

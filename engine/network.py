@@ -131,6 +131,7 @@ class StackSettings(BaseSettings):
     layers: int = setting(2, "number of layers (SGC: of hops)", least=1)
     dropout: float = setting(0.5, "dropout rate on hidden layers", most=0.99)
     batch_norm: bool = setting(False, "BatchNorm before each ReLU (MLP, GCN, SAGE, GIN) or dropout (GRAND)")
+    layer_norm: bool = setting(False, "LayerNorm in that place, with or without --batch-norm")
 
 
 class Stack(nn.Module):
@@ -140,7 +141,8 @@ class Stack(nn.Module):
         super().__init__()
         widths = [inputs, *[s.hidden] * (s.layers - 1), outputs]
         self.layers: Any = nn.ModuleList(layer(*pair) for pair in pairwise(widths))
-        self.norms: Any = nn.ModuleList(nn.BatchNorm1d(width) for width in widths[1:-1] if s.batch_norm)
+        norm = nn.LayerNorm if s.layer_norm else nn.BatchNorm1d if s.batch_norm else None
+        self.norms: Any = nn.ModuleList(norm(width) for width in widths[1:-1] if norm)
         self.dropout = s.dropout
 
     def layer(self, index: int, h: Any, *more: Any) -> Tensor:

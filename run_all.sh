@@ -51,8 +51,8 @@ fail() {
 
 recent() { "$1" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; }
 
-# Does the torch of requirements.txt have wheels for this Python?
-supported() { recent "$1" && "$1" -c 'import sys; sys.exit(sys.version_info >= (3, 16))'; }
+# Do the releases in requirements.txt have wheels for this Python?
+supported() { recent "$1" && "$1" -c 'import sys; sys.exit(sys.version_info >= (3, 15))'; }
 
 # A copy of a requirements file inside .venv says that it was installed to the end.
 installed() { [[ ! -e $venv.installing && -x $venv/bin/python ]] && cmp -s "$root/$1" "$venv/$1"; }
@@ -76,10 +76,10 @@ choose_torch() {
 
 install() (
     local base name
-    for name in python3 python3.11 python3.12 python3.13 python3.14 python3.15 python; do
+    for name in python3 python3.11 python3.12 python3.13 python3.14 python; do
         supported "$name" && base=$name && break
     done
-    [[ ${base:-} ]] || fail "PyTorch needs a Python from 3.11 to 3.15. Install one, or set PYTHON to one that has requirements.txt."
+    [[ ${base:-} ]] || fail "PyTorch needs a Python from 3.11 to 3.14. Install one, or set PYTHON to one that has requirements.txt."
 
     # One installer at a time. The lock lasts while descriptor 9 is open, so not even kill -9 leaves it behind.
     [[ -w $root ]] || fail "cannot write $venv. Copy the project to a folder of your own, or set PYTHON."

@@ -22,6 +22,7 @@ NETWORKS = {
     "omega_lr": 0.0, "hop_scale": 1.0, "attention_decay": 5e-4, "logit_dropout": 0.5, "boosting": "samme",
     "moe_experts": 8, "moe_top": 4, "moe_balance": 1.0, "min_similarity": 0.01, "layer_decay": 0.01,
     "views": 4, "node_dropout": 0.5, "consistency": 1.0, "sharpening": 0.5, "propagate": "hidden",
+    "residual": False, "layer_norm": False,
 }
 MEANINGS: dict[str, dict[str, Any]] = {
     "train_baseline": TRAINING | NETWORKS | {"model": "gcn"},

@@ -3,7 +3,7 @@
 import json
 import tomllib
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 import data
-from common import settings
+from common import released, settings
 from common.errors import UserError
 from common.files import ROOT, digest, write_text
 from common.runs import safe
@@ -36,6 +36,12 @@ class Resolved:
     preset: str
     changed: dict[str, Any]  # where the settings differ from the preset
     tuned_file: str = ""  # results/tuned/NAME if committed; tuned/NAME if from the user's own search
+    replaced: dict[str, Any] = field(default_factory=dict)  # where the preset overrides a script's default
+
+    def replacements(self) -> str:
+        """A line for the user, who may have edited a default that this run does not use. Empty if none."""
+        values = ", ".join(f"{name} {value}" for name, value in self.replaced.items())
+        return values and f"preset {self.preset} replaces these defaults of the script: {values}"
 
 
 def resolve(
@@ -72,7 +78,7 @@ def resolve(
             "Run search.py on it with the same --out and give --preset tuned, or choose --preset released."
         )
     else:
-        preset, values = "tuned", read_tuned(path)
+        preset, values = "tuned", released.completed(method, read_tuned(path), trainer.settings_class)
         tuned_file = "/".join(path.parts[-2 if path.parent.parent == out != COMMITTED else -3 :])
 
     before = asdict(settings.create(trainer.settings_class, values))
@@ -82,7 +88,9 @@ def resolve(
         for name, value in asdict(final).items()
         if value != before[name] and name not in trainer.method_fields
     }
-    return Resolved(trainer.finalise(final, graph, given), preset, changed, tuned_file)
+    defaults = {setting.name: setting.default for setting in fields(final) if setting.name not in given}
+    replaced = {name: before[name] for name in defaults if name in values and before[name] != defaults[name]}
+    return Resolved(trainer.finalise(final, graph, given), preset, changed, tuned_file, replaced)
 
 
 def untuned_preset(trainer: Trainer, graph: Graph, given: Mapping[str, Any]) -> str:
@@ -92,13 +100,20 @@ def untuned_preset(trainer: Trainer, graph: Graph, given: Mapping[str, Any]) -> 
 
 
 def published_values(trainer: Trainer, graph: Graph, given: Mapping[str, Any]) -> dict[str, Any]:
-    return from_tables(trainer, [graph.name] if standard(graph) else [], given)
+    return from_tables(trainer, graph_level(graph), given)
+
+
+def graph_level(graph: Graph) -> list[str]:
+    """The level that holds a named graph's published settings: photo, or photo/SPLIT under another split."""
+    if not built_in(graph):
+        return []
+    return [graph.name if standard(graph) else f"{graph.name}/{graph.split}"]
 
 
 def preset_values(trainer: Trainer, graph: Graph, preset: str, given: Mapping[str, Any]) -> dict[str, Any]:
     levels = ["general", *traits(graph)]
     if preset != "general":
-        levels += ["released", graph.name] if standard(graph) else ["released"]
+        levels += ["released", *graph_level(graph)]
     if preset == "paper":
         levels += ["paper"]
     values = from_tables(trainer, levels, given)
@@ -153,13 +168,13 @@ def has_words(graph: Graph) -> bool:
 
 
 def has_rare_class(graph: Graph) -> bool:
-    """Among the training labels of a user's graph. Named graphs keep their papers' protocol."""
+    """Is a class rare among the training labels of a user's graph? Named graphs keep their protocol."""
     counts = np.bincount(graph.y[graph.train], minlength=1)
     return not built_in(graph) and bool(((counts > 0) & (counts < RARE * counts.max())).any())
 
 
 def built_in(graph: Graph) -> bool:
-    """A user's folder may be called cora too."""
+    """Is this one of the named graphs? The name alone does not tell: a user's folder may be called cora."""
     return graph.name in data.NAMES and graph.ids is None and graph.encoding is None
 
 
@@ -169,7 +184,7 @@ def standard(graph: Graph) -> bool:
 
 
 def graph_hash(graph: Graph) -> str:
-    """Features, edges and labels, whatever the split."""
+    """A hash of the features, edges and labels, whatever the split."""
     return digest([graph.content_hash, hash_arrays(graph.y)])
 
 
@@ -180,7 +195,7 @@ def tuned_path(folder: Path, graph: Graph, method: str) -> Path:
 
 def find_tuned(folders: list[Path], graph: Graph, method: str) -> Path | None:
     graphs = [graph, replace(graph, name=SIBLINGS[graph.name])] if graph.name in SIBLINGS else [graph]
-    paths = (tuned_path(folder, one, method) for one in graphs for folder in folders)
+    paths = (tuned_path(folder, searched, method) for searched in graphs for folder in folders)
     return next(filter(Path.is_file, paths), None)
 
 
@@ -194,9 +209,9 @@ def write_tuned(folder: Path, graph: Graph, method: str, chosen: Any, search: Ma
 
 def read_tuned(path: Path) -> dict[str, Any]:
     try:
-        found = json.loads(path.read_bytes())
-        if found["format"] == FORMAT:
-            return dict(found["settings"])
+        content = json.loads(path.read_bytes())
+        if content["format"] == FORMAT:
+            return dict(content["settings"])
     except (ValueError, KeyError, TypeError):
         pass
     raise UserError(f"{path} is damaged or from a later release. Delete it, and run search.py again.")

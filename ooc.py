@@ -11,7 +11,7 @@ import argparse
 import json
 import statistics
 import time
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,14 +20,14 @@ import scipy.sparse as sp
 import torch
 
 import train_dagcn
-from common import csv_export, fingerprint, published, runs
+from common import csv_export, fingerprint, published
 from common.errors import note, run_script
-from common.files import digest
 from common.runs import Record
 from data.graph import Graph, adjacency
 from engine import alignment, cli, presets, runner
 from engine.alignment import Alignment
 from engine.inputs import Inputs
+from engine.network import Network
 
 GRAPHS = ("original", "dsknn", "combined")
 DEGREES = (0, 1, 2, 3, 4, 5, 7, 10, 20, 50)  # where each bin starts
@@ -45,9 +45,9 @@ def align_both(g: Inputs, s: train_dagcn.Settings, seed: int) -> tuple[Alignment
     return alignment.align(g, seed), alignment.align(g, seed, dsknn)
 
 
-def under_control(found: tuple[Alignment, Alignment], rule: str) -> dict[str, np.ndarray]:
+def under_control(alignments: tuple[Alignment, Alignment], rule: str) -> dict[str, np.ndarray]:
     """(N,) bool for each of GRAPHS."""
-    original, second = (one.uc(rule) for one in found)
+    original, second = (each.uc(rule) for each in alignments)
     return dict(zip(GRAPHS, (original, second, original | second), strict=True))
 
 
@@ -116,7 +116,7 @@ def theorem2_sweep(adj: sp.csr_array, edges: int, labels: int, seed: int) -> dic
     }
 
 
-def describe(g: Inputs, graph: Graph, found: tuple[Alignment, Alignment], seed: int) -> dict[str, Any]:
+def describe(g: Inputs, graph: Graph, alignments: tuple[Alignment, Alignment], seed: int) -> dict[str, Any]:
     """All that the tables and figures need. "Unlabelled" is every node outside the training set."""
     unlabelled = np.setdiff1d(np.arange(graph.nodes), graph.train)
 
@@ -127,57 +127,50 @@ def describe(g: Inputs, graph: Graph, found: tuple[Alignment, Alignment], seed: 
             for group, mask in (("uc", uc), ("ooc", ~uc))
         }
 
-    ooc = ~found[0].uc()[unlabelled]
+    ooc = ~alignments[0].uc()[unlabelled]
     return {
         "nodes": graph.nodes,
         "edges": graph.edges,
         "labels": len(graph.train),
         "counts": {
-            rule: {name: count(uc) for name, uc in under_control(found, rule).items()}
+            rule: {name: count(uc) for name, uc in under_control(alignments, rule).items()}
             for rule in alignment.RULES
         },
-        "unreached_test": int((found[0].by_labels[graph.test] < 0).sum()),
+        "unreached_test": int((alignments[0].by_labels[graph.test] < 0).sum()),
         "by_degree": binned(graph.degree[unlabelled], DEGREES, ooc),
         "by_distance": binned(alignment.label_distance(g)[unlabelled], DISTANCES, ooc),
         "theorem2": theorem2_sweep(graph.adj, graph.edges, len(graph.train), seed),
     }
 
 
-def run(graph: Graph, chosen: presets.Resolved, seed: int, device: torch.device, out: Path) -> Record:
-    """The record of this seed: the stored one if there is one, else a new one."""
-    runner.require_labels(graph)
-    s = chosen.settings
-    used = [
-        "normalise",
-        "virtual",
-        "rank",
-        "approximate",
-        *(one.name for one in fields(train_dagcn.ViewSettings)),
-    ]
-    record = runner.identity(fingerprint.of_run(__file__, {}), "ooc", graph, chosen, seed, device)
-    record["settings"] = {name: record["settings"][name] for name in used}
-    record["id"] = digest(record)
-    if stored := runs.finished(out, record):
-        return runs.reuse(out, stored)
+class AlignmentRun(runner.Run):
+    """A run that measures the alignment in place of training DaGCN. `chosen` are DaGCN's settings."""
 
-    start, g = time.perf_counter(), Inputs(graph, device, s.normalise)
-    found = align_both(g, s, seed)
-    record |= {
-        "val_acc": round(100 * float((found[0].by_features == graph.y)[graph.val].mean()), 3),  # of Â² MLP(X)
-        "test_acc": None,
-        "details": describe(g, graph, found, seed),
-        "epochs": 0,
-        **runner.cost(g, time.perf_counter() - start),
-    }
-    runs.write(out, record)
-    return record
+    def __init__(self, graph: Graph, chosen: presets.Resolved, seed: int, options: runner.Options):
+        trainer = replace(train_dagcn.TRAINER, script=__file__, method_name=lambda s: "ooc")
+        super().__init__(trainer, graph, chosen, seed, options)
+
+    def train(self, folder: Path | None = None) -> runner.Trained:
+        graph = self.graph
+        runner.require_labels(graph)
+        start, g = time.perf_counter(), Inputs(graph, self.options.device, self.s.normalise)
+        alignments = align_both(g, self.s, self.seed)
+        right = alignments[0].by_features == graph.y  # of Â² MLP(X)
+        record = self.identity | {
+            "val_acc": round(100 * float(right[graph.val].mean()), 3),
+            "test_acc": None,
+            "details": describe(g, graph, alignments, self.seed),
+            "epochs": 0,
+            **runner.cost(g, time.perf_counter() - start),
+        }
+        return runner.Trained(record, graph, g, Network())
 
 
 def node_table(graph: Graph, s: Any, seed: int, device: torch.device, rule: str) -> dict[str, Any]:
     """A row for each node. A cell is empty where there is no path to a label, or no label arrives."""
     g = Inputs(graph, device, s.normalise)
-    found, hops = align_both(g, s, seed), alignment.label_distance(g)
-    groups = {name: np.where(uc, "UC", "OOC") for name, uc in under_control(found, rule).items()}
+    alignments, hops = align_both(g, s, seed), alignment.label_distance(g)
+    groups = {name: np.where(uc, "UC", "OOC") for name, uc in under_control(alignments, rule).items()}
     part, names = np.full(graph.nodes, "", dtype=object), np.array([*graph.label_names, ""])
     part[graph.train], part[graph.val], part[graph.test] = "train", "val", "test"
     return {
@@ -186,8 +179,8 @@ def node_table(graph: Graph, s: Any, seed: int, device: torch.device, rule: str)
         "group": groups["original"],
         "degree": graph.degree,
         "label_distance": np.where(np.isfinite(hops), hops, np.nan),
-        "class_by_features": names[found[0].by_features],
-        "class_by_labels": names[found[0].by_labels],
+        "class_by_features": names[alignments[0].by_features],
+        "class_by_labels": names[alignments[0].by_labels],
         "group_dsknn": groups["dsknn"],
         "group_combined": groups["combined"],
     }
@@ -202,7 +195,7 @@ def summary(records: list[Record], rule: str, standard: bool) -> str:
     ]
     for name in GRAPHS:
         counts = [record["details"]["counts"][rule][name] for record in records]
-        means = (statistics.mean(one[key] for one in counts) for key in counts[0])
+        means = (statistics.mean(count[key] for count in counts) for key in counts[0])
         cells = (f"{mean:{width}.{int(n > 1)}f}" for mean, width in zip(means, (9, 9, 14, 15), strict=True))
         figure = published.cell("dagcn-counts", name, first["dataset"]) if standard else None
         lines.append(f"{name:9} {' '.join(cells)}" + (f"  (published UC test: {figure})" if figure else ""))
@@ -241,7 +234,7 @@ def main(argv: list[str] | None = None) -> None:
     records: list[Record] = []
     for seed in range(args.first_seed, args.first_seed + args.seeds):
         graph = cli.load_graph(args, seed) if records else graph
-        records.append(record := run(graph, chosen, seed, device, args.out))
+        records.append(record := AlignmentRun(graph, chosen, seed, runner.Options(args.out, device)).record())
         if args.csv and seed == args.first_seed:
             csv_export.write_csv(args.csv, node_table(graph, chosen.settings, seed, device, args.rule))
             note(f"wrote the nodes of seed {seed} to {args.csv}")

@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
+from common import released
 from common.errors import UserError, note
 from common.files import ROOT, write_text
 
@@ -68,7 +69,7 @@ def write(out: Path, record: Record) -> None:
 
 
 def parse(text: bytes, where: str, quiet: bool = False) -> Record | None:
-    """A record, or None and a note if it is damaged."""
+    """A record, with the old meaning of any setting that it lacks. None, and a note, if it is damaged."""
     try:
         record = json.loads(text)
         if record["format"] > FORMAT:
@@ -76,7 +77,7 @@ def parse(text: bytes, where: str, quiet: bool = False) -> Record | None:
                 f"{where} has record format {record['format']}, from a later release. Update this one."
             )
         if all(isinstance(record[key], kind) for key, kind in REQUIRED.items()):
-            return record
+            return record | {"settings": released.completed(record["method"], record["settings"])}
     except (ValueError, KeyError, TypeError, RecursionError):
         pass
     if not quiet:
@@ -87,13 +88,13 @@ def parse(text: bytes, where: str, quiet: bool = False) -> Record | None:
 def finished(out: Path, record: Record, quiet: bool = False) -> Record | None:
     """The stored record with this one's identity."""
     path = path_of(out, record)
-    found = parse(path.read_bytes(), str(path), quiet) if path.is_file() else None
-    return found if found and found["id"] == record["id"] and not is_provisional(found) else None
+    stored = parse(path.read_bytes(), str(path), quiet) if path.is_file() else None
+    return stored if stored and stored["id"] == record["id"] and not is_provisional(stored) else None
 
 
 def is_provisional(record: Record) -> bool:
-    """Did one of Auto's experts lack memory or a library? Then the same command tries it again."""
-    return any(row.get("provisional") for row in record["details"].get("leaderboard", ()))
+    """Did part of the run lack memory or a library? Then the same command tries that part again."""
+    return bool(record["details"].get("provisional"))
 
 
 def now() -> str:

@@ -16,7 +16,7 @@ from common.errors import UserError, note
 from common.files import runs_dir
 from data import own
 from data.graph import Graph
-from engine import devices, low_memory, memory, ops, presets, runner, summary
+from engine import checkpoint, devices, low_memory, memory, ops, presets, runner, summary
 from engine.trainer import Trainer
 
 
@@ -162,7 +162,6 @@ def main(trainer: Trainer, description: str | None, argv: list[str] | None = Non
         tag=args.tag,
         test=not args.no_test,
         groups=args.groups,
-        reading=own.options(args),
         test_curve=args.test_curve,
         log_dir=args.log_dir,
     )
@@ -174,11 +173,21 @@ def main(trainer: Trainer, description: str | None, argv: list[str] | None = Non
         )
         return
 
+    def save(trained: runner.Trained) -> None:
+        checkpoint.save(args.save, trainer, trained, own.options(args))
+        contents = trainer.saved_note(trained.model)
+        note(
+            f"saved the model of seed {args.first_seed} to {args.save}"
+            + (f". {contents}" if contents else "")
+        )
+
     records: list[runs.Record] = []
     for seed in range(args.first_seed, args.first_seed + args.seeds):
-        graph, save = (load_graph(args, seed), None) if records else (graph, args.save)
+        graph = load_graph(args, seed) if records else graph
         asked = runs.now()
-        record = runner.run(trainer, graph, chosen, seed, options, save)
+        record = runner.Run(trainer, graph, chosen, seed, options).record(
+            save if args.save and not records else None
+        )
         records.append(record)
         if args.json:
             print(runs.line(record), flush=True)
@@ -190,9 +199,7 @@ def main(trainer: Trainer, description: str | None, argv: list[str] | None = Non
         if args.test_curve and len(records) == 1 and "test_score" not in record["details"].get("curve", {}):
             note(
                 f"warning: {record['method']} recorded no test curve. That needs test nodes, and a last "
-                "phase that validates the whole model, which Auto, AdaGCN and Mowst's held-out and average "
-                "lack."
+                "phase that validates the whole model, which a mixture of experts trained apart lacks."
             )
-        if save:
-            note(f"saved the model of seed {seed} to {save}")
-    print(summary.of(records, presets.standard(graph)), file=sys.stderr if args.json else sys.stdout)
+    lines = [summary.of(records, presets.standard(graph)), *trainer.summary(records)]
+    print("\n".join(lines), file=sys.stderr if args.json else sys.stdout)

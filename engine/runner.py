@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,8 @@ from common import runs
 from common.errors import UserError
 from common.files import digest, runs_dir
 from common.runs import Record
-from data.graph import Graph, feature_matrix, hash_arrays
-from engine import alignment, memory, ops, precision, tensor_files, training
+from data.graph import Graph
+from engine import alignment, memory, ops, precision, training
 from engine.curves import CurveLog
 from engine.inputs import Inputs
 from engine.network import Network
@@ -64,35 +65,8 @@ def train(trainer: Trainer, graph: Graph, s: Any, seed: int, options: Options) -
             return g, *trainer.train(g, s)
 
 
-def identity(
-    code: str, method: str, graph: Graph, chosen: Resolved, seed: int, device: torch.device
-) -> Record:
-    """The part of a record that is known before the run, and that its id is a hash of."""
-    return {
-        "format": runs.FORMAT,
-        "method": method,
-        "dataset": graph.name,
-        "own": not built_in(graph),
-        "synthetic": graph.synthetic,
-        "split": graph.split,
-        "directed": graph.directed,
-        "perturb": "",
-        "graph": graph_hash(graph),
-        "task": graph.task_hash,
-        "seed": seed,
-        "preset": chosen.preset,
-        "tuned_file": chosen.tuned_file,
-        "changed": chosen.changed,
-        "tag": "",
-        "settings": asdict(chosen.settings),
-        "code": code,
-        "device": device.type,
-        "backend": ops.backend,
-    }
-
-
 def cost(g: Inputs, seconds: float) -> Record:
-    """The part that says what a finished run took, and when it was made."""
+    """The part of a record that says what the run took, and when it was made."""
     return {
         "seconds": round(seconds, 2),
         "peak_mib": memory.peak(g.device) >> 20,
@@ -113,92 +87,122 @@ class Trained:
     model: Network
 
 
-def planned(
-    trainer: Trainer, clean: Graph, chosen: Resolved, seed: int, options: Options
-) -> tuple[Record, Graph]:
-    """The run's identity with its id, and the graph that it trains on."""
-    graph, perturb = flips.perturb(clean, options.perturb) if options.perturb else (clean, "")
-    s = chosen.settings
-    if (used := precision.usable(s, graph.nodes, options.device)) != s.precision:  # a record says what ran
-        s, changed = replace(s, precision=used), {k: v for k, v in chosen.changed.items() if k != "precision"}
-        chosen = replace(chosen, settings=s, changed=changed)
-    record = identity(trainer.code(s), trainer.method_name(s), graph, chosen, seed, options.device)
-    record |= {"perturb": perturb, "tag": options.tag}
-    if ":" in perturb:  # a named attack is one cell on every split; two files of flips may share a name
-        record["graph"] = graph_hash(clean)
-    grouped = options.groups or trainer.adds_groups(s, graph)
-    record["id"] = digest([record, options.test, grouped, options.test_curve])
-    return record, graph
+@dataclass
+class Run:
+    """One seed of a method on a graph. `record()` trains only if no stored record has this run's `id`."""
 
+    trainer: Trainer
+    clean: Graph
+    chosen: Resolved
+    seed: int = 0
+    options: Options = field(default_factory=Options)
 
-def run(
-    trainer: Trainer, clean: Graph, chosen: Resolved, seed: int, options: Options, save: Path | None = None
-) -> Record:
-    """The stored record of this run if there is one, else a new one. `save` and a log always train."""
-    record, graph = planned(trainer, clean, chosen, seed, options)
-    may_reuse = not (save or options.log_dir)
-    if may_reuse and (found := runs.finished(options.out, record, quiet=True)):
-        return runs.reuse(options.out, found)
+    def __post_init__(self) -> None:
+        spec = self.options.perturb
+        self.graph, self.attack = flips.perturb(self.clean, spec) if spec else (self.clean, "")
+        self.s, self.changed = self.chosen.settings, self.chosen.changed
+        used = precision.usable(self.s, self.graph.nodes, self.options.device)
+        if used != self.s.precision:  # a record says what ran
+            self.s = replace(self.s, precision=used)
+            self.changed = {name: value for name, value in self.changed.items() if name != "precision"}
+        self.grouped = self.options.groups or self.trainer.adds_groups(self.s, self.graph)
 
-    folder = options.out / "unfinished" / record["id"]
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_suffix(".lock")):  # whoever comes second waits, and then finds the record
-        if may_reuse and (found := runs.finished(options.out, record)):
-            return found
-        trained = train_and_score(trainer, graph, chosen.settings, record, options, folder)
-        runs.write(options.out, trained.record)
-        if save:
-            save_checkpoint(save, trainer, trained, options.reading)
-        if not runs.is_provisional(trained.record):  # else the next attempt trains only what this one lacks
-            shutil.rmtree(folder, ignore_errors=True)
-    return trained.record
+    @cached_property
+    def identity(self) -> Record:
+        """The part of the record that is known before training, with the `id` that is a hash of it."""
+        graph, options = self.graph, self.options
+        record = {
+            "format": runs.FORMAT,
+            "method": self.trainer.method_name(self.s),
+            "dataset": graph.name,
+            "own": not built_in(graph),
+            "synthetic": graph.synthetic,
+            "split": graph.split,
+            "directed": graph.directed,
+            "perturb": self.attack,
+            # A named attack is one cell on every split. Two files of flips may share a name.
+            "graph": graph_hash(self.clean if ":" in self.attack else graph),
+            "task": graph.task_hash,
+            "seed": self.seed,
+            "preset": self.chosen.preset,
+            "tuned_file": self.chosen.tuned_file,
+            "changed": self.changed,
+            "tag": options.tag,
+            "settings": asdict(self.s),
+            "code": self.trainer.code(self.s),
+            "device": options.device.type,
+            "backend": ops.backend,
+        }
+        return record | {
+            "id": digest([record, graph.arcs_hash, options.test, self.grouped, options.test_curve])
+        }
 
+    def stored(self, quiet: bool = True) -> Record | None:
+        """The finished record with this run's id under `options.out`, if there is one."""
+        return runs.finished(self.options.out, self.identity, quiet)
 
-def train_and_score(
-    trainer: Trainer, graph: Graph, s: Any, record: Record, options: Options, folder: Path | None = None
-) -> Trained:
-    """Complete a `planned` record. With a `folder`, an interrupted run goes on from its checkpoints."""
+    def record(self, keep: Callable[[Trained], None] | None = None) -> Record:
+        """The stored record, or a new one, which is stored. `keep` gets the model, so it always trains."""
+        out, may_reuse = self.options.out, not (keep or self.options.log_dir)
+        if may_reuse and (stored := self.stored()):
+            return runs.reuse(out, stored)
 
-    def attempt(mode: str) -> Trained:
-        return try_once(trainer, graph, s, record, replace(options, memory=mode), folder)
+        folder = out / "unfinished" / self.identity["id"]
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")):  # whoever comes second waits, and then finds the record
+            if may_reuse and (stored := self.stored(quiet=False)):
+                return stored
+            trained = self.train(folder)
+            runs.write(out, trained.record)
+            if keep:
+                keep(trained)
+            if not runs.is_provisional(trained.record):  # else the next attempt goes on from this folder
+                shutil.rmtree(folder, ignore_errors=True)
+        return trained.record
 
-    return memory.retrying(attempt, trainer.networks(s), options.device, options.memory)
+    def train(self, folder: Path | None = None) -> Trained:
+        """Train and score, storing no record. With a `folder`, an interrupted run goes on from there."""
+        attempt = partial(self.attempt, folder)
+        return memory.retrying(
+            attempt, self.trainer.networks(self.s), self.options.device, self.options.memory
+        )
 
-
-def try_once(
-    trainer: Trainer, graph: Graph, s: Any, record: Record, options: Options, folder: Path | None
-) -> Trained:
-    start, cpu_start, state = time.perf_counter(), time.process_time(), training.RunState(folder)
-    with ExitStack() as stack:
-        if options.test_curve:
-            state.probe = test_probe(graph, s, options.device)
-        if options.log_dir:
-            name = f"{runs.safe(record['dataset'])}-{runs.path_of(options.out, record).stem}"
-            state.log = stack.enter_context(closing(CurveLog(options.log_dir / name)))
-        with training.tracking(state):
-            g, model, details = train(trainer, graph, s, record["seed"], options)
+    def attempt(self, folder: Path | None, memory_mode: str) -> Trained:
+        graph, options, record = self.graph, replace(self.options, memory=memory_mode), self.identity
+        start, cpu_start, state = time.perf_counter(), time.process_time(), training.RunState(folder)
+        with ExitStack() as stack:
+            if options.test_curve:
+                state.probe = test_probe(graph, self.s, options.device)
+            if options.log_dir:
+                name = f"{runs.safe(graph.name)}-{runs.path_of(options.out, record).stem}"
+                state.log = stack.enter_context(closing(CurveLog(options.log_dir / name)))
+            with training.tracking(state):
+                g, model, details = train(self.trainer, graph, self.s, self.seed, options)
         with torch.no_grad():
             prediction = model.eval().assess(g)
         seconds = time.perf_counter() - start + state.earlier_seconds
         cpu_seconds = time.process_time() - cpu_start + state.earlier_seconds
 
         record = record | dict.fromkeys(("val_acc", "val_score", "test_acc", "test_score"))
-        grouped = options.groups or trainer.adds_groups(s, graph)
         for part, nodes in {"val": graph.val, "test": graph.test}.items():
-            if not len(nodes) or (part == "test" and not options.test):
-                continue
-            groups = alignment.groups(g, graph.y, nodes, record["seed"]) if grouped else {}
-            details[part] = figures = score(prediction, graph.y, nodes, s.metric, groups, trainer.figures)
-            record[f"{part}_acc"] = figures.pop("acc")
-            record[f"{part}_score"] = figures.pop("score")
-            if trainer.routing and (curve := trainer.routing(model, g, nodes)):
-                figures["routing"] = scored(curve, graph.y[nodes])
-            if graph.name.startswith("ogbn-") and not record["own"] and prediction.chances is None:
-                answers = prediction.choices().cpu().numpy()[nodes]  # for OGB's own Evaluator
-                record[f"{part}_acc"] = percent(data.ogb_accuracy(graph.name, graph.y[nodes], answers))
-    record |= {"epochs": state.epochs, **cost(g, seconds), "cpu_seconds": round(cpu_seconds, 2)}
-    record["details"] = details
-    return Trained(record, graph, g, model)
+            if len(nodes) and (part == "val" or options.test):
+                details[part] = self.figures(model, g, prediction, nodes)
+                record[f"{part}_acc"] = details[part].pop("acc")
+                record[f"{part}_score"] = details[part].pop("score")
+        record |= {"epochs": state.epochs, **cost(g, seconds), "cpu_seconds": round(cpu_seconds, 2)}
+        return Trained(record | {"details": details}, graph, g, model)
+
+    def figures(self, model: Network, g: Inputs, prediction: Prediction, nodes: np.ndarray) -> Record:
+        """All that a record says of the validation nodes, or of the test nodes."""
+        graph, trainer = self.graph, self.trainer
+        groups = alignment.groups(g, graph.y, nodes, self.seed) if self.grouped else {}
+        figures = score(prediction, graph.y, nodes, self.s.metric, groups, trainer.figures)
+        if trainer.routing and (curve := trainer.routing(model, g, nodes)):
+            figures["routing"] = scored(curve, graph.y[nodes])
+        if graph.name.startswith("ogbn-") and built_in(graph) and prediction.chances is None:
+            answers = prediction.choices().cpu().numpy()[nodes]  # for OGB's own Evaluator
+            figures["acc"] = percent(data.ogb_accuracy(graph.name, graph.y[nodes], answers))
+        return figures
 
 
 def percent(share: Any) -> float:
@@ -261,30 +265,44 @@ def scored(curve: Curve, y: np.ndarray) -> dict[str, Any]:
     return figures | {"acc": [round(100 * float(np.mean(row == y)), 3) for row in answers.cpu().numpy()]}
 
 
+# ---- To go once their callers use Run ----
+
+
+def planned(trainer: Trainer, clean: Graph, chosen: Resolved, seed: int, options: Options) -> Any:
+    run = Run(trainer, clean, chosen, seed, options)
+    return run.identity, run.graph
+
+
+def run(
+    trainer: Trainer, clean: Graph, chosen: Resolved, seed: int, options: Options, save: Any = None
+) -> Record:
+    keep = (lambda trained: save_checkpoint(save, trainer, trained, options.reading)) if save else None
+    return Run(trainer, clean, chosen, seed, options).record(keep)
+
+
+def train_and_score(trainer: Trainer, graph: Graph, s: Any, record: Record, options: Options) -> Trained:
+    run = Run(trainer, graph, Resolved(s, "", {}), record["seed"], replace(options, perturb=""))
+    run.identity = record
+    return run.train()
+
+
+def identity(
+    code: str, method: str, graph: Graph, chosen: Resolved, seed: int, device: torch.device
+) -> Record:
+    import ooc
+
+    record = dict(ooc.AlignmentRun(graph, chosen, seed, Options(device=device)).identity)
+    del record["id"]
+    return record
+
+
 def save_checkpoint(path: Path, trainer: Trainer, trained: Trained, reading: dict[str, Any]) -> None:
-    """All that predict.py needs, in types that load under `weights_only` (docs/formats.md)."""
-    graph = trained.graph
-    content = {
-        "trainer": trainer.name,
-        "weights": {name: value.cpu() for name, value in trained.model.state_dict().items()},
-        "nodes": graph.nodes,
-        "features": graph.features,
-        "class_names": list(graph.label_names),
-        "hashes": hashes(graph, graph.nodes),
-        "split": {part: torch.tensor(getattr(graph, part), dtype=torch.int32) for part in PARTS},
-        "encoding": graph.encoding,
-        "reading": reading,
-        "record": trained.record,
-    }
-    tensor_files.save(path, "checkpoint", content)
+    from engine import checkpoint
+
+    checkpoint.save(path, trainer, trained, reading)
 
 
 def hashes(graph: Graph, nodes: int) -> dict[str, str]:
-    """Of all edges, and of the first nodes' features, to tell what has changed since training."""
-    x = feature_matrix(graph.x[:nodes])
-    return {
-        "edges": hash_arrays(
-            graph.adj.indptr.astype(np.int64), graph.adj.indices.astype(np.int32, copy=False)
-        ),
-        "features": hash_arrays(*([x] if isinstance(x, np.ndarray) else [x.indptr, x.indices, x.data])),
-    }
+    from engine import checkpoint
+
+    return checkpoint.hashes(graph, nodes)

@@ -10,6 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from common import fingerprint, methods
+from common.runs import Record
 from data.graph import Graph
 from engine.inputs import Inputs
 from engine.network import Network
@@ -40,6 +41,8 @@ class Trainer:
     routing: Callable[[Any, Inputs, np.ndarray], Curve | None] | None = None  # of a trained model, on nodes
     figures: Callable[[Prediction, Tensor, str], dict[str, Any]] | None = None  # (answers, labels, metric)
     adds_groups: Callable[[Any, Graph], bool] = lambda s, graph: False  # as if --groups had been given
+    summary: Callable[[list[Record]], list[str]] = lambda records: []  # its own lines, under the scores
+    saved_note: Callable[[Any], str] = lambda model: ""  # what of the user's data a checkpoint of it holds
     seeds: int = 3  # that a command runs, unless told
 
     @property
@@ -52,7 +55,7 @@ class Trainer:
 
 
 def trainer_for(method: str) -> tuple[Trainer, dict[str, str]]:
-    """And the settings that select the method in it.
+    """The trainer of a method such as mowst-star-gcn, and the settings that select the method in it.
 
     Imported by name, so that an edit to one trainer does not enter the fingerprints of the others.
     """

@@ -18,7 +18,7 @@ import train_dagcn
 from common import runs
 from common.errors import UserError
 from data.graph import adjacency
-from engine import alignment, presets
+from engine import alignment, presets, runner
 from engine.inputs import Inputs
 from reports import cells
 
@@ -87,7 +87,7 @@ def test_a_rerun_under_either_rule_computes_nothing(brief, tmp_path, capsys, mon
 
 def counted(graph, out):
     chosen = presets.resolve(train_dagcn.TRAINER, graph, None, {}, out)
-    return ooc.run(graph, chosen, 0, CPU, out)["details"]
+    return ooc.AlignmentRun(graph, chosen, 0, runner.Options(out)).record()["details"]
 
 
 def test_unreached_nodes_are_ooc_unless_the_authors_rule_is_chosen(brief, tmp_path):

@@ -16,6 +16,7 @@ from baselines.grand import GRAND
 from baselines.jaccard import JaccardGCN
 from baselines.moe import MoEGCN, MoESAGE
 from baselines.propagation import APPNP, DAGNN, GCNII, GPRGNN, OmegaGCN
+from baselines.tunedgnn import TunedGCN, TunedSAGE
 from engine.inputs import Inputs
 from engine.network import Network
 
@@ -36,6 +37,8 @@ BASELINE_MODELS: dict[str, Builder] = {
     "gcnii": GCNII,
     "gcn-erl": SharpenedGCN,
     "deep": DeepGNN,
+    "tunedgnn-gcn": TunedGCN,
+    "tunedgnn-sage": TunedSAGE,
 }
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from common import settings
+from common import released, settings
 from common.errors import UserError
 from data.graph import Graph
 from engine import presets
@@ -57,8 +57,9 @@ class Expert:
     @property
     def s(self) -> Any:
         selecting = {} if self.method in OURS else trainer_for(self.method)[1]
+        values = released.completed(self.method, self.given | selecting, self.settings_class)
         try:
-            return settings.create(self.settings_class, self.given | selecting)
+            return settings.create(self.settings_class, values)
         except UserError as error:
             raise UserError(f"the expert {self.name}: {error}") from None
 

@@ -13,12 +13,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from common.settings import setting
 from engine import precision, training
 from engine.inputs import pick, smoothed, unit_rows
 from engine.network import Network
+from engine.scoring import TINY
 from engine.training import TrainSettings
 from extensions.auto.reader import Seen
 
@@ -41,6 +43,7 @@ VIEWS = (
 FAR_HOPS = 8
 WAVES = 128
 MOST_STEPS = 1000  # of conjugate gradients
+MOST_KEPT = 1 << 26  # numbers in the residuals that they keep
 BLOCK = 128  # columns of a kernel that are made at a time
 NEGLIGIBLE = 0.003  # a view with a smaller share of the variance is dropped
 SHARPNESS = 5  # takes a regression on one-hot labels to about the scale of logits
@@ -111,18 +114,28 @@ def variances(kernels: Tensor, y: Tensor, steps: int = 12) -> Tensor:
 
 
 def solve(matrix_times: Callable[[Tensor], Tensor], y: Tensor, steps: int) -> Tensor:
-    """Conjugate gradients, for all classes at once."""
+    """(n, C) x with A x = y, by conjugate gradients for each column.
+
+    Each residual is made orthogonal to its column's earlier ones, as it would be in exact arithmetic.
+    Otherwise rounding grows with each step, and the answer follows the CPU and the order of the graph's rows.
+    """
     solution, residual, direction = torch.zeros_like(y), y, y
-    size = start = y.square().sum()
-    for _ in range(steps):
-        if not size > 1e-7 * start:  # or it is NaN
+    size = start = y.square().sum(0)  # (C,)
+    earlier = y.new_empty(y.shape[1], min(steps, MOST_KEPT // y.numel()), len(y))  # unit residuals
+    for number in range(steps):
+        if not size.sum() > 1e-7 * start.sum():  # or it is NaN
             break
         training.run_state.stop_if_late()
+        if number < earlier.shape[1]:
+            earlier[:, number] = F.normalize(residual.T)
         image = matrix_times(direction)
-        step = size / (direction * image).sum()
-        solution, residual = solution + step * direction, residual - step * image
-        before, size = size, residual.square().sum()
-        direction = residual + size / before * direction
+        step = size / (direction * image).sum(0).clamp_min(TINY)
+        solution = solution + step * direction
+        residual = residual - step * image
+        basis = earlier[:, : number + 1]
+        residual = residual - (residual.T[:, None] @ basis.mT @ basis)[:, 0].T
+        before, size = size, residual.square().sum(0)
+        direction = residual + size / before.clamp_min(TINY) * direction
     return solution
 
 

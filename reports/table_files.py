@@ -82,8 +82,9 @@ class Cell:
         tuned_in = (record.get("tuned_file") or "results/tuned/").rpartition("tuned/")[0].removesuffix("/")
         if (record["preset"], tuned_in) != (preset, self.search_folder or "results"):
             return False
-        has_settings = all(record["settings"].get(name) == value for name, value in self.settings.items())
-        return has_settings and record["changed"].keys() <= self.settings.keys()
+        wanted = {name: value for name, value in self.settings.items() if name != "refit"}
+        changed = record["changed"].keys() - {"refit"}  # a refitted run holds its scores from before, too
+        return wanted.items() <= record["settings"].items() and changed <= wanted.keys()
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,9 @@
 """Which device a run gets. A GPU that PyTorch can count is not always one that it can use."""
 
+import shutil
+import subprocess
 import warnings
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -16,9 +19,16 @@ OUT_OF_MEMORY = (
 )
 
 
+@dataclass(frozen=True)
+class Gpu:
+    name: str  # as --device takes it
+    free_bytes: int
+    exclusive: bool  # in exclusive-process mode, which admits one process at a time
+
+
 def choose(name: str) -> torch.device:
-    """For `--device`. `auto` is the GPU if a kernel runs on it, and else the CPU."""
-    gpus = [f"cuda:{number}" for number in range(torch.cuda.device_count())]
+    """The device for `--device NAME`. `auto` is the GPU if a kernel runs on it, and else the CPU."""
+    gpus = gpu_names()
     here = ["cpu", "cuda", *gpus] if gpus else ["cpu"]
     if name not in ("auto", *here):
         raise UserError(f"there is no device {name!r} here. Use --device {' or '.join(here)}.")
@@ -27,17 +37,48 @@ def choose(name: str) -> torch.device:
         note(f"warning: there is a GPU, but PyTorch {torch.__version__} is built without CUDA. {advice}.")
     if name == "cpu" or not gpus:
         return torch.device("cpu")
-    gpu = torch.device("cuda" if name == "auto" else name)
+    gpu = "cuda" if name == "auto" else name
+    if not (problem := why_unusable(gpu)):
+        return torch.device(gpu)
+    if name != "auto":
+        raise UserError(f"{problem}, or use --device cpu.")
+    note(f"warning: {problem}. This run uses the CPU.")
+    return torch.device("cpu")
+
+
+def usable_gpus(name: str) -> list[Gpu]:
+    """The cards over which `--device NAME` spreads many jobs. This process is left with a context on each."""
+    problems = {gpu: why_unusable(gpu) for gpu in gpu_names() if name in ("auto", "cuda", gpu)}
+    if all(problems.values()):
+        choose(name)  # says why, or refuses
+        return []
+    for problem in filter(None, problems.values()):
+        note(f"warning: {problem}. The jobs go to the other cards.")
+    working = [gpu for gpu, problem in problems.items() if not problem]
+    return [Gpu(gpu, torch.cuda.mem_get_info(gpu)[0], is_exclusive(gpu)) for gpu in working]
+
+
+def gpu_names() -> list[str]:
+    return [f"cuda:{number}" for number in range(torch.cuda.device_count())]
+
+
+def why_unusable(gpu: str) -> str:
+    """The cause and the remedy if no kernel runs on this card, and else nothing."""
     try:
-        run_a_kernel(gpu)
+        run_a_kernel(torch.device(gpu))
     except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
         cause = str(error).partition("\n")[0].partition(". ")[0].rstrip(".")
-        problem = f"PyTorch {torch.__version__} cannot use {gpu}: {cause}. {remedy(error)}"
-        if name != "auto":
-            raise UserError(f"{problem}, or use --device cpu.") from None
-        note(f"warning: {problem}. This run uses the CPU.")
-        return torch.device("cpu")
-    return gpu
+        return f"PyTorch {torch.__version__} cannot use {gpu}: {cause}. {remedy(error)}"
+    return ""
+
+
+def is_exclusive(gpu: str) -> bool:
+    """Is the card in exclusive-process mode? We ask by UUID, as nvidia-smi numbers cards its own way."""
+    if not shutil.which("nvidia-smi"):
+        return False
+    uuid = torch.cuda.get_device_properties(gpu).uuid
+    query = ["nvidia-smi", f"--id=GPU-{uuid}", "--query-gpu=compute_mode", "--format=csv,noheader"]
+    return "Exclusive_Process" in subprocess.run(query, capture_output=True, text=True).stdout
 
 
 def run_a_kernel(device: torch.device) -> None:

@@ -2,48 +2,46 @@
 
 import argparse
 import itertools
-import json
+import multiprocessing
 import os
-import select
 import shlex
-import shutil
 import signal
-import subprocess
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
+from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, ThreadPoolExecutor, wait
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
+from multiprocessing import connection, resource_tracker
 from pathlib import Path
-from typing import Any
+from unittest.mock import patch
 
-import submitit
 import torch
 
-from common.errors import UserError
 from common.files import ROOT
 from common.runs import safe
-from engine import cli, memory
-from experiments import warm
+from engine import cli, devices, memory
+from experiments import child
+from experiments.slurm import Cluster
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+STARTING = ONE_THREAD | {"PYTHONSAFEPATH": "1"}  # or a random.py in the working directory would be imported
 PROCESS_BYTES = memory.GIB  # PyTorch itself, or its context on a GPU
 WORKER_BYTES = 3 * memory.GIB  # of the host's memory: about what DaGCN needs on Physics
-SLURM = {"job_name": "mowst-dagcn", "time": 240, "gpus_per_node": 1, "cpus_per_task": 2, "mem": "32G"}
 SLURM_JOBS = 16  # in the queue at a time, unless --workers says otherwise
-RESTARTS = 20  # of a Slurm job that runs out of time; those after pre-emption are not counted
-PRELOADED = ("torch", "scipy.sparse.csgraph", "filelock", "psutil", "tqdm")  # once a worker, not once a job
+PRELOADED = ("torch", "scipy.sparse.csgraph", "filelock", "psutil", "tqdm")  # once a command, not once a job
+SPAWN = multiprocessing.get_context("spawn")  # for macOS, whose libraries are not safe to fork
+CONTEXT = multiprocessing.get_context("forkserver") if sys.platform == "linux" else SPAWN
+PROCESSES = threading.Lock()  # starting a process polls all others, and two polls at once lose a status
 
 
 @dataclass(eq=False)
 class Job:
     name: str
     command: list[str]  # a script and its flags
-    seconds: float = 0.0  # estimated, as is the next
-    size: int = PROCESS_BYTES  # of its device's memory
+    seconds: float = 0.0  # an estimate
+    size: int = PROCESS_BYTES  # an estimate of the bytes that it needs on its device
     log: Path = Path()
     status: int = 0
 
@@ -51,12 +49,15 @@ class Job:
         return self.log.read_text(encoding="utf-8", errors="replace")
 
     def error(self) -> str:
-        """Of a job that failed."""
+        """Why the job failed, in one line."""
         if self.status == -signal.SIGKILL:
             return "killed by signal 9, perhaps for want of memory: lower --workers"
         if self.status < 0:
             return f"killed by signal {-self.status}"
         return self.output().strip().splitlines()[-1].removeprefix("error: ")
+
+
+OnEnd = Callable[[Job], Iterable[Job]]
 
 
 def add_flags(parser: argparse.ArgumentParser, workers: str) -> None:
@@ -66,7 +67,7 @@ def add_flags(parser: argparse.ArgumentParser, workers: str) -> None:
 
 
 def executor(out: Path, device: str, workers: int | None, slurm: list[str] | None) -> "Executor":
-    """The arguments are the flags of the same names."""
+    """Where jobs are to run, given the flags --out, --device, --workers and --slurm."""
     logs = out.absolute() / "logs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
     return Local(logs, device, workers) if slurm is None else Slurm(logs, device, workers, slurm)
 
@@ -80,12 +81,7 @@ class Executor:
         self.numbers = itertools.count(1)
         self.stopping = threading.Event()
 
-    def run(
-        self,
-        jobs: Iterable[Job],
-        on_end: Callable[[Job], Iterable[Job]],
-        meanwhile: Callable[[], object],
-    ) -> None:
+    def run(self, jobs: Iterable[Job], on_end: OnEnd, meanwhile: Callable[[], object]) -> None:
         """Start the jobs in order. `on_end` hears of each as it ends, and returns any to follow it."""
         pool = ThreadPoolExecutor(self.workers)
         try:
@@ -99,16 +95,13 @@ class Executor:
         finally:  # records and checkpoints are renamed into place, so a script may be ended at any moment
             self.stopping.set()
             pool.shutdown(cancel_futures=True)
-            self.close()
 
     def execute(self, job: Job) -> int:
+        """Run a job to its end, or until `stopping` is set, and return its exit status."""
         raise NotImplementedError
 
-    def close(self) -> None:
-        """End whatever was kept between jobs."""
-
     def begin_log(self, job: Job, device: str) -> list[str]:
-        """Returns the whole command, which is also the log's first line."""
+        """Create the job's log, and return its whole command, which is also the log's first line."""
         command = [sys.executable, str(ROOT / job.command[0]), *job.command[1:], "--device", device]
         self.logs.mkdir(parents=True, exist_ok=True)
         job.log = self.logs / f"{next(self.numbers)}-{safe(job.name)}.log"
@@ -116,64 +109,32 @@ class Executor:
         return command
 
 
-class Worker:
-    """A process of warm.py. Until its first job starts, it writes to that job's log."""
-
-    def __init__(self, log: Path):
-        with log.open("ab") as output:
-            self.process: Any = subprocess.Popen(
-                [sys.executable, "-P", warm.__file__, *PRELOADED],
-                bufsize=0,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=output,
-                env=os.environ | ONE_THREAD,
-                preexec_fn=partial(warm.die_with, os.getpid()),
-            )
-
-    def run(self, command: list[str], log: Path, stopping: threading.Event) -> int:
-        """The script's exit status, or the worker's own if it ends first."""
-        with suppress(BrokenPipeError):
-            self.process.stdin.write(json.dumps([str(log), *command]).encode() + b"\n")
-        while not stopping.is_set() and self.process.poll() is None:
-            if select.select([self.process.stdout], [], [], 0.05)[0]:
-                if answer := self.process.stdout.readline():
-                    return int(answer)
-                stopping.wait(0.05)  # it has closed the pipe, and is ending or runs the job itself
-        self.end()
-        return self.process.returncode
-
-    def end(self) -> None:
-        with self.process:
-            self.process.kill()
-
-
 class Local(Executor):
-    """A process a core. With GPUs the processes share them, as far as their memory goes."""
+    """A process for each job, and a job for each core. Jobs share the GPUs, as far as their memory goes."""
 
     def __init__(self, logs: Path, device: str, workers: int | None):
-        gpu = (
-            cli.set_up_machine(argparse.Namespace(device=device, threads=None, backend="auto")).type == "cuda"
-        )
-        devices = [f"cuda:{number}" for number in range(torch.cuda.device_count())] if gpu else ["cpu"]
-        room = max(1, memory.available(torch.device("cpu")) // WORKER_BYTES)
-        super().__init__(logs, workers or min(cores(), room), gpu, "the GPU" if gpu else "the CPU")
-        chosen = [device] if device in devices else devices
-        self.budget = {one: memory.available(torch.device(one)) for one in chosen}
+        gpus, host_bytes = survey_gpus(device), memory.available(torch.device("cpu"))
+        workers = workers or min(cores(), max(1, host_bytes // WORKER_BYTES))
+        self.exclusive = {gpu.name for gpu in gpus if gpu.exclusive}
+        if gpus and len(self.exclusive) == len(gpus):
+            workers = min(workers, len(gpus))
+        super().__init__(logs, workers, bool(gpus), "the GPU" if gpus else "the CPU")
+        self.budget = {gpu.name: gpu.free_bytes for gpu in gpus} or {"cpu": host_bytes}
         self.capacity = max(self.budget.values())
         self.free = dict(self.budget)
         self.turn, self.freed = threading.Lock(), threading.Condition()
-        self.started: dict[int, Worker] = {}  # by thread
+        self.environment = os.environ | ONE_THREAD
 
-    def close(self) -> None:
-        for worker in self.started.values():
-            worker.end()
+    def run(self, jobs: Iterable[Job], on_end: OnEnd, meanwhile: Callable[[], object]) -> None:
+        CONTEXT.set_forkserver_preload(list(PRELOADED))
+        with patch.dict(os.environ, STARTING):  # multiprocessing takes no environment of its own
+            super().run(jobs, on_end, meanwhile)
 
     @contextmanager
     def device_for(self, job: Job) -> Iterator[str]:
-        """Wait for room on a device. A job that needs over half of one gets it alone."""
+        """Wait for room on a device. A job gets it alone if it needs over half, or the card is exclusive."""
         needs = {
-            device: job.size if job.size <= budget / 2 else budget
+            device: budget if job.size > budget / 2 or device in self.exclusive else job.size
             for device, budget in self.budget.items()
             if budget >= min(job.size, self.capacity)
         }
@@ -193,82 +154,54 @@ class Local(Executor):
 
     def execute(self, job: Job) -> int:
         with self.device_for(job) as device:
-            command = self.begin_log(job, device)
-            thread = threading.get_ident()
-            if thread not in self.started or self.started[thread].process.poll() is not None:
-                self.started[thread] = Worker(job.log)
-            return self.started[thread].run(command[1:], job.log, self.stopping)
+            _, *command = self.begin_log(job, device)
+            process = CONTEXT.Process(target=child.run_script, args=(command, job.log, self.environment))
+            with PROCESSES, ctrl_c_blocked():
+                process.start()
+            while not connection.wait([process.sentinel], timeout=0.05):
+                if self.stopping.is_set():
+                    with PROCESSES:
+                        process.kill()
+            with PROCESSES, closing(process):
+                process.join()
+                return process.exitcode or 0
 
 
 class Slurm(Executor):
     """A job that is pre-empted or out of time starts again: it skips finished seeds, and resumes the rest."""
 
     def __init__(self, logs: Path, device: str, workers: int | None, words: list[str]):
-        self.device, self.asked = device, slurm_parameters(words)
-        self.local = self.asked.pop("cluster", None) == "local"
-        if not (self.local or shutil.which("sbatch") and shutil.which("srun")):
-            raise UserError("--slurm needs sbatch and srun on PATH. Run this on the cluster's login node.")
-        has_gpu = "gpus_per_node" in self.asked or "gpu" in str(self.asked.get("gres"))
-        super().__init__(logs, workers or SLURM_JOBS, has_gpu and not self.local and device != "cpu", "Slurm")
-
-    def submit(self, job: Job) -> Any:
-        others = dict(self.asked)
-        minutes = others.pop("time")  # submitit tells a time-out from a pre-emption by it
-        cluster: Any
-        if self.local:
-            cluster = submitit.LocalExecutor(self.logs / "slurm", max_num_timeout=RESTARTS)
-            cluster.update_parameters(timeout_min=minutes)
-        else:  # the other keys go to sbatch as they are, and it judges them
-            cluster = submitit.SlurmExecutor(self.logs / "slurm", max_num_timeout=RESTARTS)
-            cluster.update_parameters(time=minutes, additional_parameters=others | {"requeue": True})
-
-        # Slurm warns every process of a job. submitit answers by requeueing the job and ending the command,
-        # which must not die of the warning first: that would count as a failed run.
-        command = ["env", *(f"{name}=1" for name in ONE_THREAD), *self.begin_log(job, self.device)]
-        line = f"trap '' TERM USR2; exec {shlex.join(command)} </dev/null >>{shlex.quote(str(job.log))} 2>&1"
-        work = submitit.helpers.FunctionSequence()  # unlike a plain function, requeued when out of time
-        work.add(subprocess.call, line, shell=True)
-        try:
-            return cluster.submit(work)
-        except submitit.core.utils.FailedJobError as error:
-            raise UserError(
-                f"Slurm refused a job ({str(error).strip()}). Change what --slurm asks for."
-            ) from None
+        super().__init__(logs, workers or SLURM_JOBS, False, "Slurm")
+        self.cluster = Cluster(logs / "slurm", words, device, self.stopping)
+        self.device, self.gpu = device, self.cluster.gpu
 
     def execute(self, job: Job) -> int:
-        sent = self.submit(job)
-        while not sent.done():
-            if self.stopping.wait(1):
-                sent.cancel(check=False)
-                return 1
-        if sent.exception() is None:
-            return sent.result()[0]
-        with job.log.open("a", encoding="utf-8") as log:
-            print(f"job {sent.job_id} was cancelled or killed: see {sent.paths.stderr}", file=log)
-        return 1
+        command = ["env", *(f"{name}=1" for name in ONE_THREAD), *self.begin_log(job, self.device)]
+        return self.cluster.run(command, job.log)
 
 
-def slurm_parameters(words: list[str]) -> dict[str, Any]:
-    """KEY=VALUE words laid over SLURM. A value of 0 or nothing leaves its key to the cluster."""
-    chosen: dict[str, Any] = dict(SLURM)
-    for word in words:
-        key, equals, value = word.partition("=")
-        if not (key and equals):
-            raise UserError(
-                f"--slurm takes KEY=VALUE, such as partition=gpu, not {word!r}. Name stages first."
-            )
-        chosen[key.replace("-", "_")] = int(value) if value.isdecimal() else value
-    if not (isinstance(chosen["time"], int) and chosen["time"] >= 2):
-        raise UserError(f"--slurm time is in whole minutes, at least 2, not {chosen['time']!r}.")
-    if chosen.get("cluster", "local") != "local":
-        raise UserError(f"--slurm cluster can only be local, for a trial here, not {chosen['cluster']!r}.")
-    if "gres" in chosen:  # the older way to ask for a GPU
-        del chosen["gpus_per_node"]
-    return {key: value for key, value in chosen.items() if value}
+@contextmanager
+def ctrl_c_blocked() -> Iterator[None]:
+    """A process that starts in this block never sees Ctrl-C, and so prints no traceback."""
+    resource_tracker.ensure_running()  # first, since starting it unblocks the signal
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+
+
+def survey_gpus(device: str) -> list[devices.Gpu]:
+    """The cards for --device. A short-lived process probes them, so that this one keeps no context."""
+    if device == "cpu" or not torch.cuda.device_count():
+        devices.choose(device)  # refuses a device that is not here
+        return []
+    with patch.dict(os.environ, STARTING), ctrl_c_blocked(), ProcessPoolExecutor(1, SPAWN) as pool:
+        return pool.submit(devices.usable_gpus, device).result()
 
 
 def cores() -> int:
-    """Those that this process may use, within a container's quota."""
+    """The number of cores that this process may use, within a container's quota."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     with suppress(OSError, ValueError):
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())

@@ -10,13 +10,26 @@ from pathlib import Path
 
 import psutil
 
+# Notes its process in a file and waits until that file is gone, but only the first time.
+WAITING = """
+import os, pathlib, sys, time
+mark = pathlib.Path(sys.argv[1])
+if mark.exists():
+    print("second start")
+else:
+    mark.write_text(str(os.getpid()))
+    while mark.exists():
+        time.sleep(0.05)
+    print("first start")
+"""
+
 
 def until(condition, seconds=120):
     deadline = time.monotonic() + seconds
-    while not (found := condition()):
+    while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)
-    return found
+    return value
 
 
 def gone(pid):
@@ -51,6 +64,23 @@ def finish(process, status=0):
     assert process.returncode == status, text
     assert "Traceback" not in text
     return text
+
+
+def waiting_job(mark):
+    """A job that runs WAITING on this file."""
+    from experiments.jobs import Job
+
+    mark.with_suffix(".py").write_text(WAITING)
+    return Job(mark.name, [str(mark.with_suffix(".py")), str(mark)])
+
+
+def pid_in(mark):
+    return int(mark.exists() and mark.read_text() or 0)
+
+
+def run_jobs(executor, queue, meanwhile=lambda: None):
+    executor.run(queue, on_end=lambda job: [], meanwhile=meanwhile)
+    return queue
 
 
 def in_this_process(executor, job):

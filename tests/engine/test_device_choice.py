@@ -1,5 +1,8 @@
 """`--device` on machines with a GPU that works, and with one that PyTorch counts but cannot use."""
 
+import os
+from types import SimpleNamespace
+
 import pytest
 import torch
 
@@ -57,6 +60,27 @@ def test_auto_says_why_and_takes_the_cpu_and_a_named_gpu_is_refused(gpu, capsys,
     assert all(word in line for word in words)
     with pytest.raises(UserError, match=f"{words[1]}.*--device cpu"):
         devices.choose("cuda")
+
+
+def test_jobs_get_each_card_that_works_with_its_mode(monkeypatch, tmp_path, capsys):
+    def kernel(device):
+        if device.index == 0:
+            raise RuntimeError("CUDA error: CUDA-capable device(s) is/are busy or unavailable")
+
+    monkeypatch.setattr(devices, "run_a_kernel", kernel)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda gpu: (5, 9))
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda gpu: SimpleNamespace(uuid=gpu[-1]))
+    (tool := tmp_path / "nvidia-smi").write_text(
+        '#!/bin/sh\n[ "$1" = --id=GPU-2 ] && echo Exclusive_Process || echo Default'
+    )
+    tool.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    assert devices.usable_gpus("auto") == [devices.Gpu("cuda:1", 5, False), devices.Gpu("cuda:2", 5, True)]
+    assert "cannot use cuda:0" in capsys.readouterr().err
+    assert [gpu.name for gpu in devices.usable_gpus("cuda:2")] == ["cuda:2"]
+    with pytest.raises(UserError, match="Free the card"):
+        devices.usable_gpus("cuda:0")
 
 
 def test_a_trainer_goes_on_with_the_cpu(gpu, trainer):

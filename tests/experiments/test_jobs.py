@@ -1,76 +1,48 @@
-"""Jobs here, on mock GPUs, through submitit's local executor, and with stand-ins for Slurm's commands."""
+"""Jobs on this machine, and on mock GPUs."""
 
+import multiprocessing
 import os
-import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from multiprocessing import forkserver
 
-import psutil
 import pytest
 import torch
-from processes import gone, until
+from processes import gone, pid_in, run_jobs, until, waiting_job
 
 from common.errors import UserError
-from engine import memory
+from engine import devices, memory
 from engine.memory import GIB
 from experiments import jobs
 
-# Notes its process, and waits to be stopped, but only the first time.
-TWICE = """
-import os, pathlib, sys, time
-mark = pathlib.Path(sys.argv[1])
-if not mark.exists():
-    mark.write_text(str(os.getpid()))
-    time.sleep(300)
-print("second start")
-"""
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere there is no fork server")
 
 
 @pytest.fixture(autouse=True)
-def nothing_preloaded(monkeypatch):
+def new_fork_server(monkeypatch):
+    """Each test starts its own, without PyTorch, and leaves none to the tests that want PyTorch preloaded."""
     monkeypatch.setattr(jobs, "PRELOADED", ())
-
-
-@pytest.fixture
-def waiting(tmp_path):
-    (script := tmp_path / "twice.py").write_text(TWICE)
-    return lambda name: jobs.Job(name, [str(script), str(tmp_path / name)])
-
-
-@pytest.fixture
-def commands(tmp_path, monkeypatch):
-    """Put shell scripts in the place of Slurm's commands."""
-    (folder := tmp_path / "bin").mkdir()
-    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
-
-    def write(**bodies):
-        for name, body in {"srun": "", "sbatch": "echo Submitted batch job 7", **bodies}.items():
-            (folder / name).write_text(f"#!/bin/sh\n{body}\n")
-            (folder / name).chmod(0o755)
-
-    return write
+    forkserver._forkserver._stop()
+    yield
+    forkserver._forkserver._stop()
 
 
 @pytest.fixture
 def cards(monkeypatch):
-    """Eight cores, plenty of memory, and two GPUs of 16 and 8 GiB."""
-    free = {"cpu": 100 * GIB, "cuda:0": 16 * GIB, "cuda:1": 8 * GIB}
-    monkeypatch.setattr(
-        jobs.cli, "set_up_machine", lambda args: torch.device(args.device.replace("auto", "cuda"))
-    )
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    monkeypatch.setattr(memory, "available", lambda device: free[str(device)])
+    """Eight cores, plenty of memory, and two GPUs of 16 and 8 GiB, which `cards(...)` may make exclusive."""
+    monkeypatch.setattr(memory, "available", lambda device: 100 * GIB)
     monkeypatch.setattr(jobs, "cores", lambda: 8)
 
+    def machine(*exclusive):
+        sizes = {"cuda:0": 16 * GIB, "cuda:1": 8 * GIB}
+        gpus = [devices.Gpu(name, size, name in exclusive) for name, size in sizes.items()]
+        monkeypatch.setattr(
+            jobs, "survey_gpus", lambda name: [gpu for gpu in gpus if name in ("auto", gpu.name)]
+        )
 
-def run(executor, queue, meanwhile=lambda: None):
-    executor.run(queue, on_end=lambda job: [], meanwhile=meanwhile)
-    return queue
-
-
-def pid_in(path):
-    return int(path.exists() and path.read_text() or 0)
+    machine()
+    return machine
 
 
 def sized(gib):
@@ -83,19 +55,23 @@ def test_statuses_and_output_come_back_from_a_folder_with_spaces(slurm, tmp_path
         "import os, sys; print(sys.argv[1:], os.environ['MKL_NUM_THREADS']); sys.exit(int(sys.argv[1]))"
     )
     queue = [jobs.Job("exit", [str(script), status]) for status in "03"]
-    run(jobs.executor(tmp_path / "my runs", "cpu", 2, slurm), queue)
+    run_jobs(jobs.executor(tmp_path / "my runs", "cpu", 2, slurm), queue)
     assert [(job.status, job.error()) for job in queue] == [
         (n, f"['{n}', '--device', 'cpu'] 1") for n in (0, 3)
     ]
 
 
-def test_workers_run_side_by_side_and_none_outlives_an_interruption(waiting, cards, tmp_path):
+def test_workers_run_side_by_side_and_none_outlives_an_interruption(tmp_path):
     def interrupt():
         if pid_in(tmp_path / "a") and pid_in(tmp_path / "b"):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        run(jobs.executor(tmp_path, "cpu", 2, None), list(map(waiting, "abc")), interrupt)
+        run_jobs(
+            jobs.executor(tmp_path, "cpu", 2, None),
+            [waiting_job(tmp_path / name) for name in "abc"],
+            interrupt,
+        )
     until(lambda: gone(pid_in(tmp_path / "a")) and gone(pid_in(tmp_path / "b")))
     assert not (tmp_path / "c").exists()
 
@@ -106,44 +82,68 @@ def in_turn(folder, *texts):
     for number, text in enumerate(texts):
         (script := folder / f"script{number}.py").write_text(f"import os, sys\n{text}")
         queue.append(jobs.Job("job", [str(script)]))
-    return [(job.status, job.error()) for job in run(jobs.executor(folder, "cpu", 1, None), queue)]
+    return [(job.status, job.error()) for job in run_jobs(jobs.executor(folder, "cpu", 1, None), queue)]
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a worker runs one job")
-def test_jobs_share_a_workers_imports_and_nothing_else(tmp_path, monkeypatch):
+@linux_only
+def test_jobs_share_the_preloaded_libraries_and_nothing_else(tmp_path, monkeypatch):
     monkeypatch.setattr(jobs, "PRELOADED", ("numpy.random",))
-    (tmp_path / "edited.py").write_text("word = 'old'")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "numpy.py").write_text("raise SystemExit('a file in the working directory was imported')")
+    (scripts := tmp_path / "scripts").mkdir()
+    (scripts / "edited.py").write_text("word = 'old'")
     report = """
 import edited
 peak = open('/proc/self/status').read().split('VmHWM:')[1].split()[0]
 print(os.getppid(), edited.word, int(peak) > 200_000, sys.modules['numpy.random'].rand())
 """
     edit = "open(edited.__file__, 'w').write('word = \"newer\"')"
-    found = in_turn(tmp_path, f"held = b'1' * 2**28{report}{edit}", "os.abort()", "1 / 0", report)
-    assert found[1:3] == [(-6, "killed by signal 6"), (1, "ZeroDivisionError: division by zero")]
-    first, last = found[0][1].split(), found[3][1].split()
-    assert first[0] == last[0] and gone(int(first[0]))
+    endings = in_turn(scripts, f"held = b'1' * 2**28{report}{edit}", "os.abort()", "1 / 0", report)
+    assert endings[1:3] == [(-6, "killed by signal 6"), (1, "ZeroDivisionError: division by zero")]
+    first, last = endings[0][1].split(), endings[3][1].split()
+    assert first[0] == last[0] != str(os.getpid())
     assert (first[1:3], last[1:3]) == (["old", "True"], ["newer", "False"]) and first[3] != last[3]
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a worker runs one job")
-def test_a_worker_that_is_killed_fails_its_job_and_is_replaced(tmp_path):
-    kill = "import time; os.kill(os.getppid(), 9); time.sleep(300)"
-    (status, _), after = in_turn(tmp_path, kill, "print(repr(sys.stdin.read()))")
-    assert status == -9 and after == (0, "''")
+@linux_only
+def test_a_fork_server_that_is_killed_fails_its_job_and_ends_it(tmp_path):
+    kill = "import time; print(os.getpid(), flush=True); os.kill(os.getppid(), 9); time.sleep(300)"
+    ((status, pid),) = in_turn(tmp_path, kill)
+    assert status != 0
+    until(lambda: gone(int(pid)))
 
 
-def test_a_library_that_cannot_be_imported_is_named_in_each_log(tmp_path, monkeypatch):
-    monkeypatch.setattr(jobs, "PRELOADED", ("absent_library",))
-    assert in_turn(tmp_path, "", "") == [(1, "ModuleNotFoundError: No module named 'absent_library'")] * 2
-
-
-def test_where_forking_is_unsafe_each_job_has_a_new_worker(tmp_path, monkeypatch):
-    (tmp_path / "as_on_macos.py").write_text("import sys; sys.platform = 'darwin'")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    monkeypatch.setattr(jobs, "PRELOADED", ("as_on_macos",))
+def test_without_a_fork_server_as_on_macos(tmp_path, monkeypatch):
+    monkeypatch.setattr(jobs, "CONTEXT", jobs.SPAWN)
     texts = (f"print(os.getppid()); sys.exit({status})" for status in (3, 0))
     assert in_turn(tmp_path, *texts) == [(3, str(os.getpid())), (0, str(os.getpid()))]
+
+
+def test_a_job_reads_no_input(tmp_path):
+    assert in_turn(tmp_path, "print(repr(sys.stdin.read()))") == [(0, "''")]
+
+
+def test_no_status_is_lost_among_many_short_jobs(tmp_path):
+    (script := tmp_path / "exit.py").write_text("import sys; sys.exit(int(sys.argv[1]))")
+    queue = [jobs.Job("exit", [str(script), str(status)]) for status in range(16)]
+    assert [job.status for job in run_jobs(jobs.executor(tmp_path, "cpu", 8, None), queue)] == [*range(16)]
+
+
+def test_the_cards_are_probed_in_a_process_that_ends_before_the_jobs_start(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(devices, "choose", None)  # this process may not call it
+    with pytest.raises(UserError, match="no device 'cuda:99' here"):
+        jobs.executor(tmp_path, "cuda:99", None, None)
+    assert multiprocessing.active_children() == []
+
+
+def test_an_exclusive_card_takes_one_job_at_a_time(cards, tmp_path):
+    cards("cuda:0")
+    mixed = jobs.executor(tmp_path, "auto", None, None)
+    places = [mixed.device_for(sized(1)) for _ in range(3)]
+    assert [place.__enter__() for place in places] == ["cuda:0", "cuda:1", "cuda:1"]
+    cards("cuda:0", "cuda:1")
+    assert (mixed.workers, jobs.executor(tmp_path, "auto", 8, None).workers) == (8, 2)
 
 
 def test_small_jobs_share_the_gpus_and_the_cores(cards, tmp_path):
@@ -178,75 +178,3 @@ def test_a_job_goes_to_a_card_that_holds_it_or_else_to_the_largest(cards, tmp_pa
     for gib in (12, 99):
         with both.device_for(sized(gib)) as device:
             assert (device, both.free[device]) == ("cuda:0", 0)
-
-
-@pytest.mark.parametrize("minutes", [240, 2], ids=["pre-empted", "out of time"])
-def test_a_warned_job_starts_again(minutes, waiting, tmp_path):
-    job = waiting("mark")
-    sent = jobs.executor(tmp_path, "cpu", 1, ["cluster=local", f"time={minutes}"]).submit(job)
-    try:
-        command = psutil.Process(until(lambda: pid_in(tmp_path / "mark")))
-        task = command.parent()
-        for number in (signal.SIGTERM, signal.SIGUSR2):  # Slurm signals every process of the job
-            command.send_signal(number)
-            task.send_signal(number)
-        until(sent.done)
-    finally:
-        sent.cancel()
-    assert sent.result() == [0] and job.error() == "second start" and gone(command.pid)
-    assert ("is preempted" if minutes == 240 else "is timed-out") in sent.stderr()
-
-
-def test_a_job_asks_for_one_gpu_and_to_be_requeued(tmp_path, commands):
-    commands()
-
-    def asked(*words):
-        cluster = jobs.executor(tmp_path / str(len(words)), "auto", None, list(words))
-        return cluster.gpu, cluster.submit(jobs.Job("job", ["none.py"])).paths.submission_file.read_text()
-
-    gpu, text = asked("partition=big", "time=90", "mail-type=END")
-    flags = ("gpus-per-node=1", "requeue", "partition=big", "time=90", "mail-type=END", "signal=USR2@90")
-    assert gpu and all(f"#SBATCH --{flag}\n" in text for flag in flags)
-    gpu, text = asked("gpus_per_node=0")
-    assert not gpu and "--gpus" not in text
-    gpu, text = asked("gres=gpu:1", "mem=")
-    assert gpu and "--gres=gpu:1" in text and "--gpus" not in text and "--mem" not in text
-
-
-def test_a_job_that_is_cancelled_from_outside_has_failed(tmp_path, commands, monkeypatch):
-    monkeypatch.setattr(jobs.submitit.Job, "_results_timeout_s", 0)
-    commands(sbatch="echo Submitted batch job 8", sacct="echo 'JobID|State'; echo '8|CANCELLED'")
-    (job,) = run(jobs.executor(tmp_path, "auto", None, []), [jobs.Job("job", ["none.py"])])
-    assert job.status == 1 and "job 8 was cancelled" in job.error()
-
-
-def test_an_interruption_cancels_the_jobs_on_the_cluster(tmp_path, commands):
-    commands(sacct="echo 'JobID|State'; echo '7|PENDING'", scancel=f"echo $1 >'{tmp_path}/cancelled'")
-
-    def interrupt():
-        raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        run(jobs.executor(tmp_path, "auto", None, []), [jobs.Job("job", ["none.py"])], interrupt)
-    assert (tmp_path / "cancelled").read_text() == "7\n"
-
-
-def test_a_refusal_is_passed_on(tmp_path, commands):
-    commands(sbatch="echo invalid partition >&2; exit 1")
-    with pytest.raises(UserError, match="invalid partition"):
-        run(jobs.executor(tmp_path, "auto", None, ["partition=none"]), [jobs.Job("job", ["none.py"])])
-
-
-@pytest.mark.parametrize(
-    "words, message",
-    [
-        (["dagcn"], "KEY=VALUE"),
-        (["time=4:00:00"], "minutes"),
-        (["cluster=moon"], "cluster"),
-        ([], "needs sbatch"),
-    ],
-)
-def test_bad_requests(words, message, tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(UserError, match=message):
-        jobs.executor(tmp_path, "auto", None, words)

@@ -6,9 +6,11 @@ import shutil
 import signal
 import subprocess
 import sys
+import tomllib
 
 import pytest
 from conftest import ROOT
+from packaging.specifiers import SpecifierSet
 from processes import finish, started, until
 
 from common import launcher, runs
@@ -36,6 +38,7 @@ case "$1 $2" in
 *) exec {python} "$@";;
 esac
 """
+SHELL_TOOLS = ("bash", "cmp", "cp", "dirname", "grep", "mkdir", "rm", "sed", "sleep", "test", "touch")
 
 
 class Project:
@@ -46,13 +49,15 @@ class Project:
         self.tool("nvidia-smi", '#!/bin/sh\n[ "$GPU" ]')
         self.tool("uname", "#!/bin/sh\necho ${SYSTEM:-Linux}")
         self.root.mkdir()
+        for name in SHELL_TOOLS:  # and no others, such as this machine's sbatch
+            (tools / name).symlink_to(shutil.which(name))
         for name in ("run_all.sh", "requirements.txt", "requirements-dev.txt"):
             shutil.copy(ROOT / name, self.root)
         (self.root / "experiments").mkdir()
         (self.root / "experiments" / "__main__.py").write_text(
             "import sys; print('ran', sys.argv[1:], repr(sys.stdin.read()))"
         )
-        self.env = {**os.environ, "PYTHON": "", "STATE": str(folder), "PATH": f"{tools}:{os.environ['PATH']}"}
+        self.env = {**os.environ, "PYTHON": "", "STATE": str(folder), "PATH": str(tools)}
         self.env |= dict.fromkeys(("TORCH_BUILD", "GPU", "SYSTEM", "LACKING"), "")
 
     def tool(self, name, text):
@@ -90,7 +95,6 @@ def test_installs_once_from_wheels_and_passes_the_words_on(project):
     assert "--only-binary :all:" in arguments and "requirements-dev" not in arguments
 
 
-@pytest.mark.skipif(bool(shutil.which("sbatch")), reason="a login node gets the usual build")
 @pytest.mark.parametrize(
     ("machine", "asked"),
     [
@@ -210,14 +214,18 @@ def test_python_is_checked_for_every_package_of_the_requirements(project):
     )
 
 
-def test_a_python_that_is_too_new_for_torch_is_passed_over(project):
-    tools = project.state / "tools"
-    shutil.copy(tools / "python3", tools / "python3.11")
-    pretend = "import sys; sys.version_info = (3, 99); exec(sys.argv[1])"
-    (tools / "python3").write_text(
-        f'#!/bin/sh\n[ "$1" = -c ] && exec {shlex.quote(sys.executable)} -c "{pretend}" "$2"\n'
-    )
-    assert "ran ['quick']" in project.run("quick")
+@pytest.mark.parametrize("minor", [10, 11, 14, 15])
+def test_only_a_python_that_pyproject_allows_makes_the_environment(project, minor):
+    pretend = f"import sys; sys.version_info = (3, {minor}, 0); exec(sys.argv[1])"
+    answer = f'[ "$1" = -c ] && exec {shlex.quote(sys.executable)} -c "{pretend}" "$2"\ncase'
+    project.tool("python3", (project.state / "tools" / "python3").read_text().replace("case", answer, 1))
+    allowed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["requires-python"]
+    if f"3.{minor}" in SpecifierSet(allowed):
+        assert "ran ['quick']" in project.run("quick")
+    else:
+        assert "from 3.11 to 3.14" in project.run("quick", status=1)
+        project.tool("python3.12", PYTHON.format(python=shlex.quote(sys.executable)))
+        assert "ran ['quick']" in project.run("quick") and project.calls() == ["venv", "pip"]
 
 
 @pytest.fixture
@@ -278,11 +286,12 @@ def test_two_real_runs_at_once_on_one_folder(tmp_path):
 
 
 @pytest.mark.parametrize("ci", ["", "true"])
-def test_only_ci_installs_chromium_and_it_goes_on_if_that_fails(ci, tmp_path):
+def test_without_slurm_ci_fails_and_a_developers_run_goes_on(ci, tmp_path):
     for folder in (".ci", "tools"):
         (tmp_path / folder).mkdir()
-    shutil.copy(ROOT / ".ci" / "run", tmp_path / ".ci")
-    for name in ("bash", "dirname"):
+    script = (ROOT / ".ci" / "run").read_text().replace("/usr/sbin", "/nowhere")
+    (tmp_path / ".ci" / "run").write_text(script)
+    for name in ("bash", "dirname", "env"):
         (tmp_path / "tools" / name).symlink_to(shutil.which(name))
     for name, text in {
         "tools/apt-get": 'echo "apt-get $*" >&2; [ "$2" = update ]',
@@ -293,6 +302,5 @@ def test_only_ci_installs_chromium_and_it_goes_on_if_that_fails(ci, tmp_path):
         (tmp_path / name).chmod(0o755)
     env = {"PATH": str(tmp_path / "tools"), "PYTHON": "python", "CI": ci}
     done = subprocess.run(["bash", ".ci/run"], cwd=tmp_path, env=env, capture_output=True, text=True)
-    assert "run_all test" in done.stdout
-    tried = "--no-install-recommends chromium" in done.stderr and "their tests skip" in done.stderr
-    assert tried == (bool(ci) and os.geteuid() == 0)
+    assert ("run_all test" in done.stdout, "error: CI runs a stage" in done.stderr) == (not ci, bool(ci))
+    assert ("--no-install-recommends slurmctld" in done.stderr) == (bool(ci) and os.geteuid() == 0)

@@ -3,11 +3,12 @@
     import api
 
     run = api.fit("mowst", "cora", seed=0, epochs=200)
-    run.record["test_acc"], run.probabilities(), run.predictions()
+    run.record["test_acc"], run.predictions(coverage=0.9), run.explain("17")
     run.save("model.pt")
     again = api.load("model.pt", "cora")
 
-A graph is a name, a path, a `data.Graph` or a PyG `Data`. Bad input raises `api.UserError`.
+A graph is a name, a path, a `data.Graph`, a PyG `Data`, a NetworkX graph, or a pair of DataFrames (nodes,
+edges). Bad input raises `api.UserError`. docs/python.md has more.
 """
 
 import argparse
@@ -16,11 +17,12 @@ import inspect
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 import checkpoints
@@ -28,19 +30,16 @@ import data
 import predict
 from baselines import MODELS
 from common import files, fingerprint, methods, runs
-from common.errors import UserError
+from common.errors import UserError, note
 from data import own
 from data.graph import Graph
-from engine import cli, memory, presets, runner, summary
-from engine.inputs import Inputs
-from engine.network import Network
-from engine.scoring import Prediction
+from engine import checkpoint, cli, memory, presets, runner, summary
+from engine.predictor import Predictor
 from engine.trainer import Trainer, trainer_for
+from predictions import quality
+from predictions.thresholds import Rule
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-__all__ = ["Run", "UserError", "fit", "load"]
+__all__ = ["Model", "UserError", "fit", "load"]
 
 MOWST = {  # short names, which leave the experts to the settings
     "mowst": {},
@@ -52,48 +51,59 @@ MOWST = {  # short names, which leave the experts to the settings
 
 
 @dataclass(frozen=True, repr=False)
-class Run:
+class Model(Predictor):
     """A trained model on a graph. Arrays and tables have a row for each node, in the graph's order."""
 
-    record: runs.Record  # of its training
-    graph: Graph
-    g: Inputs
-    model: Network
-    trainer: Trainer
-    checkpoint: bytes = b""  # the file that it was loaded from, if any
+    loaded_from: dict[str, bytes] = field(default_factory=dict)  # its files, by what follows the name
 
     def probabilities(self) -> np.ndarray:
         """(N, C), with the classes in the order of `graph.label_names`."""
-        return predict.without_chance(self.prediction()).probabilities.cpu().numpy()
+        return self.prediction().firm().probabilities.cpu().numpy()
 
-    @torch.no_grad()
-    def embeddings(self) -> np.ndarray:
-        """(N, width) what the last layer reads. Mowst gives its strongest expert's."""
-        return self.model.eval().embeddings(self.g).cpu().numpy()
+    def predictions(
+        self, probabilities: bool = False, recalibrate: bool = False, **rule: Any
+    ) -> pd.DataFrame:
+        """The table that `predict.py --csv` writes. Its flags are keywords, such as `coverage=0.9`."""
+        prediction = self.prediction()
+        decision = self.decide(prediction, Rule(**rule), recalibrate)
+        for line in decision.notes:
+            note(line)
+        return pd.DataFrame(self.table(prediction, decision, None, probabilities))
 
-    def predictions(self) -> "pd.DataFrame":
-        """The table that `predict.py --csv` writes."""
-        import pandas as pd  # slow to import
+    def scores(self) -> pd.DataFrame:
+        """Each class's precision and recall, on each group of labels that the model did not learn from."""
+        answers, y, names = self.prediction().on_host(), self.graph.y, self.graph.label_names
+        return pd.DataFrame(
+            {"on": title} | row
+            for title, rows in self.held_out().items()
+            for row in quality.by_class([quality.figures(answers.at(rows), y[rows])], names)
+        )
 
-        return pd.DataFrame(predict.table(self.graph, self.prediction()))
+    def importance(self) -> pd.DataFrame:
+        """The columns and the edges, ranked by the points that shuffling each costs."""
+        title, rows = self.ranking()
+        return pd.DataFrame(rows).assign(on=title)
 
-    @torch.no_grad()
-    def prediction(self) -> Prediction:
-        return self.model.eval().predict(self.g)
+    def explain(self, node_id: Any) -> dict[str, pd.DataFrame]:
+        """Tables of the "experts", "columns" and "neighbours" behind a node's answer."""
+        rows = self.rows_of([str(node_id)])
+        tables = self.explanation(rows[0], self.prediction(rows).on_host().classes[0])
+        return {name: pd.DataFrame(table) for name, table in tables.items()}
 
     def save(self, path: str | os.PathLike) -> None:
         """Write a checkpoint, for `api.load` or predict.py."""
         path = Path(path).expanduser()
         cli.check_writable(path, "the checkpoint")
-        if self.checkpoint:  # it describes the graph of training, which this one need not be
-            with files.atomic(path) as partial:
-                partial.write_bytes(self.checkpoint)
-        else:
+        for ending, content in self.loaded_from.items():  # they describe the graph of training, not this one
+            with files.atomic(Path(f"{path}{ending}")) as partial:
+                partial.write_bytes(content)
+        if not self.loaded_from:
             trained = runner.Trained(self.record, self.graph, self.g, self.model)
-            runner.save_checkpoint(path, self.trainer, trained, reading={})
+            if remarks := checkpoint.save(path, self.trainer, trained, reading={}):
+                note(f"saved the model to {path}. {remarks}")
 
     def __repr__(self) -> str:
-        return summary.of([self.record], presets.standard(self.graph))
+        return summary.with_details([self.record], self.graph, self.trainer)
 
 
 def fit(
@@ -112,7 +122,7 @@ def fit(
     device: str = "auto",
     memory: str = "auto",
     **settings: Any,
-) -> Run:
+) -> Model:
     """Train one seed of mowst, mowst-star, dagcn, auto, gcn, pyg:GATv2Conv or any other method.
 
     Each keyword is a trainer's flag, such as `epochs` or `drop`. It always trains, and stores the record only
@@ -146,31 +156,31 @@ def fit(
         )
         clean = as_graph(graph, seed, split, reading)
         chosen = presets.resolve(trainer, clean, preset, selecting | plain, options.out)
-        record, attacked = runner.planned(trainer, clean, chosen, seed, options)
-        trained = runner.train_and_score(trainer, attacked, chosen.settings, record, options)
+        run = runner.Run(trainer, clean, chosen, seed, options)
+        trained = run.train()
     if out:
         runs.write(options.out, trained.record)
-    return Run(trained.record, trained.graph, trained.g, trained.model, trainer)
+    return Model.of(trained, trainer, run.s)
 
 
 def load(
     path: str | os.PathLike, graph: Any, *, device: str = "auto", memory: str = "auto", **reading: Any
-) -> Run:
+) -> Model:
     """A saved model, on the graph of its training or on that graph with new nodes.
 
     `reading` are predict.py's flags for your own files, such as `delimiter`.
     """
     saved = checkpoints.read(Path(path).expanduser())
-    trainer = checkpoints.trainer_of(saved)
     source = os.fspath(graph) if isinstance(graph, os.PathLike) else graph
     with machine(device, memory) as chosen_device:
-        loaded = predict.with_saved_split(saved, predict.load_graph(saved, source, reading))
-        g, model = checkpoints.rebuild(saved, trainer, loaded, chosen_device, memory)
-    return Run(saved.record, loaded, g, model, trainer, saved.path.read_bytes())
+        restored = predict.restore(saved, predict.load_graph(saved, source, reading), chosen_device, memory)
+    paths = {ending: Path(f"{saved.path}{ending}") for ending in ("", checkpoint.IDS)}
+    stored = {ending: file.read_bytes() for ending, file in paths.items() if file.is_file()}
+    return Model(**vars(restored), loaded_from=stored)
 
 
 def find_trainer(method: str) -> tuple[Trainer, dict[str, str]]:
-    """And the settings that select the method in it."""
+    """The trainer of a method, and the settings that select the method in it."""
     if method in MOWST:
         return trainer_for("mowst-gcn")[0], MOWST[method]
     if methods.script_of(method)[0] == "train_baseline" and method not in MODELS:

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import json
 import sys
 import zipfile
 from contextlib import suppress
@@ -15,22 +16,25 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from common import methods, runs, settings
-from common.errors import Unavailable, UserError
-from data.graph import Graph, adjacency
-from engine import memory, runner, tensor_files
+from common import methods, released, runs, settings
+from common.errors import Unavailable, UserError, note
+from common.files import digest
+from data.graph import Graph
+from engine import checkpoint, memory, runner, tensor_files
 from engine.inputs import Inputs
 from engine.network import Network
 from engine.trainer import Trainer
+from predictions.thresholds import Thresholds
 
 REPEATS = ("layers", "gate_layers", "hops", "hidden_hops", "draws")  # settings that are the length of a loop
 MOST_REPEATS = 1000
+ABSENT = -1
 RECORD = runs.REQUIRED | {"task": str, "directed": bool, "own": bool, "device": str}
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """The fields of `runner.save_checkpoint`, and the file that they came from."""
+    """The fields that `checkpoint.save` writes, and the file that they came from."""
 
     path: Path
     trainer: str
@@ -43,6 +47,7 @@ class Checkpoint:
     encoding: dict | None
     reading: dict
     record: dict
+    thresholds: dict | None  # older checkpoints have none
 
     def is_sound(self) -> bool:
         def are_nodes(part: Any) -> bool:
@@ -51,7 +56,7 @@ class Checkpoint:
             return fits and bool(((part >= 0) & (part < min(self.nodes, 2**31 - 1))).all())
 
         return (
-            all(isinstance(getattr(self, one.name), one.type) for one in fields(self))  # type: ignore[arg-type]
+            all(isinstance(getattr(self, field.name), field.type) for field in fields(self))  # type: ignore[arg-type]
             and all(key in self.record and isinstance(self.record[key], kind) for key, kind in RECORD.items())
             and all(isinstance(value, Tensor) for value in self.weights.values())
             and all(isinstance(name, str) for name in (*self.weights, *self.record["settings"]))
@@ -75,7 +80,7 @@ def read(path: Path) -> Checkpoint:
         content = tensor_files.load(path, "checkpoint")
     except tensor_files.Unreadable as error:
         raise UserError(f"{error}. Give a file that a trainer wrote with --save.") from None
-    saved = Checkpoint(path, *(content.get(one.name) for one in fields(Checkpoint)[1:]))  # type: ignore[arg-type]
+    saved = Checkpoint(path, *(content.get(field.name) for field in fields(Checkpoint)[1:]))  # type: ignore[arg-type]
     if not saved.is_sound():
         raise saved.damaged("a field is missing or of the wrong kind")
     return saved
@@ -111,14 +116,25 @@ def trainer_of(saved: Checkpoint, script: Path | None = None) -> Trainer:
 
 def settings_of(saved: Checkpoint, trainer: Trainer) -> Any:
     try:
-        s = settings.create(trainer.settings_class, saved.record["settings"])
+        stored = released.completed(saved.record["method"], saved.record["settings"], trainer.settings_class)
+        s = settings.create(trainer.settings_class, stored)
         nested = trainer.nested_settings(s)
     except UserError as error:
         raise misfit(saved, trainer, str(error).split(". ")[0].rstrip(".")[:200]) from None
-    for one, name in product([s, *nested], REPEATS):
-        if (count := getattr(one, name, 0)) > MOST_REPEATS:
+    for holder, name in product([s, *nested], REPEATS):
+        if (count := getattr(holder, name, 0)) > MOST_REPEATS:
             raise saved.damaged(f"{settings.flag(name)} is {count}, and the limit {MOST_REPEATS}")
     return s
+
+
+def thresholds_of(saved: Checkpoint) -> Thresholds | None:
+    if saved.thresholds is None:
+        return None
+    with suppress(TypeError, AttributeError, RuntimeError):
+        thresholds = Thresholds(**{name: array.numpy() for name, array in saved.thresholds.items()})
+        if thresholds.fits(len(saved.class_names)):
+            return thresholds
+    raise saved.damaged("its thresholds do not match its model")
 
 
 def misfit(saved: Checkpoint, trainer: Trainer, how: str) -> UserError:
@@ -128,7 +144,7 @@ def misfit(saved: Checkpoint, trainer: Trainer, how: str) -> UserError:
     )
 
 
-class Allowance(TorchFunctionMode):
+class AllocationLimit(TorchFunctionMode):
     """Raises `error` before new tensors come to hold more than so many numbers."""
 
     MAKERS = (torch.empty, torch.zeros, torch.ones, torch.full, torch.eye, torch.rand, torch.randn)
@@ -158,16 +174,16 @@ def rebuild(
     # A model has fewer numbers than its file has bytes, but for any that follow this graph's size.
     numbers = saved.path.stat().st_size + 8 * (graph.nodes + graph.adj.nnz)
     too_large = misfit(saved, trainer, "its settings describe a far larger model than it holds")
-    with Allowance(numbers, too_large):
+    with AllocationLimit(numbers, too_large):
         model = trainer.build(g, s)
 
-    if runner.hashes(graph, 1)["edges"] != saved.hashes["edges"] and is_tied(trainer, model, graph, s):
+    if checkpoint.hashes(graph, 1)["edges"] != saved.hashes["edges"] and checkpoint.is_tied(trainer, g, s):
         raise UserError(
             f"{trainer.method_name(s)} learns a weight for each edge, so it serves only the graph of its "
             f"training, and {graph.name} has other edges, nodes or node order. Train on this graph."
         )
     try:
-        with Allowance(numbers, too_large):  # Auto builds only the experts that it finds stored
+        with AllocationLimit(numbers, too_large):  # a model may build parts as it loads them
             model.load_state_dict(saved.weights)
     except RuntimeError:
         raise misfit(saved, trainer, "its weights have other names or shapes") from None
@@ -178,13 +194,24 @@ def rebuild(
             f"{graph.name} and this model may not fit in the memory of {device}. "
             "Pass --memory low to try regardless, or use another --device."
         ) from None
+    for remark in model.remarks(graph) if hasattr(model, "remarks") else ():
+        note(remark)
     return g, model.eval()
 
 
-def is_tied(trainer: Trainer, model: Network, graph: Graph, s: Any) -> bool:
-    """Do the weights belong to edges or nodes? Then they take other shapes on a graph of two nodes."""
-    first, second = np.array([0]), np.array([1])
-    x, y = np.ones((2, graph.features), np.float32), np.zeros(2, np.int64)
-    pair = Graph("pair", x, adjacency(first, second, 2), y, graph.classes, first, second)
-    here, there = (one.state_dict().values() for one in (model, trainer.build(Inputs(pair), s)))
-    return [one.shape for one in here] != [one.shape for one in there]
+def places_in(saved: Checkpoint, graph: Graph) -> np.ndarray | None:
+    """The row in `graph` of each node of training, or ABSENT. None if there is no telling."""
+    if "ids" not in saved.hashes:  # the rows have no names, or the checkpoint is older
+        now = checkpoint.hashes(graph, saved.nodes)
+        same_edges = graph.edges and now["edges"] == saved.hashes["edges"]
+        unmoved = graph.nodes >= saved.nodes and (same_edges or now["features"] == saved.hashes["features"])
+        return np.arange(saved.nodes) if unmoved else None
+    ids = graph.node_ids.tolist()
+    if digest(ids[: saved.nodes]) == saved.hashes["ids"] and graph.nodes >= saved.nodes:
+        return np.arange(saved.nodes)
+    with suppress(OSError, ValueError, TypeError):
+        old_ids = json.loads(Path(f"{saved.path}{checkpoint.IDS}").read_bytes())
+        if digest(old_ids) == saved.hashes["ids"] and len(old_ids) == saved.nodes:
+            rows = {node: row for row, node in enumerate(ids)}
+            return np.array([rows.get(node, ABSENT) for node in old_ids])
+    return None

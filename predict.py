@@ -1,17 +1,17 @@
-"""Predict nodes' classes with a model that a trainer saved.
+"""Predict nodes' classes with a model that a trainer saved, and see how good, how sure, and why.
 
-    python train_mowst.py --dataset example --save model.pt
-    python predict.py --checkpoint model.pt --dataset example --csv predictions.csv
-    python predict.py --checkpoint model.pt --dataset example --nodes ID ID --routing threshold
+    python train_auto.py --dataset example --save model.pt
+    python predict.py --checkpoint model.pt --dataset example --csv predictions.csv --coverage 0.9
+    python predict.py --checkpoint model.pt --dataset example --explain c017
 
-The graph may have gained nodes and edges since training, and needs no labels. On the training graph itself,
-the accuracy is printed beside the recorded one. docs/own-graph.md explains each column.
+The graph may have gained nodes and edges since training, and needs no labels. Any labels that the model did
+not learn from are scored. docs/predictions.md explains each column.
 With --routing, a Mowst runs its GNN only for the nodes that its MLP passes on: see docs/mowst.md.
 """
 
 import argparse
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,18 +22,19 @@ import checkpoints
 import data
 import flips
 import routing
-from checkpoints import Checkpoint
+from checkpoints import ABSENT, Checkpoint
 from common import csv_export, methods
 from common.errors import Unavailable, UserError, note, printable, run_script
 from common.files import atomic
 from data import own
-from data.graph import Graph, no_nodes
+from data.graph import UNLABELLED, Graph, no_nodes
 from data.own import scaling
-from engine import cli, runner
-from engine.inputs import Inputs
-from engine.network import Network
+from engine import checkpoint, cli, runner
 from engine.ops import tensor
+from engine.predictor import Predictor, told_apart
 from engine.scoring import METRICS, Prediction, accuracy
+from predictions import quality
+from predictions.thresholds import Decision, Rule
 
 FILE_FLAGS = ("delimiter", "decimal", "text_encoding")  # they describe one file, so they do not carry over
 
@@ -94,32 +95,54 @@ def named_encoding(saved: Checkpoint) -> dict[str, Any]:
 
 
 def has_old_features(saved: Checkpoint, graph: Graph) -> bool:
-    same = runner.hashes(graph, saved.nodes)["features"] == saved.hashes["features"]
+    same = checkpoint.hashes(graph, saved.nodes)["features"] == saved.hashes["features"]
     return same and graph.features == saved.features
 
 
 def with_saved_split(saved: Checkpoint, graph: Graph) -> Graph:
-    """A split drawn afresh on other nodes would put training nodes in the test set, so they get none."""
-    fits = graph.nodes == saved.nodes
-    train, val, test = (saved.split[part].long().numpy() if fits else no_nodes() for part in runner.PARTS)
+    """With the split of training, wherever its rows now are. A fresh split would test on training nodes."""
+    places = checkpoints.places_in(saved, graph)
+    parts = (no_nodes() if places is None else places[saved.split[part].numpy()] for part in runner.PARTS)
+    train, val, test = (rows[rows != ABSENT] for rows in parts)
     return replace(graph, train=train, val=val, test=test)
 
 
-def without_chance(prediction: Prediction) -> Prediction:
-    """Algorithm 1 draws the expert that answers. For one firm answer, take the likeliest expert's."""
-    if prediction.chances is None or not prediction.parts:
-        return replace(prediction, chances=None)
-    experts, chosen = (
-        torch.stack(list(prediction.parts.values())),
-        prediction.columns["expert"],
-    )  # (M, N, C), (N,)
-    theirs = experts[chosen, torch.arange(len(chosen), device=chosen.device)]
-    return Prediction(theirs, columns=prediction.columns, parts=prediction.parts)
+def restore(
+    saved: Checkpoint,
+    graph: Graph,
+    device: torch.device,
+    memory: str,
+    script: Path | None = None,
+    perturb: str = "",
+) -> Predictor:
+    """The saved model on a graph from `load_graph`. The last three are --memory, --trainer and --perturb."""
+    trainer, thresholds = checkpoints.trainer_of(saved, script), checkpoints.thresholds_of(saved)
+    places, graph = checkpoints.places_in(saved, graph), with_saved_split(saved, graph)
+    if perturb:
+        graph, _ = flips.perturb(graph, perturb)
+    elif saved.record["perturb"]:
+        note(f"training had --perturb {saved.record['perturb'][:60]!r}; this graph is without those flips.")
+    s = checkpoints.settings_of(saved, trainer)
+    g, model = checkpoints.rebuild(saved, trainer, graph, device, memory)
+    if thresholds is None:
+        note(
+            f"{saved.path} is from an earlier release, so its table has no roles or labels, and --coverage, "
+            "--target-accuracy, --precision and --recall need --recalibrate. Train again to have them."
+        )
+    if places is None:
+        lacking = f"{saved.path}{checkpoint.IDS} is missing or another model's"
+        note(
+            "cannot tell which rows the model learned from: "
+            + (lacking if "ids" in saved.hashes else "the first rows are not those of training")
+            + "."
+        )
+    new = None if places is None else ~np.isin(np.arange(graph.nodes), places)
+    return Predictor(saved.record, graph, g, model, trainer, s, thresholds, new)
 
 
-def query(graph: Graph, args: argparse.Namespace) -> np.ndarray | None:
-    """The numbers of the nodes asked about, in the order given. None: all."""
-    ids = args.nodes
+def query(predictor: Predictor, args: argparse.Namespace) -> np.ndarray | None:
+    """The rows of the nodes asked about, in the order given. None: all."""
+    ids = args.nodes or args.explain
     if args.nodes_file:
         try:
             ids = [line for line in args.nodes_file.read_text("utf-8-sig").split("\n") if line.strip()]
@@ -127,74 +150,19 @@ def query(graph: Graph, args: argparse.Namespace) -> np.ndarray | None:
             raise UserError(
                 f"--nodes-file {args.nodes_file} cannot be read. Give a UTF-8 file with one id a line."
             ) from None
-    if ids is None:
-        return None
-    numbers = {one: number for number, one in enumerate(graph.node_ids.tolist())}
-    ids = [one if one in numbers else one.strip() for one in ids]
-    if unknown := [one for one in ids if one not in numbers]:
-        raise UserError(
-            f"{graph.name} has no node {unknown[0][:60]!r} ({len(unknown):,} of the ids are unknown). "
-            f"Give ids such as {str(graph.node_ids[0])[:60]!r}, separated by spaces or one a line in a file."
-        )
-    if not ids:
-        raise UserError(f"--nodes-file {args.nodes_file} is empty. Write one id a line.")
-    return np.array([numbers[one] for one in ids])
+        if not ids:
+            raise UserError(f"--nodes-file {args.nodes_file} is empty. Write one id a line.")
+    return None if ids is None else predictor.rows_of(ids)
 
 
-def ask(
-    model: Network, g: Inputs, nodes: np.ndarray | None, args: argparse.Namespace
-) -> tuple[Prediction, routing.Work | None]:
-    rows = None if nodes is None else tensor(nodes, g.device)
-    if args.routing:
-        threshold = routing.THRESHOLD if args.threshold is None else args.threshold
-        return routing.Router(model, g, args.routing, threshold, args.seed or 0)(rows)
-    with torch.no_grad():
-        return model.predict(g, rows), None
-
-
-def table(
-    graph: Graph, prediction: Prediction, nodes: np.ndarray | None = None, experts: list[str] | None = None
-) -> dict[str, np.ndarray]:
-    """The CSV's columns. A routed answer has no `parts` that name the experts, so it needs `experts`."""
-    ids = graph.node_ids if nodes is None else graph.node_ids[nodes]
-    experts = experts or told_apart([one.partition("-")[2] for one in prediction.parts])
-    prediction = without_chance(prediction)
-    answer = prediction.choices()
-    probability = prediction.probabilities.gather(1, answer[:, None])[:, 0]
-    columns = {"id": ids, "prediction": np.array(graph.label_names, object)[answer.cpu().numpy()]}
-    for name, values in {"probability": probability, **prediction.columns}.items():
-        if name == "expert":
-            columns[name] = np.array(experts)[values.cpu().numpy()]
-        else:
-            columns[name] = values.cpu().double().numpy().round(6)
-    return columns
-
-
-def class_columns(graph: Graph, prediction: Prediction) -> dict[str, np.ndarray]:
-    """Every class's probability, from the same answer as the columns of `table`."""
-    probabilities = without_chance(prediction).probabilities.cpu().double().numpy().round(6)
-    return {f"probability_{name}": probabilities[:, c] for c, name in enumerate(graph.label_names)}
-
-
-@torch.no_grad()
-def write_embeddings(
-    path: Path, model: Network, g: Inputs, ids: np.ndarray, nodes: np.ndarray | None
-) -> None:
-    """What the last layer reads, a row for each of `ids`: an array if the name ends in .npy, else CSV."""
-    embeddings = model.embeddings(g).cpu().numpy()
-    if nodes is not None:
-        embeddings = embeddings[nodes]
+def write_embeddings(path: Path, embeddings: np.ndarray, ids: np.ndarray) -> None:
+    """A row for each of `ids`: an array if the name ends in .npy, else CSV."""
     if path.suffix.lower() == ".npy":
         with atomic(path) as partial, partial.open("wb") as file:
             np.save(file, embeddings)
     else:
         csv_export.write_csv(path, {"id": ids} | {f"e{n}": column for n, column in enumerate(embeddings.T)})
     print(f"wrote {len(embeddings):,} embeddings of width {embeddings.shape[1]:,} to {path}")
-
-
-def told_apart(names: list[str]) -> list[str]:
-    """mlp and gcn, but 1-gcn and 2-gcn."""
-    return names if len(set(names)) == len(names) else [f"{m + 1}-{name}" for m, name in enumerate(names)]
 
 
 def work_line(experts: list[str], work: routing.Work) -> str:
@@ -208,38 +176,53 @@ def work_line(experts: list[str], work: routing.Work) -> str:
     return f"nodes asked of each expert: {', '.join(shares)}; GNN work: {done}"
 
 
-def accuracies(saved: Checkpoint, graph: Graph, prediction: Prediction, rule: str | None = None) -> list[str]:
-    """A line for each part that training scored, with a warning where the figure is not the recorded one."""
-    lines, device = [], prediction.probabilities.device
+def beside_record(predictor: Predictor, prediction: Prediction, routed: str | None = None) -> list[str]:
+    """On the graph of training: each recorded accuracy, with a warning if today's is another."""
+    lines, record, graph, device = [], predictor.record, predictor.graph, prediction.probabilities.device
     for part, title in (("val", "validation"), ("test", "test")):
-        nodes, recorded = getattr(graph, part), saved.record[f"{part}_acc"]
+        nodes, recorded = getattr(graph, part), record[f"{part}_acc"]
         if recorded is None:  # --no-test
             continue
-        if part == "val" and "leaderboard" in saved.record["details"]:  # Auto has seen these nodes' labels
+        if part == "val" and "leaderboard" in record["details"]:
             lines.append(f"validation accuracy as recorded, cross-fitted: {recorded:.2f}")
             continue
-        some, y = (
-            prediction.at(torch.tensor(nodes, device=device)),
-            torch.tensor(graph.y[nodes], device=device),
-        )
-        found, firm = (runner.percent(accuracy(one, y)) for one in (some, without_chance(some)))
-        if not rule and abs(found - recorded) < 0.00051:  # a record has at least three places
-            recorded = found  # or 97.6048, stored as 97.605, would be rounded a second time
-        lines.append(f"{title} accuracy {found:.2f} (recorded: {recorded:.2f})")
-        if rule:
-            lines[-1] = f"{title} accuracy {found:.2f} with --routing {rule} (recorded: {recorded:.2f})"
-        elif prediction.chances is not None:
+        scored, y = prediction.at(tensor(nodes, device)), tensor(graph.y[nodes], device)
+        now = runner.percent(accuracy(scored, y))
+        if not routed and abs(now - recorded) < 0.00051:  # a record has at least three places
+            recorded = now  # or 97.6048, stored as 97.605, would be rounded a second time
+        how = f" with --routing {routed}" if routed else ""
+        lines.append(f"{title} accuracy {now:.2f}{how} (recorded: {recorded:.2f})")
+        if not routed and prediction.chances is not None:
+            firm = runner.percent(accuracy(scored.firm(), y))
             lines[-1] += (
                 f", expected under random routing; {firm:.2f} with the likeliest expert, as in the CSV"
             )
-        if (metric := saved.record["settings"].get("metric", "accuracy")) != "accuracy":
-            lines.append(f"{title} {metric} {runner.percent(METRICS[metric](some, y)):.2f}")
-        if not rule and abs(found - recorded) > 0.005:
-            cause = "the kind of device" if device.type != saved.record["device"] else "the code or a library"
+        if not routed and abs(now - recorded) > 0.005:
+            cause = "the kind of device" if device.type != record["device"] else "the code or a library"
             note(
                 f"warning: the {title} accuracy is not the recorded one; {cause} has changed since training."
             )
     return lines
+
+
+def scores(predictor: Predictor, prediction: Prediction, decision: Decision) -> list[str]:
+    """How good the answers are, on each group of labels that the model did not learn from."""
+    lines, graph, metric = [], predictor.graph, predictor.s.metric
+    groups = predictor.held_out()
+    if predictor.new is None and (graph.y != UNLABELLED).any():
+        groups = {"labelled nodes, too hopeful if it learned from any": np.flatnonzero(graph.y != UNLABELLED)}
+    for title, rows in groups.items():
+        y, device = graph.y[rows], prediction.probabilities.device
+        head, *tables = quality.lines(
+            [quality.figures(decision.answers.at(rows), y)], graph.label_names, title
+        )
+        if metric != "accuracy" and len(set(y)) > 1:
+            scored = prediction.at(tensor(rows, device))
+            if metric != "roc-auc":  # the others judge the answers, which a threshold may have changed
+                scored = Prediction(tensor(np.eye(graph.classes)[decision.answers.classes[rows]], device))
+            head += f"; {metric} {runner.percent(METRICS[metric](scored, tensor(y, device))):.2f}"
+        lines += [head, *decision.checked(rows, y), *tables]
+    return lines or ["nothing to score: there is no label that the model did not learn from"]
 
 
 def parse(argv: list[str] | None) -> argparse.Namespace:
@@ -255,11 +238,28 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     which = parser.add_mutually_exclusive_group().add_argument
     which("--nodes", nargs="+", metavar="ID", help="answer for these nodes only")
     which("--nodes-file", type=Path, metavar="FILE", help="the same, from a file with one id a line")
+    which("--explain", nargs="+", metavar="ID", help="the experts, columns and neighbours behind an answer")
+    add("--importance", action="store_true", help="rank the columns and the edges by what shuffling costs")
     add("--routing", choices=routing.RULES, help="Mowst: run the GNN only for the nodes that are passed on")
     add(
         "--threshold", type=float, metavar="C", help=f"keep nodes with c above (default: {routing.THRESHOLD})"
     )
     add("--seed", type=cli.natural, metavar="R", help="of the draws of --routing sampled (default: 0)")
+    add = parser.add_argument_group("how sure (each level is a share, such as 0.9)").add_argument
+    for flag, text in {
+        "--coverage": "add a column of sets of classes, which hold the true class this often",
+        "--abstain-below": "leave a row unanswered if its answer's probability is lower",
+        "--target-accuracy": "answer only the surest rows, as many as have this accuracy",
+        "--precision": "name the rarest class as often as this precision allows",
+        "--recall": "name the rarest class often enough to find this share of it",
+    }.items():
+        add(flag, type=float, metavar="LEVEL", help=text)
+    add("--of-class", metavar="CLASS", help="another class for --precision or --recall")
+    add(
+        "--recalibrate",
+        action="store_true",
+        help="set thresholds on the test and later labels of these files",
+    )
     own.add_flags(parser, predicting=True)
     cli.add_machine_flags(parser)
     args = parser.parse_args(argv)
@@ -268,6 +268,9 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
             if args.routing not in (None, rule):
                 raise UserError(f"--{flag} is for --routing {rule}, not {args.routing}. Leave one out.")
             args.routing = rule
+    args.rule = Rule(**{field.name: getattr(args, field.name) for field in fields(Rule)})
+    if args.routing and (args.rule.needs_thresholds or args.explain or args.importance):
+        raise UserError("thresholds and explanations are for the whole model's answers. Leave --routing out.")
     return args
 
 
@@ -280,48 +283,54 @@ def main(argv: list[str] | None = None) -> None:
     if args.csv and args.embeddings and args.csv.resolve() == args.embeddings.resolve():
         raise UserError(f"--csv and --embeddings both name {args.csv}. Give each a file of its own.")
     saved = checkpoints.read(args.checkpoint)
-    trainer, record = checkpoints.trainer_of(saved, args.trainer), saved.record
-    graph = with_saved_split(saved, load_graph(saved, args.dataset, own.options(args)))
-    if args.perturb:
-        graph, _ = flips.perturb(graph, args.perturb)
-    elif record["perturb"]:
-        note(f"training had --perturb {record['perturb'][:60]!r}; this is the graph without those flips.")
-
-    nodes = query(graph, args)
-    s = checkpoints.settings_of(saved, trainer)
-    g, model = checkpoints.rebuild(saved, trainer, graph, device, args.memory)
+    graph = load_graph(saved, args.dataset, own.options(args))
+    predictor = restore(saved, graph, device, args.memory, args.trainer, args.perturb)
+    trainer, s, record = predictor.trainer, predictor.s, saved.record
     if trainer.code(s) != record["code"]:
         note(
             f"{Path(trainer.script).name}, or code that it imports, has changed since it trained this model."
         )
-    prediction, work = ask(model, g, nodes, args)
-    if not prediction.probabilities.isfinite().all():
-        raise UserError(
-            f"the model gives NaN on {graph.name}. Look for features far beyond those of training."
-        )
 
-    method, experts = trainer.method_name(s), told_apart(getattr(s, "names", []))
-    method = " + ".join([method, *methods.additions(method, record["settings"])])
-    print(f"{method} of seed {record['seed']} on {graph.name}{' (synthetic)' if graph.synthetic else ''}")
+    nodes, work = query(predictor, args), None
+    if args.routing:
+        threshold = routing.THRESHOLD if args.threshold is None else args.threshold
+        router = routing.Router(predictor.model, predictor.g, args.routing, threshold, args.seed or 0)
+        prediction, work = router(None if nodes is None else tensor(nodes, device))
+    else:
+        prediction = predictor.prediction(nodes)
+    decision = predictor.decide(prediction, args.rule, args.recalibrate)
+    columns = predictor.table(prediction, decision, nodes, args.probabilities)
+
+    method = " + ".join([record["method"], *methods.additions(record["method"], record["settings"])])
+    print(f"{printable(method)} of seed {record['seed']} on {graph.name}{' (synthetic)' * graph.synthetic}")
     if work:
-        print(work_line(experts, work))
-    if nodes is None and graph.task_hash == record["task"]:
-        print(*accuracies(saved, graph, prediction, args.routing), sep="\n")
-    elif nodes is None:
-        print("no accuracy to compare: the nodes, features, edges or labels are not those of training")
-    columns = table(graph, prediction, nodes, experts)
-    if args.probabilities:
-        columns |= class_columns(graph, prediction)
+        print(work_line(told_apart(s.names), work))
+    for line in decision.notes:
+        print(printable(line))
+    if nodes is None:
+        same_task = predictor.graph.task_hash == record["task"]
+        recorded = beside_record(predictor, prediction, args.routing) if same_task else []
+        print(*recorded, *scores(predictor, prediction, decision), sep="\n")
     if args.embeddings:
-        write_embeddings(args.embeddings, model, g, columns["id"], nodes)
+        write_embeddings(
+            args.embeddings, predictor.embeddings()[slice(None) if nodes is None else nodes], columns["id"]
+        )
     if args.csv:
         csv_export.write_csv(args.csv, columns)
         print(f"wrote {len(columns['id']):,} predictions to {args.csv}")
     elif nodes is not None:
         for row in (columns, *zip(*columns.values(), strict=True)):
-            print(*(printable(str(cell)) for cell in row), sep="\t")
-    elif args.probabilities or not args.embeddings:
+            print(*("" if cell is None else printable(str(cell)) for cell in row), sep="\t")
+    elif args.probabilities or not (args.embeddings or args.importance):
         note("the predictions are not written: add --csv FILE.")
+
+    if args.importance:
+        title, rows = predictor.ranking()
+        print(f"what shuffling each costs, in {s.metric} on {title}:", *quality.aligned(rows), sep="\n")
+    for node, answer in zip(nodes, decision.answers.classes, strict=True) if args.explain else ():
+        print(printable(f"why {graph.node_ids[node]} is {graph.label_names[answer]}:"))
+        for rows in predictor.explanation(node, answer).values():
+            print(*quality.aligned(rows), "", sep="\n")
 
 
 if __name__ == "__main__":

@@ -1,12 +1,13 @@
 """What a model says about some nodes, and how that is scored against their labels."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
 from common.errors import UserError
+from predictions.quality import Answers
 
 TINY = 1e-30  # keeps the logarithm of an underflowed probability finite
 
@@ -39,6 +40,20 @@ class Prediction:
         if self.chances is None:
             return torch.zeros_like(self.probabilities).scatter_(1, self.choices()[:, None], 1.0)
         return self.chances
+
+    def firm(self) -> "Prediction":
+        """With one answer a node. Where the model draws an expert to answer, the likeliest one does."""
+        if self.chances is None or not self.parts:
+            return replace(self, chances=None)
+        experts, chosen = torch.stack(list(self.parts.values())), self.columns["expert"]  # (M, n, C), (n,)
+        theirs = experts[chosen, torch.arange(len(chosen), device=chosen.device)]
+        return replace(self, probabilities=theirs, chances=None)
+
+    def on_host(self) -> Answers:
+        """The firm answers, in NumPy arrays."""
+        firm, weights = self.firm(), self.class_weights
+        thresholds = None if weights is None else (1 / weights / (1 / weights).sum()).cpu().double().numpy()
+        return Answers(firm.probabilities.cpu().double().numpy(), firm.choices().cpu().numpy(), thresholds)
 
     def right(self, y: Tensor) -> Tensor:
         """(n,) the chance that each node's answer is right."""
@@ -88,7 +103,7 @@ def roc_auc(prediction: Prediction, y: Tensor) -> Tensor:
         return prediction.probabilities.sum()
     if scores.shape[1] == 2:
         present = [1]
-    return torch.tensor([roc_auc_score(labels == one, scores[:, one]) for one in present]).mean().to(y.device)
+    return torch.tensor([roc_auc_score(labels == c, scores[:, c]) for c in present]).mean().to(y.device)
 
 
 METRICS: dict[str, Callable[[Prediction, Tensor], Tensor]] = {

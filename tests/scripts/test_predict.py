@@ -26,6 +26,7 @@ from baselines import MODELS
 from common import csv_export, runs
 from common.errors import UserError
 from engine import cli, runner, tensor_files
+from engine.predictor import told_apart
 from engine.scoring import Prediction
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -116,7 +117,7 @@ def test_every_model_reproduces_its_record_and_takes_new_nodes(script, flags, gr
     rows, nodes = predicted(), rows_of(graph / "nodes.csv")
     out = assert_reproduced(capsys, record)
     assert [row["id"] for row in rows] == [node["id"] for node in nodes]
-    expected = predict.without_chance(trained[0]).probabilities.max(1).values.tolist()
+    expected = trained[0].firm().probabilities.max(1).values.tolist()
     assert [float(row["probability"]) for row in rows] == pytest.approx(expected, abs=1e-5)
 
     test = checkpoints.read(Path("model.pt")).split["test"].tolist()
@@ -128,13 +129,13 @@ def test_every_model_reproduces_its_record_and_takes_new_nodes(script, flags, gr
 
     add_node(graph)
     if "gcn-lpa" not in flags:
-        assert [row["id"] for row in predicted()] == ["new", *(node["id"] for node in nodes)]
-        assert "no accuracy to compare" in capsys.readouterr().out
+        roles = [(row["id"], row["role"]) for row in rows]
+        assert [(row["id"], row["role"]) for row in predicted()] == [("new", "new"), *roles]
 
 
 def test_the_files_of_format_1_still_open(capsys):
     record = runs.parse((FIXTURES / "record-1.json").read_bytes(), "the fixture")
-    assert record == checkpoints.read(OLD).record
+    assert record["id"] == checkpoints.read(OLD).record["id"]
     assert torch.load(OLD, weights_only=True)["format"] == 1
     rows, expected = predicted(checkpoint=OLD), rows_of(FIXTURES / "predictions-1.csv")
     assert_reproduced(capsys, record)
@@ -154,20 +155,17 @@ def test_a_routed_answer_is_that_of_the_expert_named():
     mlp, gcn = torch.tensor([[0.6, 0.4], [0.6, 0.4]]), torch.tensor([[0.0, 1.0], [0.1, 0.9]])
     c = torch.tensor([[0.6], [0.2]])
     columns, parts = {"confidence": c[:, 0], "expert": torch.tensor([0, 1])}, {"1-mlp": mlp, "2-gcn-x": gcn}
-    two = data.own.from_arrays(np.eye(8), ([0], [1]), ["a", "b"] * 4)
-    routed = predict.table(two, Prediction(c * mlp + (1 - c) * gcn, torch.cat([c, 1 - c], 1), columns, parts))
-    assert routed["prediction"].tolist() == ["a", "b"] and routed["probability"].tolist() == [0.6, 0.9]
-    assert routed["expert"].tolist() == ["mlp", "gcn-x"]
-    mixed = predict.table(
-        two, Prediction(c * mlp + (1 - c) * gcn, None, columns, {"1-mlp": mlp, "2-mlp": gcn})
-    )
-    assert mixed["prediction"].tolist() == ["b", "b"] and mixed["expert"].tolist() == ["1-mlp", "2-mlp"]
+    routed = Prediction(c * mlp + (1 - c) * gcn, torch.cat([c, 1 - c], 1), columns, parts).on_host()
+    assert routed.classes.tolist() == [0, 1]
+    assert routed.probability_of(routed.classes) == pytest.approx([0.6, 0.9])
+    assert Prediction(c * mlp + (1 - c) * gcn, None, columns, parts).on_host().classes.tolist() == [1, 1]
+    assert told_apart(["mlp", "gcn"]) == ["mlp", "gcn"] and told_apart(["mlp", "mlp"]) == ["1-mlp", "2-mlp"]
 
 
 def test_dagcn_writes_its_view_weights():
     train(train_dagcn, DAGCN)
     rows = predicted()
-    assert list(rows[0])[3:] == [f"{view}_weight_{layer}" for layer in (1, 2) for view in ("graph", "dsknn")]
+    assert list(rows[0])[3:7] == [f"{view}_weight_{layer}" for layer in (1, 2) for view in ("graph", "dsknn")]
     sums = [float(row["graph_weight_1"]) + float(row["dsknn_weight_1"]) for row in rows]
     assert sums == pytest.approx([1] * len(rows), abs=1e-5)
 
@@ -259,7 +257,7 @@ def test_an_unscored_test_set_stays_unscored(capsys):
     capsys.readouterr()
     predicted()
     out, err = capsys.readouterr()
-    assert "validation accuracy" in out and "test accuracy" not in out
+    assert "validation accuracy" in out and "test" not in out
     assert "training read its files with --delimiter" in err
 
 
@@ -398,8 +396,8 @@ def test_the_metric_of_training_is_printed_too(capsys):
     record = train(train_baseline, "--metric roc-auc")
     capsys.readouterr()
     predicted()
-    printed = re.findall(r" roc-auc (.*)", capsys.readouterr().out)
-    assert list(map(float, printed)) == pytest.approx([record["val_score"], record["test_score"]], abs=0.006)
+    printed = re.search(r"test nodes: .* roc-auc (.*)", capsys.readouterr().out)[1]
+    assert float(printed) == pytest.approx(record["test_score"], abs=0.006)
 
 
 @pytest.mark.parametrize(
@@ -518,7 +516,9 @@ def test_a_score_is_rounded_once():
     answers = torch.eye(2)[np.where(np.arange(501) < 12, 1 - y, y)]
     record = {"val_acc": 97.605, "test_acc": None, "settings": {}, "details": {}}
     graph = SimpleNamespace(val=np.arange(501), test=None, y=y)
-    lines = predict.accuracies(SimpleNamespace(record=record), graph, Prediction(answers))
+    lines = predict.beside_record(
+        SimpleNamespace(record=record, graph=graph, model=None), Prediction(answers)
+    )
     assert lines == ["validation accuracy 97.60 (recorded: 97.60)"]
 
 

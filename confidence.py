@@ -20,6 +20,8 @@ from engine.inputs import Inputs
 from engine.network import Linear, Stack, StackSettings, uniform
 from engine.scoring import TINY
 
+OOC_SIGNALS = 4  # what --gate-signals adds to the logistic gate's inputs (extensions/held_out_gate.py)
+
 
 def variance(p: Tensor) -> Tensor:
     """(n,) from (n, C): (C |p|² - 1) / (C - 1), as a distance, which rounding cannot make negative."""
@@ -39,7 +41,7 @@ DISPERSIONS: dict[str, Callable[[Tensor], Tensor]] = {"variance": variance, "ent
 
 
 class FixedGate(nn.Module):
-    """G(x) = x, of the mean of the dispersions."""
+    """`--gate fixed`: G(x) = x, of the mean of the dispersions."""
 
     def __init__(self, g: Inputs, s: "GateSettings"):
         super().__init__()
@@ -49,14 +51,14 @@ class FixedGate(nn.Module):
 
 
 class StepGate(FixedGate):
-    """G(x) = [x > 0], which the paper's proofs use."""
+    """`--gate step`: G(x) = [x > 0], which the paper's proofs use."""
 
     def forward(self, d: Tensor, g: Inputs, rows: Tensor | None) -> Tensor:
         return (d.mean(0) > 1e-6).to(d.dtype)  # a uniform softmax leaves up to 1e-7 of rounding in D
 
 
 class MonotoneGate(nn.Module):
-    """A learnable G that obeys Definition 2.1 whatever its weights. Its form is ours.
+    """The default: a learnable G that obeys Definition 2.1 whatever its weights. Its form is ours.
 
     D is a convex combination of convex dispersions, so it is convex. G is a convex combination of soft steps
     sigmoid(a (x - b)) (1 - exp(-a x)) with a > 0, each of which rises from 0 towards 1.
@@ -77,7 +79,7 @@ class MonotoneGate(nn.Module):
 
 
 class NetworkGate(nn.Module):
-    """The authors' gate: an MLP of the dispersions and, if asked, the node's features.
+    """`--gate network`, the authors' gate: an MLP of the dispersions and, if asked, the node's features.
 
     Nothing makes it monotone or zero at the uniform distribution, so it breaks Definition 2.1.
     """
@@ -101,11 +103,24 @@ class NetworkGate(nn.Module):
         return self.mlp.after_first(h, g.low_memory)[:, 0].sigmoid()
 
 
+class LogisticGate(nn.Module):
+    """`--gate logistic`, ours: sigmoid(w·D + b), small enough to fit on a few dozen held-out nodes."""
+
+    def __init__(self, g: Inputs, s: "GateSettings"):
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(len(s.dispersions) + (OOC_SIGNALS if s.gate_signals else 0)))
+        self.bias = nn.Parameter(torch.full((), -1.0))  # without evidence, the stronger expert leads
+
+    def forward(self, d: Tensor, g: Inputs, rows: Tensor | None) -> Tensor:
+        return (self.weight @ d + self.bias).sigmoid()
+
+
 GATES: dict[str, Callable[..., nn.Module]] = {
     "fixed": FixedGate,
     "step": StepGate,
     "monotone": MonotoneGate,
     "network": NetworkGate,
+    "logistic": LogisticGate,
 }
 
 
@@ -117,6 +132,7 @@ class GateSettings(StackSettings):
     gate_hidden: int = setting(0, "the network gate's width; 0 copies --hidden")
     gate_layers: int = setting(0, "the network gate's depth; 0 copies --layers")
     detach: bool = setting(False, "pass no gradient from c to the expert, as the authors' code does")
+    gate_signals: bool = setting(False, "feed the logistic gate DaGCN's signs of an OOC node too (ours)")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -139,8 +155,10 @@ class Confidence(nn.Module):
         self.s = s
 
     def dispersion(self, p: Tensor) -> Tensor:
-        """(K, n). Detached, an expert cannot learn to abstain by flattening p, as Theorem 2.4 has it do."""
-        if self.s.detach:
+        """(K, n) D(p)."""
+        if (
+            self.s.detach
+        ):  # the expert then cannot learn to abstain by flattening p, as it does in Theorem 2.4
             p = p.detach()
         return torch.stack([DISPERSIONS[name](p) for name in self.s.dispersions])
 

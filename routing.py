@@ -18,6 +18,7 @@ from common.errors import UserError
 from engine.inputs import Inputs
 from engine.ops import tensor
 from engine.scoring import Prediction, best, one_hot_best
+from extensions.routing_curve import can_route
 from extensions.serving import served
 from extensions.work import Counting, work_of
 
@@ -31,10 +32,6 @@ class Work:
     nodes: int = 0  # rows that graph layers computed, summed over the layers
     edges: int = 0  # entries of the operators that they were given, self-loops included
     counted: bool = True  # False if an expert reads edges in a way of its own, which the two above miss
-
-
-def can_route(model: Any) -> bool:
-    return getattr(getattr(model, "s", None), "routes", False)
 
 
 class Router:

@@ -8,8 +8,10 @@
 4. Assembling can raise the entropy of a prediction, so a second loss reduces it.
 
 Our sources are the authors' talk and their released code, not the full paper. Where they differ we follow
-the code; `--preset paper` follows the talk. Two departures of ours, on by default, end this file.
-Shapes: N nodes, f features, h = --hidden, C classes.
+the code. Two departures of ours are on by default, and are marked OURS: X̄ has low rank, and the second loss
+is weighed by the fit to the labels. `--preset paper` has neither, and follows the talk's equations.
+
+In the code, g is the graph and s the settings. Shapes: N nodes, f features, h = --hidden, C classes.
 """
 
 import math
@@ -33,17 +35,22 @@ from engine.adam import Adam
 from engine.inputs import Inputs, normalised, pick, scaled
 from engine.network import Linear, Network, cross_entropy, uniform
 from engine.ops import Matrix, Sparse
-from engine.scoring import Prediction
+from engine.scoring import METRICS, Prediction
 from engine.trainer import Trainer
-from engine.training import TrainSettings, fit_network
-from extensions import dagcn as ours
+from engine.training import Details, FitResult, Phase, TrainSettings, optimiser_for
+from extensions import dagcn as options
 from extensions.neighbours import approximate_neighbours
 
 BLOCK = 1 << 23  # similarities held at a time: never N x N
-Search = Callable[[Any, Tensor | None, int, Inputs], dict[str, Tensor]]  # as `nearest_neighbours`
+DECODED_BLOCK = 1 << 22  # entries of X̄ decoded at a time: never N x f
+BASIS_ROWS = 4096  # rows of X̄ that the low-rank basis is fitted to
+
+Features = np.ndarray | sp.csr_array  # (N, f) X, on the host
+Search = Callable[[Features, Tensor | None, int, Inputs], dict[str, Tensor]]  # as `nearest_neighbours`
 
 
-# A default here is what a stored file means if it lacks the setting. paper/dagcn.toml has those of a run.
+# These defaults are the preset `general`. On the paper's graphs, paper/dagcn.toml replaces many of them with
+# the authors' settings, and a run names those. `--preset general` keeps them all.
 @dataclass(frozen=True)
 class CVAESettings(BaseSettings):
     latent: int = setting(10, "size of the CVAE's z", least=1)
@@ -63,15 +70,26 @@ class CVAESettings(BaseSettings):
 @dataclass(frozen=True)
 class ViewSettings(CVAESettings):
     vng: bool = setting(True, "virtual neighbour generation; --no-vng puts X in place of X̄")
+    virtual: str = setting(
+        "low-rank", "X̄ of low rank (ours), or dense as in the paper", ("low-rank", "dense")
+    )
+    rank: int = setting(64, "rank of the low-rank X̄", least=1)
     draws: int = setting(4, "draws of X̄ to average (low-rank) or choose from (dense); 0 draws at each use")
     rng: bool = setting(True, "the DSKNN graph of potential real neighbours; --no-rng puts Â in place of Ŝ")
     neighbours: int = setting(20, "k of the DSKNN graph", least=1)
     similarity: str = setting("both", "what DSKNN compares: [X, X̄], or X alone", ("both", "features"))
     binarise: bool = setting(False, "DSKNN compares which features are present; for bags of words")
+    approximate: bool = setting(False, "search for DSKNN's neighbours with an index; for large graphs (ours)")
 
 
 @dataclass(frozen=True)
-class PaperSettings(TrainSettings, ViewSettings):
+class Settings(TrainSettings, ViewSettings):
+    lr: float = 0.01
+    weight_decay: float = 5e-4
+    epochs: int = 500
+    patience: int = 100
+    validate_every: int = 4
+
     hidden: int = setting(32, "width of each half of the hidden layer", least=1)
     dropout: float = setting(0.6, "dropout rate on the features and the hidden layer", most=0.99)
     sum_to_one: bool = setting(True, "normalise the last layer's assembling weights too")
@@ -80,12 +98,20 @@ class PaperSettings(TrainSettings, ViewSettings):
     )
     erl: bool = setting(True, "the entropy-reduction loss; --no-erl leaves cross-entropy alone")
     tau: float = setting(0.5, "temperature τ of the sharpened target", least=0.01)
-    beta: float = setting(1.0, "weight β of the distance to that target")
+    beta: float = setting(0.5, "weight β of the distance to that target")
     agreement: float = setting(0.0, "weight I of the term that ties the two views together")
     agreement_form: str = setting(
         "softmax",
         "that term: each view's exp or softmax against the target, or the talk's distance between the views",
         ("exp", "softmax", "distance"),
+    )
+    fit_weight: bool = setting(True, "weigh the entropy loss by the fit to the training labels (ours)")
+
+    # Options of ours, which no preset uses (extensions/dagcn.py).
+    floor: float = setting(0.0, "share of each node kept for the original graph (ours)", most=1)
+    hops: int = setting(1, "the last layer reads the mean of Â to Â^hops (ours; 1 in the paper)", least=1)
+    assembling: str = setting(
+        "joint", "fit λ with the rest, or on hidden nodes (ours)", ("joint", "held-out")
     )
 
 
@@ -126,7 +152,7 @@ class CVAE(nn.Module):
         return self.output(h)
 
     def negative_elbo(self, x_u: Matrix, x_v: Matrix, noise: Tensor, likelihood: str) -> Tensor:
-        """A batch's mean. The prior is N(0, I) as in the authors' code; their talk writes p(z | X_v)."""
+        """-ELBO, averaged over a batch. The prior is N(0, I) as in the code; the talk writes p(z | X_v)."""
         mean, log_variance = self.encode(x_u, x_v)
         z = mean + noise * (log_variance / 2).exp()
         rebuilt = self.decode(z, x_v)
@@ -188,9 +214,9 @@ def train_cvae(g: Inputs, s: CVAESettings) -> CVAE:
     cvae = CVAE(g, s).to(g.device)
     optimiser = Adam(cvae.parameters(), s.cvae_lr)
     for u, v in tqdm(edge_batches(adj, s), "CVAE", s.cvae_steps, leave=False, delay=2, disable=None):
+        optimiser.zero_grad()
         noise = torch.randn(len(u), s.latent, device=g.device)
         loss = cvae.negative_elbo(g.rows_to_device(x, u), g.rows_to_device(x, v), noise, likelihood)
-        optimiser.zero_grad()
         loss.backward()
         optimiser.step()
     if not math.isfinite(loss.item()):
@@ -198,16 +224,16 @@ def train_cvae(g: Inputs, s: CVAESettings) -> CVAE:
     return cvae
 
 
-def cvae_weights(g: Inputs, s: CVAESettings) -> dict[str, Any]:
-    """`train_cvae`, cached for this graph, the code above and the settings that it reads."""
+def cvae_weights(g: Inputs, s: CVAESettings) -> dict[str, Tensor]:
+    """The weights from `train_cvae`, cached for this graph, the code above and the settings that it reads."""
     key = fingerprint.of_call(train_cvae, g, s)
     return tensor_files.cached(
         "cvae", key, g.device, s.cvae_seed, lambda: dict(train_cvae(g, s).state_dict())
     )
 
 
-class VirtualNeighbours:
-    """X̄ as the authors have it: dense draws from the decoder, each row divided by its sum."""
+class DenseNeighbours:
+    """The authors' X̄, for `--preset paper`: draws from the decoder, each row divided by its sum."""
 
     def __init__(self, g: Inputs, cvae: CVAE, s: ViewSettings):
         self.g, self.cvae, self.s = g, cvae, s
@@ -217,7 +243,7 @@ class VirtualNeighbours:
         self.unscaled = draws[0]  # what DSKNN compares
         self.pool = [drawn / cvae.row_scale(drawn, g) for drawn in draws]
 
-    def times(self, weight: Tensor, view: int, p: float, training: bool) -> Tensor:
+    def times(self, weight: Tensor, view: int, dropout: float, training: bool) -> Tensor:
         """(N, h) dropout(X̄) W."""
         if not training:
             x_bar = self.pool[view % len(self.pool)]
@@ -226,25 +252,70 @@ class VirtualNeighbours:
         else:
             x_bar = self.cvae.draw(self.x)
             x_bar /= self.cvae.row_scale(x_bar, self.g)
-        return ops.times(ops.dropout(x_bar, p, training), weight)
+        return ops.times(ops.dropout(x_bar, dropout, training), weight)
+
+
+class LowRankNeighbours:
+    """OURS, and the default: X̄ ≈ U Vᵀ, the mean of a few draws. Nothing is N x f, or drawn in an epoch."""
+
+    def __init__(self, g: Inputs, cvae: CVAE, s: ViewSettings):
+        weights = hash_arrays(*(weight.cpu().numpy() for weight in cvae.state_dict().values()))
+        code = fingerprint.of(low_rank, type(cvae))
+        key = [g.graph.content_hash, g.normalise, weights, code, s.rank, s.draws]
+        factors = tensor_files.cached(
+            "virtual", key, g.device, s.cvae_seed, lambda: low_rank(cvae, g, s.rank, max(1, s.draws))
+        )
+        self.u, self.v = factors["u"], factors["v"]
+        self.unscaled = self.u * factors["scale"]  # what DSKNN compares: it has the dot products of X̄
+
+    def times(self, weight: Tensor, view: int, dropout: float, training: bool) -> Tensor:
+        """(N, h) dropout(U) (Vᵀ W). Without that noise the network leans on X̄, and validates worse."""
+        return ops.times(ops.dropout(self.u, dropout, training), (weight.T @ self.v).T)
+
+
+def low_rank(cvae: CVAE, g: Inputs, rank: int, draws: int) -> dict[str, Tensor]:
+    """U (N, rank), orthonormal V (f, rank), and the (N, 1) factor from U Vᵀ to the scale of raw features."""
+
+    def mean_draw(nodes: np.ndarray | slice) -> tuple[Tensor, Tensor]:
+        x_v = g.to_device(g.graph.x[nodes])
+        drawn = torch.zeros(x_v.shape, device=g.device)
+        for _ in range(draws):
+            drawn += cvae.draw(x_v)
+        scale = cvae.row_scale(drawn.div_(draws), g)
+        return drawn.div_(scale), scale
+
+    sample, _ = mean_draw(torch.randperm(g.nodes)[:BASIS_ROWS].numpy())
+    v = torch.svd_lowrank(sample, q=min(rank + 8, *sample.shape), niter=2)[2][:, :rank].contiguous()
+    del sample
+    step = max(1, DECODED_BLOCK // g.features)
+    blocks = (mean_draw(slice(start, start + step)) for start in range(0, g.nodes, step))
+    u_blocks, scales = zip(*((drawn @ v, scale) for drawn, scale in blocks), strict=True)
+    return {"u": torch.cat(u_blocks), "v": v, "scale": torch.cat(scales)}
 
 
 class NoVirtualNeighbours:
-    """The ablation --no-vng: X in place of X̄."""
-
-    unscaled = None
+    """The ablation `--no-vng`: X in place of X̄."""
 
     def __init__(self, g: Inputs):
-        self.x = g.x
+        self.x, self.unscaled = g.x, None
 
-    def times(self, weight: Tensor, view: int, p: float, training: bool) -> Tensor:
-        return ops.times(ops.dropout(self.x, p, training), weight)
+    def times(self, weight: Tensor, view: int, dropout: float, training: bool) -> Tensor:
+        return ops.times(ops.dropout(self.x, dropout, training), weight)
+
+
+VirtualNeighbours = DenseNeighbours | LowRankNeighbours | NoVirtualNeighbours
+
+
+def virtual_neighbours(g: Inputs, cvae: CVAE | None, s: ViewSettings) -> VirtualNeighbours:
+    if cvae is None:
+        return NoVirtualNeighbours(g)
+    return DenseNeighbours(g, cvae, s) if s.virtual == "dense" else LowRankNeighbours(g, cvae, s)
 
 
 # ---- 2. Potential real neighbours (RNG): the DSKNN graph ----
 
 
-def nearest_neighbours(x: Any, x_bar: Tensor | None, k: int, g: Inputs) -> dict[str, Tensor]:
+def nearest_neighbours(x: Features, x_bar: Tensor | None, k: int, g: Inputs) -> dict[str, Tensor]:
     """Each node's k most similar other nodes, and the similarities: (N, k) each.
 
     The talk's s_ij = ½ (X_i ⊕ X̄_i)·(X_j ⊕ X̄_j) is a cosine, in the authors' code and here.
@@ -276,17 +347,17 @@ def nearest_neighbours(x: Any, x_bar: Tensor | None, k: int, g: Inputs) -> dict[
 
 
 def dsknn_graph(
-    x: Any, x_bar: Tensor | None, k: int, g: Inputs, search: Search = nearest_neighbours
+    x: Features, x_bar: Tensor | None, k: int, g: Inputs, search: Search = nearest_neighbours
 ) -> sp.csr_array:
     """(N, N) S, with the cosines as weights. As in the authors' code, it is not symmetrised. Cached."""
     arrays = [x.indptr, x.indices, x.data] if sp.issparse(x) else [x]
     if x_bar is not None:
         arrays.append(x_bar.cpu().numpy())
     key = [hash_arrays(*arrays), k, fingerprint.of(search)]
-    found = tensor_files.cached("dsknn", key, g.device, 0, lambda: search(x, x_bar, k, g))
+    nearest = tensor_files.cached("dsknn", key, g.device, 0, lambda: search(x, x_bar, k, g))
 
-    cosines = found["cosines"].clamp_min(0).cpu().numpy()
-    nodes = found["nodes"].cpu().numpy()
+    cosines = nearest["cosines"].clamp_min(0).cpu().numpy()
+    nodes = nearest["nodes"].cpu().numpy()
     starts = np.arange(g.nodes + 1) * nodes.shape[1]
     graph = sp.csr_array((cosines.ravel(), nodes.ravel(), starts), (g.nodes, g.nodes))
     graph.eliminate_zeros()  # a node that is not similar at all is no neighbour
@@ -294,16 +365,15 @@ def dsknn_graph(
     return graph
 
 
-def binarised(x: Any) -> Any:
-    """Is each word present? The authors' Pubmed graph compares this, and not the TF-IDF values."""
+def binarised(x: Features) -> Features:
+    """1 where a word is present, for `--binarise`. The authors' Pubmed graph compares this, not TF-IDF."""
     return (x != 0).astype(x.dtype)
 
 
-def dsknn_operator(
-    g: Inputs, x_bar: Tensor | None, s: ViewSettings, search: Search = nearest_neighbours
-) -> Sparse:
+def dsknn_operator(g: Inputs, x_bar: Tensor | None, s: ViewSettings) -> Sparse:
     """Ŝ = D^-1/2 (S + I) D^-1/2, with D the row sums."""
     x = binarised(g.graph.x) if s.binarise else g.graph.x
+    search = approximate_neighbours if s.approximate else nearest_neighbours  # the first is for large graphs
     graph = dsknn_graph(x, x_bar if s.similarity == "both" else None, s.neighbours, g, search)
     return Sparse.of(normalised(graph), g.device)
 
@@ -317,7 +387,7 @@ class Assembling(nn.Module):
     The two λ are divided by their sum. The talk says that they sum to 1, but also writes an L2 norm.
     """
 
-    def __init__(self, width: int, sum_to_one: bool, s: Any):
+    def __init__(self, width: int, sum_to_one: bool, s: Settings):
         super().__init__()
         self.a = uniform(width, 2, width)
         self.c = uniform(width, 2, 1)
@@ -333,7 +403,7 @@ class Assembling(nn.Module):
     def forward(self, h: list[Tensor]) -> tuple[Tensor, Tensor]:
         """(N, width) H, and λ."""
         shares = self.shares(h)
-        return torch.addcmul(h[0] * shares[0, :, None], h[1], shares[1, :, None]), shares
+        return torch.addcmul(h[0] * shares[0, :, None], h[1], shares[1, :, None]), shares  # a + b c
 
 
 @dataclass(frozen=True)
@@ -349,7 +419,7 @@ class DaGCN(Network):
 
     assembling_class = Assembling
 
-    def __init__(self, g: Inputs, s: Any):
+    def __init__(self, g: Inputs, s: Settings):
         super().__init__()
         self.w_virtual = initial(s, g.features, s.hidden)
         self.w_own = initial(s, g.features, s.hidden)
@@ -362,53 +432,45 @@ class DaGCN(Network):
         self.generator = CVAE(g, s).requires_grad_(False) if s.vng else None  # trained beforehand
         self.s = s
 
-    def virtual_neighbours(self, g: Inputs) -> Any:
-        return VirtualNeighbours(g, self.generator, self.s) if self.generator else NoVirtualNeighbours(g)
-
-    def search(self) -> Search:
-        return nearest_neighbours
-
-    def views(self, g: Inputs) -> tuple[Any, list[Sparse]]:
+    def views(self, g: Inputs) -> tuple[VirtualNeighbours, list[Sparse]]:
         """X̄ and [Â, Ŝ]. They follow from the graph and the CVAE, so a checkpoint serves new nodes too."""
-        x_bar = self.virtual_neighbours(g)
-        s_hat = dsknn_operator(g, x_bar.unscaled, self.s, self.search()) if self.s.rng else g.operator()
-        return x_bar, [g.operator(), s_hat]
+        x_bar = virtual_neighbours(g, self.generator, self.s)
+        a_hat = g.operator()
+        s_hat = dsknn_operator(g, x_bar.unscaled, self.s) if self.s.rng else a_hat
+        return x_bar, [a_hat, s_hat]
 
-    def hidden_layer(self, g: Inputs, x_bar: Any, view: int, operator: Sparse) -> Tensor:
+    def hidden_layer(self, g: Inputs, x_bar: VirtualNeighbours, view: int, p: Sparse) -> Tensor:
         """(N, 2h) H_P = ReLU([P X̄ W_virtual + b_virtual, P X W_own + b_own]).
 
         The talk has one W for X ⊕ X̄. The authors' code has these two halves, and a draw of X̄ for each view.
         """
         virtual = x_bar.times(self.w_virtual, view, self.s.dropout, self.training)
         own = ops.dropout(g.x, self.s.dropout, self.training) @ self.w_own
-        h = ops.by_column(operator @ torch.cat([virtual, own], 1))  # by_column is only a faster layout
-        return (h + torch.cat([self.b_virtual, self.b_own])).relu_()
+        h = propagate(p, torch.cat([virtual, own], 1)) + torch.cat([self.b_virtual, self.b_own])
+        return h.relu_()
 
-    def output_layer(self, h: Tensor, view: int, operator: Sparse) -> Tensor:
+    def output_layer(self, h: Tensor, view: int, p: Sparse) -> Tensor:
         """(N, C) Z_P = P H W + b."""
         h = ops.dropout(h, self.s.dropout, self.training)
-        return ops.by_column(operator @ ops.times(h, self.w)) + self.b
+        return propagate(p, h, self.w) + self.b
 
     def output(self, g: Inputs) -> Output:
-        x_bar, operators = g.cached(self, lambda: self.views(g))
-        h_of_views = [self.hidden_layer(g, x_bar, view, operators[view]) for view in (0, 1)]
+        """The forward pass, over all nodes."""
+        x_bar, operators = g.cached(self, lambda: self.views(g))  # made once
+        h_of_views = [self.hidden_layer(g, x_bar, view, p) for view, p in enumerate(operators)]
         h, first_shares = self.first(h_of_views)
-        z_of_views = [self.output_layer(h, view, operators[view]) for view in (0, 1)]
+        z_of_views = [self.output_layer(h, view, p) for view, p in enumerate(operators)]
         z, second_shares = self.second(z_of_views)
         return Output(z, z_of_views, h, (first_shares, second_shares))
 
     def loss(self, g: Inputs) -> Tensor:
+        """Cross-entropy on the training nodes, plus the entropy-reduction loss on all."""
         out = self.output(g)
         supervised = cross_entropy(out.z[g.train], g.y_train)
         if not self.s.erl:
             return supervised
-        return supervised + self.erl_weight(out, g) * entropy_reduction(out, self.s)
-
-    def erl_weight(self, out: Output, g: Inputs) -> Tensor | float:
-        return 1.0
-
-    def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
-        return pick(self.output(g).z, rows)
+        weight = fit_to_labels(out.z[g.train], g.y_train) if self.s.fit_weight else 1.0  # 1 in the paper
+        return supervised + weight * entropy_reduction(out, self.s)
 
     def predict(self, g: Inputs, rows: Tensor | None = None) -> Prediction:
         """The answer, with each node's λ."""
@@ -419,15 +481,26 @@ class DaGCN(Network):
             columns[f"dsknn_weight_{layer}"] = pick(shares[1], rows)
         return Prediction(ops.softmax(pick(out.z, rows)), columns=columns)
 
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """For the optimiser: all but the CVAE."""
+        return [{"params": [weight for weight in self.parameters() if weight.requires_grad]}]
+
     def embeddings(self, g: Inputs) -> Tensor:
+        """The hidden layer, for other programs. A run does not call this."""
         return self.output(g).h
 
-    def parameter_groups(self) -> list[dict[str, Any]]:
-        return [{"params": [one for one in self.parameters() if one.requires_grad]}]
+    def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
+        """The logits of `output`, for other programs. A run does not call this."""
+        return pick(self.output(g).z, rows)
 
 
-def initial(s: PaperSettings, *shape: int) -> nn.Parameter:
-    """σ = 1 / sqrt(output width). The authors call normal_(-σ, σ), probably meaning uniform_."""
+def propagate(p: Sparse, h: Tensor, weight: Tensor | None = None) -> Tensor:
+    """P h, or P h W, in the order and the memory layout that are fastest on a CPU."""
+    return ops.by_column(p @ (h if weight is None else ops.times(h, weight)))
+
+
+def initial(s: Settings, *shape: int) -> nn.Parameter:
+    """A weight in ±σ, with σ = 1 / sqrt(output width). The authors call normal_(-σ, σ), probably a slip."""
     if s.init == "released":
         return nn.Parameter((torch.randn(shape) - 1) * shape[-1] ** -0.5)
     return uniform(shape[-1], *shape)
@@ -436,8 +509,8 @@ def initial(s: PaperSettings, *shape: int) -> nn.Parameter:
 # ---- 4. The entropy-reduction loss (ERL) ----
 
 
-def entropy_reduction(out: Output, s: PaperSettings) -> Tensor:
-    """A mixture's entropy is at least its parts' mean (Lemma 1), so pull it towards its sharpened self."""
+def entropy_reduction(out: Output, s: Settings) -> Tensor:
+    """Pull each prediction towards its sharpened form, since assembling raises the entropy (Lemma 1)."""
     target = ops.softmax(out.z.detach() / s.tau)  # y^(1/τ), normalised
     loss = s.beta * mean_squared_distance(ops.softmax(out.z), target)
     if s.agreement:
@@ -445,8 +518,11 @@ def entropy_reduction(out: Output, s: PaperSettings) -> Tensor:
     return loss
 
 
-def disagreement(out: Output, target: Tensor, s: PaperSettings) -> Tensor:
-    """The talk has ‖y_Â - y_Ŝ‖. The authors' code compares exp of each view's logits with the target."""
+def disagreement(out: Output, target: Tensor, s: Settings) -> Tensor:
+    """How far apart the two views are, for `--agreement 1`.
+
+    The talk has ‖y_Â - y_Ŝ‖. The authors' code compares exp of each view's logits with the target.
+    """
     if s.agreement_form == "distance":
         gap = ops.softmax(out.z_of_views[0]) - ops.softmax(out.z_of_views[1])
         return (gap.square().sum(1) + 1e-12).sqrt().mean()
@@ -456,68 +532,91 @@ def disagreement(out: Output, target: Tensor, s: PaperSettings) -> Tensor:
 
 
 def mean_squared_distance(p: Tensor, target: Tensor) -> Tensor:
-    """Summed over classes, as in the authors' code, whose β we use. The talk divides by C as well."""
+    """The mean over nodes of ‖p - target‖², as in the authors' code. The talk divides by C as well."""
     return (p - target).square().sum() / len(target)
+
+
+@torch.no_grad()
+def fit_to_labels(logits: Tensor, y: Tensor) -> Tensor:
+    """OURS: the weight of this loss, from 0 at chance to 1 for a perfect fit to the training labels.
+
+    It is (C p - 1) / (C - 1), with p the mean probability of the right class. Sharpening the answers of a
+    network that has learned nothing yet can put every node in one class.
+    """
+    classes = logits.shape[1]
+    p = ops.softmax(logits).gather(1, y[:, None]).mean()
+    return ((classes * p - 1) / max(classes - 1, 1)).clamp(0, 1)
 
 
 # ---- Training ----
 
 
-def train_generator(model: DaGCN, g: Inputs, s: PaperSettings) -> None:
-    """First the CVAE, which then stays frozen. `fit_network` trains the rest on `model.loss`."""
+def train(g: Inputs, s: Settings) -> tuple[DaGCN, Details]:
+    """A whole run: first the CVAE, which then stays frozen, and then the network."""
+    low_memory.keep_freed_memory()  # only for speed
+    model = build(g, s)
+    train_generator(model, g, s)
+    if s.assembling == "held-out":  # an option of ours
+        options.fit_assembling(model, g, s, train_network)
+    return model, train_network(model, g, s).details()
+
+
+def train_generator(model: DaGCN, g: Inputs, s: Settings) -> None:
     if model.generator is not None:
         model.generator.load_state_dict(cvae_weights(g, s))
 
 
-# ======== The paper ends here. The rest attaches our departures and options (extensions/dagcn.py). ========
+def train_network(model: DaGCN, g: Inputs, s: Settings, name: str = "training") -> FitResult:
+    optimiser = optimiser_for(model.parameter_groups(), s)
+    phase = Phase(name, model, optimiser, g, s)  # early stopping, logs and resuming
+
+    @phase.replayable
+    def step() -> Tensor:
+        optimiser.zero_grad()
+        loss = model.loss(g)
+        loss.backward()
+        optimiser.step()
+        return loss.detach()
+
+    @phase.replayable
+    @torch.no_grad()
+    def validate() -> tuple[Tensor, Tensor]:
+        prediction = model.predict(g, phase.rows)
+        return prediction.loss(phase.y), METRICS[s.metric](prediction, phase.y)
+
+    for epoch in phase.epochs():
+        model.train()
+        train_loss = step()
+        if phase.validates(epoch):
+            model.eval()
+            val_loss, val_score = validate()
+            phase.record(train_loss, val_loss, val_score)
+    return phase.restore_best()
 
 
-@dataclass(frozen=True)
-class Settings(PaperSettings, ours.OurSettings):
-    pass
+# ======== The paper ends here. The rest adds our options, and tells the command line about DaGCN. ========
 
 
-class OurAssembling(Assembling):
+class AssemblingWithOptions(Assembling):
     def shares(self, h: list[Tensor]) -> Tensor:
-        if self.s.assembling == "held-out" and not self.a.requires_grad:  # a frozen λ is not to be gamed
-            h = [one.detach() for one in h]
-        return ours.with_floor(super().shares(h), self.s.floor)
+        if self.s.assembling == "held-out" and not self.a.requires_grad:
+            h = [view.detach() for view in h]  # or the network would learn to move a λ that is meant to stay
+        return options.with_floor(super().shares(h), self.s.floor)
 
 
-class OurDaGCN(DaGCN):
-    """With `--virtual dense --draws 0 --no-fit-weight` and no option of ours, it equals the class above."""
+class DaGCNWithOptions(DaGCN):
+    assembling_class = AssemblingWithOptions
 
-    assembling_class = OurAssembling
-
-    def virtual_neighbours(self, g: Inputs) -> Any:
-        if self.generator and self.s.virtual == "low-rank":
-            return ours.LowRankNeighbours(g, self.generator, self.s)
-        return super().virtual_neighbours(g)
-
-    def search(self) -> Search:
-        return approximate_neighbours if self.s.approximate else super().search()
-
-    def output_layer(self, h: Tensor, view: int, operator: Sparse) -> Tensor:
-        z = super().output_layer(h, view, operator)
+    def output_layer(self, h: Tensor, view: int, p: Sparse) -> Tensor:
+        z = super().output_layer(h, view, p)
         if view == 0 and self.s.hops > 1:
-            return ours.mean_of_powers(operator, z - self.b, self.s.hops) + self.b
+            return options.mean_of_powers(p, z - self.b, self.s.hops) + self.b
         return z
-
-    def erl_weight(self, out: Output, g: Inputs) -> Tensor | float:
-        return ours.fit_to_labels(out.z[g.train], g.y_train) if self.s.fit_weight else 1.0
 
 
 def build(g: Inputs, s: Settings) -> DaGCN:
-    return OurDaGCN(g, s).to(g.device)
-
-
-def train(g: Inputs, s: Settings) -> tuple[DaGCN, dict[str, Any]]:
-    low_memory.keep_freed_memory()  # for speed: an epoch makes and frees dozens of (N, 2h) arrays
-    model = build(g, s)
-    train_generator(model, g, s)
-    if s.assembling == "held-out":
-        ours.fit_assembling(model, g, s)
-    return model, fit_network(model, g, s).details()
+    has_options = s.floor > 0 or s.hops > 1 or s.assembling == "held-out"
+    return (DaGCNWithOptions if has_options else DaGCN)(g, s).to(g.device)
 
 
 TRAINER = Trainer(

@@ -6,18 +6,21 @@ in-turn   Mowst, the default: minimise Eq. 1 over one expert at a time (Algorith
 joint     minimise Eq. 1 over everything at once; answer by Algorithm 1
 star      Mowst*: minimise Eq. 3 over everything at once; answer with the mixture
 
-Three more variants are ours, and are attached at the end of this file:
+Three more variants are ours, and end this file:
 
 held-out  train the experts apart, and fit the gate by Eq. 3 on nodes that they did not train on
 alone     a control: the GNN's pretraining and turns, with no MLP beside it
 average   a control: the mean of experts that were trained apart
 
-confidence.py has c = G(D(p)). Eq. 40, for more than two experts, is in the paper's Appendix C.2.
+The experts are in models.py, and c = G(D(p)) in confidence.py. Eq. 40, for more than two experts, is in the
+paper's Appendix C.2. In the code, g is the graph, s the settings, and `rows` some nodes (None: all of them).
 Shapes: M experts (2 in the experiments), n nodes, C classes. (The paper's n is classes, its C confidence.)
 """
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -25,28 +28,39 @@ from torch import Tensor, nn
 
 from baselines import MODELS
 from baselines.settings import BaselineSettings
-from common.errors import run_script
-from common.settings import setting
+from common.errors import UserError, note, run_script
+from common.settings import flag, listed, setting
 from confidence import Confidence, GateSettings, mixing_weights
-from engine import cli, ops, traces
+from data.graph import Graph
+from engine import cli, ops
 from engine.inputs import Inputs
 from engine.network import Network, cached_first_layers
 from engine.scoring import METRICS, TINY, Prediction, one_hot_best
 from engine.trainer import Trainer
-from engine.training import WORST, FitResult, TrainSettings, curve, fit, fit_network, optimiser_for
-from extensions import frozen_experts, held_out_gate, mowst_options, routing_curve
+from engine.training import WORST, Details, FitResult, Optimiser, Phase, TrainSettings, curve, optimiser_for
+from extensions import frozen_experts, held_out_gate, routing_curve, traces
+
+OUR_VARIANTS = ("held-out", "alone", "average")
 
 
-# A default here is what a stored file means if it lacks the setting. paper/mowst.toml has those of a run.
+# These defaults are the preset `general`. paper/mowst.toml adapts them to the other variants, and holds the
+# authors' settings. A run names any default that its preset replaced.
 @dataclass(frozen=True)
-class PaperSettings(TrainSettings, GateSettings):
-    variant: str = setting(
-        "star", "how to train and answer", ("in-turn", "joint", "star", *mowst_options.VARIANTS)
-    )
+class Settings(TrainSettings, GateSettings, BaselineSettings):
+    hidden: int = 64
+    layers: int = 2
+    dropout: float = 0.5
+    input_dropout: float = 0.2
+    lr: float = 0.03  # at lower rates a turn ends before the gate has moved
+    weight_decay: float = 5e-4
+    epochs: int = 500
+    patience: int = 100
+
+    variant: str = setting("in-turn", "how to train and answer", ("in-turn", "joint", "star", *OUR_VARIANTS))
     strong: str = setting("gcn", "the strong expert, beside an MLP", frozen_experts.EXPERTS)
     experts: str = setting("", "all experts, weakest first, such as mlp,sgc,gcn (Eq. 40); replaces --strong")
     rounds: int = setting(20, "most rounds of Algorithm 2", least=1)
-    round_patience: int = setting(2, "stop after this many rounds without a gain", least=1)
+    round_patience: int = setting(1, "stop after this many rounds without a gain", least=1)
     trace: bool = setting(False, "record the confidence through training or, in turns, how embeddings move")
 
     # These are in the authors' code, and not in their paper.
@@ -54,22 +68,32 @@ class PaperSettings(TrainSettings, GateSettings):
         "probabilities", "what Mowst* mixes; Eq. 3 has probabilities", ("probabilities", "logits")
     )
     frozen_dropout: bool = setting(False, "in turns, leave the frozen experts in training mode")
-    pretrain: str = setting("none", "the experts that first train alone", ("none", "weak", "strong", "both"))
+    # Beside a pretrained GNN, an untrained MLP is shut out for good.
+    pretrain: str = setting("both", "the experts that first train alone", ("none", "weak", "strong", "both"))
     pretrain_lr: float = setting(0.01, "learning rate of pretraining", most=1e6)
     pretrain_dropout: float = setting(0.5, "dropout rate of pretraining", most=0.99)
     pretrain_select: str = setting("score", "--select for pretraining", ("score", "loss", "train-loss"))
 
+    # These are ours.
+    expert_settings: str = setting("", "for experts with a loss of their own, such as dagcn.hops=4 (ours)")
+    folds: int = setting(3, "shares of the training nodes that the held-out variant hides in turn", least=2)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_settings(self)
+
+    @property
+    def all_names(self) -> list[str]:
+        return [name.strip() for name in self.experts.split(",")] if self.experts else ["mlp", self.strong]
+
     @property
     def names(self) -> list[str]:
-        """Of the experts, weakest first."""
-        return [name.strip() for name in self.experts.split(",")] if self.experts else ["mlp", self.strong]
+        """The names of the experts that take part, weakest first."""
+        return self.all_names[-1:] if self.variant == "alone" else self.all_names
 
     def is_pretrained(self, m: int) -> bool:
         role = "strong" if m == len(self.names) - 1 else "weak"
         return self.pretrain in (role, "both")
-
-    def for_pretraining(self) -> Any:
-        return replace(self, lr=self.pretrain_lr, dropout=self.pretrain_dropout, select=self.pretrain_select)
 
 
 # ---- The model (Section 2) ----
@@ -82,14 +106,15 @@ class ExpertOutput:
 
 
 class Mowst(Network):
-    """Experts, and a confidence for each but the last. `variant` gives the loss and the way to answer."""
+    """Experts, and a confidence for each but the last. VARIANTS gives the loss and the way to answer."""
 
-    def __init__(self, experts: list[Network], confidences: list[nn.Module], variant: "Variant", s: Any):
+    def __init__(self, g: Inputs, s: Settings):
         super().__init__()
-        self.experts: Any = nn.ModuleList(experts)
-        self.confidences: Any = nn.ModuleList(confidences)
-        self.variant = variant
         self.s = s
+        self.variant = VARIANTS[s.variant]
+        self.experts: Any = nn.ModuleList(frozen_experts.build_expert(name, g, s) for name in s.names)
+        self.confidences = nn.ModuleList(self.variant.confidence(g, s) for _ in s.names[:-1])
+        self.frozen: dict[int, Callable[[Tensor | None], ExpertOutput]] = {}  # set during another's turn
 
     def expert_output(self, m: int, g: Inputs, rows: Tensor | None) -> ExpertOutput:
         log_p = ops.log_softmax(self.experts[m](g, rows))
@@ -98,18 +123,19 @@ class Mowst(Network):
         return ExpertOutput(log_p, self.confidences[m](log_p.exp(), g, rows))
 
     def outputs(self, g: Inputs, rows: Tensor | None) -> list[ExpertOutput]:
-        return [self.expert_output(m, g, rows) for m in range(len(self.experts))]
+        return [
+            self.frozen[m](rows) if m in self.frozen else self.expert_output(m, g, rows)
+            for m in range(len(self.experts))
+        ]
 
     def loss(self, g: Inputs) -> Tensor:
         return self.variant.loss(self.outputs(g, g.train), g.y_train, self.s)
 
     def loss_and_score(self, g: Inputs, rows: Tensor, y: Tensor, metric: str) -> tuple[Tensor, Tensor]:
-        return self.evaluate(self.outputs(g, rows), y)  # `metric` is s.metric
-
-    def evaluate(self, outputs: list[ExpertOutput], y: Tensor) -> tuple[Tensor, Tensor]:
+        """What the best epoch is chosen by."""
+        outputs = self.outputs(g, rows)
         loss = self.variant.loss(outputs, y, self.s)
-        prediction = self.variant.answer(outputs, self.s)
-        return loss, METRICS[self.s.metric](prediction, y)
+        return loss, METRICS[metric](self.variant.answer(outputs, self.s), y)
 
     def predict(self, g: Inputs, rows: Tensor | None = None) -> Prediction:
         """The answer, with the first expert's c, the likeliest expert's number and each expert's own p."""
@@ -119,19 +145,21 @@ class Mowst(Network):
         parts = {f"{m + 1}-{name}": outputs[m].log_p.exp() for m, name in enumerate(self.s.names)}
         return replace(self.variant.answer(outputs, self.s), columns=columns, parts=parts)
 
-    def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
-        return self.predict(g, rows).probabilities.clamp_min(TINY).log()
-
-    def embeddings(self, g: Inputs) -> Tensor:
-        return self.experts[-1].embeddings(g)
-
     def parameter_groups(self, only: int | None = None) -> list[dict[str, Any]]:
-        """Of everything, or of one expert with its gate."""
+        """The optimiser's groups: of everything, or of one expert with its gate."""
         part = slice(None) if only is None else slice(only, only + 1)
         groups = [group for expert in self.experts[part] for group in expert.parameter_groups()]
         if gates := list(self.confidences[part].parameters()):
             groups.append({"params": gates})
         return groups
+
+    def embeddings(self, g: Inputs) -> Tensor:
+        """The strong expert's last hidden layer, which `--trace` follows."""
+        return self.experts[-1].embeddings(g)
+
+    def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
+        """The answer as logits, for other programs. A run does not call this."""
+        return self.predict(g, rows).probabilities.clamp_min(TINY).log()
 
 
 def weighted_sum(outputs: list[ExpertOutput], values: list[Tensor]) -> Tensor:
@@ -146,48 +174,115 @@ def weighted_sum(outputs: list[ExpertOutput], values: list[Tensor]) -> Tensor:
 # ---- The losses ----
 
 
-def loss_eq1(outputs: list[ExpertOutput], y: Tensor, s: PaperSettings) -> Tensor:
+def loss_eq1(outputs: list[ExpertOutput], y: Tensor, s: Settings) -> Tensor:
     """Eq. 1, a mixture of losses: c ℓ + (1 - c) ℓ'. With more experts it is Eq. 40: Σ_m τ_m ℓ_m."""
     tau = mixing_weights([output.c for output in outputs])  # (M, n)
     losses = torch.stack([-output.log_p.gather(1, y[:, None])[:, 0] for output in outputs])  # (M, n)
     return (tau * losses).sum(0).mean()
 
 
-def mixture(outputs: list[ExpertOutput], s: PaperSettings) -> Tensor:
-    """(n, C) q = c p + (1 - c) p'. The authors' code mixes the logits instead."""
+def mixture(outputs: list[ExpertOutput], s: Settings) -> Tensor:
+    """(n, C) q = c p + (1 - c) p', for `--variant star`. The authors' code mixes the logits instead."""
     if s.mix == "logits":
         return ops.softmax(weighted_sum(outputs, [output.log_p for output in outputs]))
     return weighted_sum(outputs, [output.log_p.exp() for output in outputs])
 
 
-def loss_eq3(outputs: list[ExpertOutput], y: Tensor, s: PaperSettings) -> Tensor:
-    """Eq. 3, the loss of the mixture: -ln q[y]. It is never above Eq. 1 (Proposition 2.5)."""
+def loss_eq3(outputs: list[ExpertOutput], y: Tensor, s: Settings) -> Tensor:
+    """Eq. 3, for `--variant star`: -ln q[y], the loss of the mixture. It is at most Eq. 1 (Prop. 2.5)."""
     q = mixture(outputs, s)
     return -q.gather(1, y[:, None]).clamp_min(TINY).log().mean()
+
+
+# ---- Inference ----
+
+
+def answer_by_algorithm1(outputs: list[ExpertOutput], s: Settings) -> Prediction:
+    """Algorithm 1: the MLP answers with chance c, and otherwise the GNN does.
+
+    We keep the chance of each answer, so the expected accuracy needs no sampling. routing.py does draw.
+    """
+    probabilities = weighted_sum(outputs, [output.log_p.exp() for output in outputs])
+    chances = weighted_sum(outputs, [one_hot_best(output.log_p) for output in outputs])
+    return Prediction(probabilities, chances)
+
+
+def answer_by_mixture(outputs: list[ExpertOutput], s: Settings) -> Prediction:
+    """`--variant star` answers argmax q, as it was trained. The authors' code scores mixed probabilities."""
+    return Prediction(mixture(outputs, s))
 
 
 # ---- Training ----
 
 
-def pretrain(expert: Network, name: str, g: Inputs, s: PaperSettings) -> None:
-    """Train an expert alone first. Not in the paper, but in 11 of the authors' 12 GCN and SAGE settings."""
-    alone = s.for_pretraining()
-    network = MODELS[name](g, alone).to(g.device)  # a twin, with pretraining's dropout
-    fit_network(network, g, alone, name=f"pretraining of {name}")
-    expert.load_state_dict(network.state_dict())
+def train(g: Inputs, s: Settings) -> tuple[Mowst, Details]:
+    """A whole run: the experts train alone, and then together as the variant says."""
+    model = build(g, s)
+    pretrain(model, g, s)
+    if not any(weight.requires_grad for weight in model.parameters()):  # frozen experts under a fixed gate
+        return model, {}
+    return model, model.variant.train(model, g, s)
 
 
-def train_in_turns(model: Mowst, g: Inputs, s: PaperSettings) -> dict[str, Any]:
+def build(g: Inputs, s: Settings) -> Mowst:
+    return VARIANTS[s.variant].model(g, s).to(g.device)
+
+
+def train_phase(
+    name: str, model: Network, optimiser: Optimiser, g: Inputs, s: Settings, **options: Any
+) -> FitResult:
+    """The loop of pretraining, of each turn and of joint training."""
+    phase = Phase(name, model, optimiser, g, s, **options)  # early stopping, logs and resuming
+
+    @phase.replayable
+    def step() -> Tensor:
+        optimiser.zero_grad()
+        loss = model.loss(g)  # Eq. 1 or Eq. 3; in pretraining, one expert's cross-entropy
+        loss.backward()
+        optimiser.step()
+        return loss.detach()
+
+    @phase.replayable
+    @torch.no_grad()
+    def validate() -> tuple[Tensor, Tensor]:
+        return model.loss_and_score(g, phase.rows, phase.y, s.metric)
+
+    for epoch in phase.epochs():
+        model.train()
+        train_loss = step()
+        if phase.validates(epoch):
+            model.eval()
+            val_loss, val_score = validate()
+            phase.record(train_loss, val_loss, val_score)
+    return phase.restore_best()
+
+
+def pretrain(model: Mowst, g: Inputs, s: Settings) -> None:
+    """Train experts alone first. Not in the paper, but in 11 of the authors' 12 GCN and SAGE settings."""
+    if s.variant != "held-out":  # whose experts have no other training, and so take --lr and --dropout
+        s = replace(s, lr=s.pretrain_lr, dropout=s.pretrain_dropout, select=s.pretrain_select)
+    for m, (name, expert) in enumerate(zip(s.names, model.experts, strict=True)):
+        if isinstance(expert, frozen_experts.FrozenExpert):  # ours: DaGCN, say, which has a loss of its own
+            expert.learn(g)
+        elif s.is_pretrained(m):
+            twin = MODELS[name](g, s).to(g.device)  # it has pretraining's dropout
+            optimiser = optimiser_for(twin.parameter_groups(), s)
+            train_phase(f"pretraining of {name}", twin, optimiser, g, s)
+            expert.load_state_dict(twin.state_dict())
+
+
+def train_in_turns(model: Mowst, g: Inputs, s: Settings) -> Details:
     """Algorithm 2, weakest expert first, until `round_patience` rounds bring no gain on validation."""
-    groups = {m: model.parameter_groups(only=m) for m in range(len(s.names))}
+    groups = {m: model.parameter_groups(only=m) for m in range(len(model.experts))}
     optimisers = {m: optimiser_for(groups[m], s) for m in groups if groups[m]}
     first_embedding = traces.embedding(model, g) if s.trace else None
     best, best_round, turns = WORST, 0, []
     for current_round in range(1, s.rounds + 1):
         for m, optimiser in optimisers.items():
-            turns.append(train_one_expert(model, m, g, s, optimiser, best))
-            if turns[-1].val_key > best:
-                best, best_round = turns[-1].val_key, current_round
+            turn = train_one_expert(model, m, g, s, optimiser, best)
+            turns.append(turn)
+            if turn.val_key > best:
+                best, best_round = turn.val_key, current_round
         if current_round - best_round >= s.round_patience:
             break
 
@@ -198,73 +293,45 @@ def train_in_turns(model: Mowst, g: Inputs, s: PaperSettings) -> dict[str, Any]:
 
 
 def train_one_expert(
-    model: Mowst, m: int, g: Inputs, s: PaperSettings, optimiser: Any, best_so_far: tuple[float, float]
+    model: Mowst, m: int, g: Inputs, s: Settings, optimiser: Optimiser, best_so_far: tuple[float, float]
 ) -> FitResult:
-    """One turn: minimise Eq. 1 over expert m and its gate, with the other experts frozen.
+    """One turn: minimise the loss over expert m and its gate, with the other experts frozen.
 
-    The optimiser holds that expert's weights alone. Algorithm 2 does not say when a turn ends: we stop on
-    validation, and undo a turn that does not beat `best_so_far`, gate included.
-    The authors' code keeps the last gate.
+    Algorithm 2 does not say when a turn ends. We stop on validation, and undo a turn that does not beat
+    `best_so_far`, gate included. The authors' code keeps the last gate.
     """
-    with torch.no_grad():  # the frozen experts' outputs do not change, so they are computed once
-        on_train = model.eval().outputs(g, g.train)
-        on_val = model.outputs(g, g.val)
-
-    def outputs(rows: Tensor) -> list[ExpertOutput]:
-        found = list(on_train if rows is g.train else on_val)
-        for other in range(len(found)):
-            if other == m:
-                found[m] = model.expert_output(m, g, rows)
-            elif s.frozen_dropout:
-                with torch.no_grad():
-                    found[other] = model.expert_output(other, g, rows)
-        return found
-
-    frozen = [expert for other, expert in enumerate(model.experts) if other != m]
-    with cached_first_layers(frozen):  # only for speed
-        return fit(
-            model,
-            g,
-            s,
-            optimiser,
-            loss=lambda: loss_eq1(outputs(g.train), g.y_train, s),
-            evaluate=lambda rows, y: model.evaluate(outputs(rows), y),
-            best_so_far=best_so_far,
-            name=f"turn of {s.names[m]}",
-        )
+    model.frozen = {other: freeze(model, other, g, s) for other in range(len(model.experts)) if other != m}
+    with cached_first_layers([model.experts[other] for other in model.frozen]):  # only for speed
+        turn = train_phase(f"turn of {s.names[m]}", model, optimiser, g, s, best_so_far=best_so_far)
+    model.frozen = {}
+    return turn
 
 
-def train_jointly(model: Mowst, g: Inputs, s: PaperSettings) -> dict[str, Any]:
-    """Minimise the variant's loss over all experts and gates at once. With Eq. 3, this is Mowst*."""
+def freeze(model: Mowst, m: int, g: Inputs, s: Settings) -> Callable[[Tensor | None], ExpertOutput]:
+    """Expert m's output as a function of the rows, with no gradient."""
+    output = torch.no_grad()(partial(model.expert_output, m, g))
+    if not s.frozen_dropout:  # without dropout it is a constant, so it is computed now and remembered
+        model.eval()
+        output = cache(output)
+        output(g.train)
+        output(g.val)
+    return output
+
+
+def train_jointly(model: Mowst, g: Inputs, s: Settings) -> Details:
+    """`--variant star` and `--variant joint`: minimise the loss over all experts and gates at once."""
+    optimiser = optimiser_for(model.parameter_groups(), s)
     probe = traces.confidence_histogram if s.trace else None
-    return fit_network(model, g, s, probe, name="mixture").details()
-
-
-# ---- Inference ----
-
-
-def answer_by_algorithm1(outputs: list[ExpertOutput], s: PaperSettings) -> Prediction:
-    """Algorithm 1: the MLP answers with chance c, and otherwise the GNN does.
-
-    We keep the chance of each answer, so the expected accuracy needs no sampling. routing.py does draw.
-    """
-    probabilities = weighted_sum(outputs, [output.log_p.exp() for output in outputs])
-    chances = weighted_sum(outputs, [one_hot_best(output.log_p) for output in outputs])
-    return Prediction(probabilities, chances)
-
-
-def answer_by_mixture(outputs: list[ExpertOutput], s: PaperSettings) -> Prediction:
-    """Mowst*: argmax q. It is scored as trained; the authors' code always scores mixed probabilities."""
-    return Prediction(mixture(outputs, s))
+    return train_phase("mixture", model, optimiser, g, s, probe=probe).details()
 
 
 @dataclass(frozen=True)
 class Variant:
-    loss: Callable[[list[ExpertOutput], Tensor, Any], Tensor]
-    train: Callable[[Any, Inputs, Any], dict[str, Any]]  # returns details for the record
-    answer: Callable[[list[ExpertOutput], Any], Prediction]
+    loss: Callable[[list[ExpertOutput], Tensor, Settings], Tensor]
+    train: Callable[[Any, Inputs, Settings], Details]
+    answer: Callable[[list[ExpertOutput], Settings], Prediction]
     model: type[Mowst] = Mowst
-    confidence: Callable[[Inputs, Any], nn.Module] = Confidence
+    confidence: Callable[[Inputs, Settings], nn.Module] = Confidence
 
 
 VARIANTS = {
@@ -274,33 +341,39 @@ VARIANTS = {
 }
 
 
-# ======== The paper ends here. The rest attaches our variants (extensions/), and makes a run of it. ========
-
-
-@dataclass(frozen=True)
-class Settings(mowst_options.OurSettings, PaperSettings, BaselineSettings):
-    pass
+# ======== The paper ends here. The rest adds our variants, and tells the command line about Mowst. ========
 
 
 class HeldOutMowst(Mowst):
     """Each expert has a temperature too. Without one, an overconfident expert drowns a better one."""
 
-    def __init__(self, *parts: Any):
-        super().__init__(*parts)
+    def __init__(self, g: Inputs, s: Settings):
+        super().__init__(g, s)
         self.sharpness = nn.Parameter(torch.zeros(len(self.experts)))  # -ln of the temperatures
 
     def expert_output(self, m: int, g: Inputs, rows: Tensor | None) -> ExpertOutput:
-        return self.from_logits(
-            m, self.experts[m](g, rows), held_out_gate.gate_signals(self, m, g, rows), g, rows
-        )
+        logits = self.experts[m](g, rows)
+        return self.from_logits(m, logits, held_out_gate.gate_signals(self, m, g, rows), g, rows)
 
     def from_logits(self, m: int, z: Tensor, signals: Tensor, g: Inputs, rows: Tensor | None) -> ExpertOutput:
+        """As for Mowst, but c = G([D(p), signals])."""
         log_p = ops.log_softmax(z * self.sharpness[m].exp())
-        return ExpertOutput(log_p, held_out_gate.confidence(self, m, log_p.exp(), signals, g, rows))
+        if m == len(self.confidences):
+            return ExpertOutput(log_p, log_p.new_ones(len(log_p)))
+        confidence: Any = self.confidences[m]
+        gate_inputs = torch.cat([confidence.dispersion(log_p.exp()), signals])
+        return ExpertOutput(log_p, confidence.gate(gate_inputs, g, rows))
 
 
-def train_held_out(model: HeldOutMowst, g: Inputs, s: Settings) -> dict[str, Any]:
-    return held_out_gate.fit_gates(model, g, pretrained=lambda fewer: build_and_pretrain(fewer, s))
+class EqualShare(nn.Module):
+    """The confidence of `--variant average`: 1 / M."""
+
+    def __init__(self, g: Inputs, s: Settings):
+        super().__init__()
+        self.share = 1 / len(s.names)
+
+    def forward(self, p: Tensor, g: Inputs, rows: Tensor | None) -> Tensor:
+        return p.new_full(p.shape[:1], self.share)
 
 
 def answer_by_mean(outputs: list[ExpertOutput], s: Settings) -> Prediction:
@@ -308,33 +381,56 @@ def answer_by_mean(outputs: list[ExpertOutput], s: Settings) -> Prediction:
 
 
 VARIANTS |= {
-    "held-out": Variant(loss_eq3, train_held_out, answer_by_mixture, model=HeldOutMowst),
+    "held-out": Variant(
+        loss_eq3, partial(held_out_gate.fit_gates, pretrain=pretrain), answer_by_mixture, model=HeldOutMowst
+    ),
     "alone": Variant(loss_eq1, train_in_turns, answer_by_mean),
-    "average": Variant(loss_eq1, lambda model, g, s: {}, answer_by_mean, confidence=mowst_options.EqualShare),
+    "average": Variant(loss_eq1, lambda model, g, s: {}, answer_by_mean, confidence=EqualShare),
 }
 
 
-def build(g: Inputs, s: Settings) -> Mowst:
-    variant = VARIANTS[s.variant]
-    experts = [frozen_experts.build_expert(name, g, s) for name in s.names]
-    confidences = [variant.confidence(g, s) for _ in experts[:-1]]
-    return variant.model(experts, confidences, variant, s).to(g.device)
+def check_settings(s: Settings) -> None:
+    if len(s.all_names) < 2 or not all(name in frozen_experts.EXPERTS for name in s.all_names):
+        choices = listed(frozen_experts.EXPERTS)
+        raise UserError(f"--experts takes two or more of {choices} with commas, not {s.experts!r}.")
+    if s.gate_signals and (s.variant, s.gate) != ("held-out", "logistic"):
+        raise UserError("--gate-signals needs --variant held-out and --gate logistic. Give both.")
+    if s.trace and s.variant in OUR_VARIANTS:
+        raise UserError(f"--variant {s.variant} has no gate to trace. Use --variant star or in-turn.")
+    if s.variant in ("held-out", "average"):  # whose experts have no other training
+        object.__setattr__(s, "pretrain", "both")
 
 
-def build_and_pretrain(g: Inputs, s: Settings) -> Mowst:
-    model = build(g, s)
-    for m, expert in enumerate(model.experts):
-        if isinstance(expert, frozen_experts.FrozenExpert):  # DaGCN, say, which has a loss of its own
-            expert.learn(g)
-        elif s.is_pretrained(m):
-            pretrain(expert, s.names[m], g, s)
-    return model
+def method_name(s: Settings) -> str:
+    """The name in records: mowst-gcn, mowst-joint-sage, mowst-star-mlp+sgc+gcn."""
+    variant = "" if s.variant == "in-turn" else f"{s.variant}-"
+    experts = s.all_names[1:] if s.all_names[:-1] == ["mlp"] else s.all_names
+    return f"mowst-{variant}{'+'.join(experts)}"
 
 
-def train(g: Inputs, s: Settings) -> tuple[Mowst, dict[str, Any]]:
-    model = build_and_pretrain(g, s)
-    has_weights = model.parameter_groups() or s.variant == "held-out"  # all may be frozen
-    return model, model.variant.train(model, g, s) if has_weights else {}
+def with_implied_variant(given: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The flags given, with --variant held-out if one of them belongs to that variant alone."""
+    only_held_out = given.get("gate_signals") or "folds" in given or given.get("gate") == "logistic"
+    return {"variant": "held-out", **given} if only_held_out else given
+
+
+def ignored_settings(s: Settings) -> tuple[str, ...]:
+    pretraining = ("pretrain", "pretrain_lr", "pretrain_dropout", "pretrain_select")
+    return (*pretraining, "rounds", "round_patience", "frozen_dropout") if s.variant == "held-out" else ()
+
+
+def finalise(s: Settings, graph: Graph, given: Mapping[str, Any]) -> Settings:
+    """Warn of flags that have no effect, and write out the settings of experts with a loss of their own."""
+    if ignored := [flag(name) for name in ignored_settings(s) if name in given]:
+        note(f"warning: --variant {s.variant} ignores {', '.join(ignored)}.")
+    return replace(s, expert_settings=frozen_experts.in_full(s.expert_settings, s.names, graph, given))
+
+
+def preliminary_phases(s: Settings) -> int:
+    """How many phases a search must not prune by: their scores are one expert's, not the mixture's."""
+    if s.variant == "held-out" or any(map(frozen_experts.has_own_loss, s.names)):
+        return sys.maxsize
+    return sum(map(s.is_pretrained, range(len(s.names))))
 
 
 TRAINER = Trainer(
@@ -342,17 +438,18 @@ TRAINER = Trainer(
     settings_class=Settings,
     build=build,
     train=train,
-    method_name=Settings.method_name,
+    method_name=method_name,
     method_fields=("variant", "strong", "experts"),
     preset_file="mowst.toml",
     preset_sections=lambda s: ["all", s.variant, s.names[-1]],
-    networks=lambda s: [name for name in s.names if name not in s.frozen],
-    implied=mowst_options.with_implied_variant,
-    finalise=Settings.finalise,
-    nested_settings=lambda s: list(s.frozen.values()),
-    ignored_settings=Settings.ignored_settings,
-    preliminary_phases=Settings.preliminary_phases,
+    networks=lambda s: [name for name in s.names if not frozen_experts.has_own_loss(name)],
+    implied=with_implied_variant,
+    finalise=finalise,
+    nested_settings=lambda s: list(frozen_experts.own_settings(s.expert_settings, s.names).values()),
+    ignored_settings=ignored_settings,
+    preliminary_phases=preliminary_phases,
     routing=routing_curve.sweep,
+    summary=traces.gate_summary,
 )
 
 if __name__ == "__main__":

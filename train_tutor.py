@@ -26,13 +26,20 @@ from engine.inputs import Inputs, normalised, pick, scaled, smoothed, unit_rows
 from engine.network import Network, cross_entropy, glorot
 from engine.ops import Matrix, Sparse
 from engine.trainer import Trainer
-from engine.training import TrainSettings, fit_network
+from engine.training import Details, TrainSettings, fit_network
 from extensions.neighbours import approximate_neighbours
-from train_dagcn import binarised, dsknn_graph, nearest_neighbours
+from train_dagcn import Features, binarised, dsknn_graph, nearest_neighbours
 
 
+# These defaults are the preset `general`. A run names any that its graph's preset replaced.
 @dataclass(frozen=True)
 class Settings(TrainSettings):
+    lr: float = 0.03
+    weight_decay: float = 2e-4
+    epochs: int = 300
+    validate_every: int = 5
+    select: str = "loss"
+
     unit_rows: bool = setting(False, "give each node's features length 1, as suits counts of words")
     hidden: int = setting(32, "width of the hidden layer", least=1)
     dropout: float = setting(0.5, "dropout rate on the hidden layer", most=0.99)
@@ -54,7 +61,7 @@ class Settings(TrainSettings):
     warm_up: int = setting(50, "epochs over which β and γ rise from 0", least=1)
 
 
-def features(g: Inputs, s: Settings) -> Any:
+def features(g: Inputs, s: Settings) -> Features:
     return unit_rows(g.host_x) if s.unit_rows else g.host_x
 
 
@@ -162,7 +169,7 @@ def build(g: Inputs, s: Settings) -> Tutor:
     return Tutor(g, s).to(g.device)
 
 
-def train(g: Inputs, s: Settings) -> tuple[Tutor, dict[str, Any]]:
+def train(g: Inputs, s: Settings) -> tuple[Tutor, Details]:
     model = build(g, s)
     return model, fit_network(model, g, s).details()
 

@@ -21,6 +21,7 @@ from engine.inputs import Inputs
 MOST_NODES = 50_000  # beyond these, launches cost little, and a capture's own pool of memory much
 WARM_UP = 3  # ordinary calls: one that fills the caches, and two to compare
 replays = 0  # so far, for a benchmark to tell whether a step was captured
+note_once = cache(note)
 
 
 def replayed(step: Callable[[], Any], model: nn.Module, g: Inputs) -> Callable[[], Any]:
@@ -52,11 +53,11 @@ class Trace(TorchDispatchMode):
         given = tree_leaves((args, kwargs))
         self.calls.append((operation, *map(self.origin, given)))
         out = operation(*args, **kwargs or {})
-        made = [one for one in tree_leaves(out) if isinstance(one, Tensor)]
-        for place, one in enumerate(made):
-            self.origins.setdefault(one, (len(self.calls), place))
-        tensors = made + [one for one in given if isinstance(one, Tensor)]
-        if any(one.device.type != self.device.type for one in tensors) or waits(operation, tensors):
+        made = [leaf for leaf in tree_leaves(out) if isinstance(leaf, Tensor)]
+        for place, tensor in enumerate(made):
+            self.origins.setdefault(tensor, (len(self.calls), place))
+        tensors = made + [leaf for leaf in given if isinstance(leaf, Tensor)]
+        if any(tensor.device.type != self.device.type for tensor in tensors) or waits(operation, tensors):
             self.fault = self.fault or f"{operation} involves the host"
         return out
 
@@ -64,7 +65,7 @@ class Trace(TorchDispatchMode):
 def waits(operation: Any, tensors: list[Tensor]) -> bool:
     """Must the host read a value, or the size of the result?"""
     if operation is torch.ops.aten.index.Tensor:  # its size is unknown only under a mask
-        return any(one.dtype in (torch.bool, torch.uint8) for one in tensors)
+        return any(tensor.dtype in (torch.bool, torch.uint8) for tensor in tensors)
     return (
         torch.Tag.data_dependent_output in operation.tags or torch.Tag.dynamic_output_shape in operation.tags
     )
@@ -83,7 +84,7 @@ class Replay:
     def __call__(self) -> Any:
         global replays
         if not self.refused and (fault := self.prepare()):
-            say_once(f"CUDA_GRAPHS: a step runs without a graph, because {fault}.")
+            note_once(f"CUDA_GRAPHS: a step runs without a graph, because {fault}.")
             self.refused, self.graph, self.out = True, None, None
         if self.refused:
             return self.step()
@@ -95,7 +96,7 @@ class Replay:
 
     def prepare(self) -> str:
         """Capture if it is time to. Returns what rules a replay out, if anything does."""
-        tables = (table for one in self.modules for table in (vars(one), one._parameters, one._buffers))
+        tables = (table for part in self.modules for table in (vars(part), part._parameters, part._buffers))
         before, self.held = self.held, [value for table in tables for value in table.values()]
         if len(self.traces) > 1 and list(map(id, before)) != list(map(id, self.held)):
             return "an attribute of the model changes"
@@ -116,7 +117,7 @@ class Replay:
         return out
 
     def capture(self) -> str:
-        """Records the kernels, and runs none: after a failure the weights are as they were."""
+        """Record the kernels and run none, so that a failure leaves the weights alone. Returns any fault."""
         generator = torch.cuda.default_generators[self.stream.device.index]
         spare, graph = generator.clone_state(), torch.cuda.CUDAGraph()
         try:  # torch.cuda.graph does not leave its stream if it fails
@@ -127,8 +128,3 @@ class Replay:
             return "its capture failed: " + str(error).partition("\n")[0].rstrip(".")
         self.graph = graph
         return ""
-
-
-@cache
-def say_once(text: str) -> None:
-    note(text)

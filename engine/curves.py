@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from common import csv_export
 from engine.inputs import Inputs
@@ -25,19 +26,19 @@ class CurveLog:
         self.folder, self.board = folder, EventsWriter(str(folder / "events"))
         self.rows: list[dict[str, Any]] = []
 
-    def measure(self, model: Any, g: Inputs) -> dict[str, float]:
+    def measure(self, model: nn.Module, g: Inputs) -> dict[str, float]:
         """On the validation nodes: the means of the model's own columns, and each expert's accuracy."""
         if not isinstance(model, Network):  # one of AdaGCN's stages
             return {}
         prediction = model.predict(g, g.val)
-        columns = {name: one for name, one in prediction.columns.items() if one.is_floating_point()}
-        figures = {name: one.mean().item() for name, one in columns.items()}
+        columns = prediction.columns.items()
+        figures = {name: column.mean().item() for name, column in columns if column.is_floating_point()}
         for name, part in prediction.parts.items():
             figures[f"val_acc_{name}"] = 100 * accuracy(Prediction(part), g.y_val).item()
         return figures
 
     def write(self, number: int, phase: str, step: int, row: dict[str, Any]) -> None:
-        """`step` counts the epochs of all phases."""
+        """Log one validation of the phase with this number and name. `step` counts epochs over all phases."""
         from tensorboardX.proto.event_pb2 import Event
         from tensorboardX.summary import scalar
 

@@ -47,7 +47,7 @@ def of(records: list[Record], standard: bool) -> str:
         and (figure := published.accuracy(first["method"], first["dataset"], first["perturb"]))
     ):
         line += f"  (published: {figure})"
-    return "\n".join([line, *experts(records), *leaderboard(records)])
+    return "\n".join([line, *leaderboard(records)])
 
 
 def scores(records: list[Record]) -> str:
@@ -77,25 +77,6 @@ def of_classes(records: list[Record], graph: Graph) -> list[str]:
         lines.append(
             "The split is random, so these scores may be too hopeful for newer nodes. "
             f"--split-by {shlex.quote(printable(dates[0]))} tests on the newest."
-        )
-    return lines
-
-
-def experts(records: list[Record]) -> list[str]:
-    """For a mixture: is its gate open, who answers, and how good is each expert alone?"""
-    figures = [record["details"]["val"] for record in records]
-    if "answered" not in figures[0]:
-        return []
-    lines = [
-        f"  on validation nodes, mean confidence {statistics.mean(one['confidence'] for one in figures):.3f}"
-    ]
-    for name in figures[0]["parts"]:
-        share = statistics.mean(one["answered"][name] for one in figures)
-        if methods.mixture(records[0]["method"])[0] == "average-":  # where no expert leads
-            share = 1 / len(figures[0]["parts"])
-        accuracy = statistics.mean(one["parts"][name] for one in figures)
-        lines.append(
-            f"  {name.partition('-')[2]} answers {share:.1%} of them; its own accuracy is {accuracy:.2f}"
         )
     return lines
 

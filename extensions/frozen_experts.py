@@ -14,7 +14,7 @@ from typing import Any
 from torch import Tensor
 
 from baselines import MODELS, WithPyG
-from common import settings
+from common import released, settings
 from common.errors import UserError
 from data.graph import Graph
 from engine import presets
@@ -31,7 +31,10 @@ def has_own_loss(name: str) -> bool:
 
 
 def build_expert(name: str, g: Inputs, s: Any) -> Network:
-    return FrozenExpert(name, g, s.frozen[name]) if name in s.frozen else MODELS[name](g, s)
+    """The network of this name, such as models.GCN. `s` are Mowst's settings."""
+    if has_own_loss(name):
+        return FrozenExpert(name, g, own_settings(s.expert_settings, s.names)[name])
+    return MODELS[name](g, s)
 
 
 def assignments(words: str) -> Iterator[tuple[str, str, Any]]:
@@ -54,7 +57,7 @@ def assignments(words: str) -> Iterator[tuple[str, str, Any]]:
 
 
 def parsed(words: str, names: Sequence[str]) -> dict[str, dict[str, Any]]:
-    """The values for each of these experts that trains apart."""
+    """What `words` set, for each of these experts that has a loss of its own."""
     values: dict[str, dict[str, Any]] = {name: {} for name in names if has_own_loss(name)}
     for name, key, value in assignments(words):
         if name not in values:
@@ -67,13 +70,14 @@ def parsed(words: str, names: Sequence[str]) -> dict[str, dict[str, Any]]:
 
 
 def own_settings(words: str, names: Sequence[str]) -> dict[str, Any]:
+    """The settings of each of these experts that has a loss of its own, from the words of `in_full`."""
     return {
-        name: settings.create(trainer_for(name)[0].settings_class, given)
+        name: settings.create(trainer_for(name)[0].settings_class, released.completed(name, given))
         for name, given in parsed(words, names).items()
     }
 
 
-def resolved_expert_settings(words: str, names: Sequence[str], graph: Graph, flags: Mapping[str, Any]) -> str:
+def in_full(words: str, names: Sequence[str], graph: Graph, flags: Mapping[str, Any]) -> str:
     """The words laid over each expert's preset, in full: a record or checkpoint then needs no preset."""
     shared, full = {name: flags[name] for name in SHARED if name in flags}, []
     for name, given in parsed(words, names).items():
@@ -92,7 +96,7 @@ class FrozenExpert(Network):
         self.network = self.trainer.build(self.inputs(g), s).requires_grad_(False)
 
     def inputs(self, g: Inputs) -> Inputs:
-        """Its preset may scale the features otherwise than Mowst's does."""
+        """The graph as this expert's own settings prepare it: they may differ from Mowst's."""
         wanted = self.s.normalise, self.s.oversample
         if (g.normalise, g.oversample) == wanted:
             return g

@@ -1,49 +1,33 @@
 """Mowst's gate, fitted on nodes that its experts did not train on: `--variant held-out`.
 
 Both experts fit their training nodes almost perfectly, so a gate that is fitted there cannot see where each
-one fails. `model` is a train_mowst.HeldOutMowst.
-
-Shapes: M experts, N nodes, n of them asked about, C classes.
+one fails. Shapes: M experts, N nodes, n of them asked about, C classes.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from common.errors import UserError
-from confidence import GATES
 from engine import alignment, ops
 from engine.inputs import Inputs, pick
 from engine.network import Network
 from extensions.folds import folds, minimise
 
-SIGNALS = 4  # rows of `ooc_signals`
+if TYPE_CHECKING:
+    from train_mowst import HeldOutMowst, Settings
 
 
-class LogisticGate(nn.Module):
-    """sigmoid(w·x + b), of the dispersions and any signals: small enough to fit on a few dozen nodes."""
-
-    def __init__(self, g: Inputs, s: Any):
-        super().__init__()
-        self.weight = nn.Parameter(torch.zeros(len(s.dispersions) + (SIGNALS if s.gate_signals else 0)))
-        self.bias = nn.Parameter(torch.full((), -1.0))  # without evidence, the stronger expert leads
-
-    def forward(self, d: Tensor, g: Inputs, rows: Tensor | None) -> Tensor:
-        return (self.weight @ d + self.bias).sigmoid()
-
-
-GATES["logistic"] = LogisticGate
-
-
-def fit_gates(model: Any, g: Inputs, pretrained: Callable[[Inputs], Any]) -> dict[str, Any]:
+def fit_gates(model: "HeldOutMowst", g: Inputs, s: "Settings", pretrain: Callable) -> dict[str, float]:
     """Fit gates and temperatures by Eq. 3, to what copies of the experts say of nodes hidden from them."""
     experts = range(len(model.experts))
     held, logits, signals = [], [], []
-    for fewer, rows in folds(g, model.s.folds):
-        copy = pretrained(fewer)
+    for fewer, rows in folds(g, s.folds):
+        copy = type(model)(fewer, s).to(g.device)
+        pretrain(copy, fewer, s)
         with torch.no_grad():
             held.append(rows)
             logits.append(torch.stack([expert.eval()(fewer, rows) for expert in copy.experts]))  # (M, n, C)
@@ -53,21 +37,13 @@ def fit_gates(model: Any, g: Inputs, pretrained: Callable[[Inputs], Any]) -> dic
 
     def loss() -> Tensor:
         outputs = [model.from_logits(m, z[m], joined[m], g, rows) for m in experts]
-        return model.variant.loss(outputs, g.y[rows], model.s)
+        return model.variant.loss(outputs, g.y[rows], s)
 
     free = [model.sharpness, *model.eval().confidences.parameters()]
     return {"held_out_loss": minimise(loss, free, len(rows))}
 
 
-def confidence(model: Any, m: int, p: Tensor, signals: Tensor, g: Inputs, rows: Tensor | None) -> Tensor:
-    """(n,) c = G([D(p), signals]) of expert m."""
-    if m == len(model.confidences):
-        return p.new_ones(len(p))
-    own = model.confidences[m]
-    return own.gate(torch.cat([own.dispersion(p), signals]), g, rows)
-
-
-def gate_signals(model: Any, m: int, g: Inputs, rows: Tensor | None) -> Tensor:
+def gate_signals(model: "HeldOutMowst", m: int, g: Inputs, rows: Tensor | None) -> Tensor:
     """(4, n) for expert m's gate, or (0, n) if it takes none. They are cached: train the expert first."""
     if not model.s.gate_signals or m == len(model.confidences):
         return model.sharpness.new_empty(0, g.nodes if rows is None else len(rows))

@@ -10,12 +10,22 @@ import torch
 from torch import Tensor
 
 from engine.inputs import MAX_FIELD_SHARE, Inputs
+from engine.network import Network
 from engine.ops import tensor
 from engine.scoring import best
 from engine.trainer import Curve
+from extensions.frozen_experts import FrozenExpert
 from extensions.work import Counting, Read, work_of
 
 STEPS = 10  # of a curve, between its two ends
+
+
+def can_route(model: Network) -> bool:
+    """Is this a Mowst whose gate can send a node to one expert, with no pass over the whole graph?"""
+    s: Any = getattr(model, "s", None)
+    if not hasattr(model, "confidences") or s.variant in ("alone", "average") or s.gate_signals:
+        return False
+    return not any(isinstance(module, FrozenExpert) for module in model.modules())
 
 
 @torch.no_grad()
@@ -24,7 +34,7 @@ def sweep(model: Any, g: Inputs, nodes: np.ndarray) -> Curve | None:
 
     Each expert makes one full pass. What it would do for fewer nodes is counted, not run.
     """
-    if not model.s.routes:
+    if not can_route(model):
         return None
     rows, answers, confidences, reads = tensor(nodes, g.device), [], [], []
     for m in range(len(model.experts)):
@@ -41,7 +51,7 @@ def sweep(model: Any, g: Inputs, nodes: np.ndarray) -> Curve | None:
 
     # Confidences may crowd anywhere, so the thresholds are their quantiles on the validation nodes.
     inner = np.quantile(np.array(confidences)[:, g.graph.val], np.arange(1, STEPS) / STEPS)
-    thresholds = sorted({0.0, 1.0, *(float(f"{one:.6g}") for one in inner)})
+    thresholds = sorted({0.0, 1.0, *(float(f"{quantile:.6g}") for quantile in inner)})
     # A node reaches expert m once the threshold is no less than every earlier confidence.
     hardest = np.maximum.accumulate([np.zeros(len(nodes)), *(c[nodes] for c in confidences)])  # (M, n)
     since = np.searchsorted(np.array(thresholds, np.float32), hardest).astype(np.int8)  # a threshold's number

@@ -58,11 +58,11 @@ class Counting(Inputs):
         return x, hops
 
     def saw_all_of(self, network: Network) -> bool:
-        """A GNN that asked for nothing must have edges of its own."""
+        """Was all of its work counted? A GNN that asked for nothing must have edges of its own."""
         return not self.hidden and (bool(self.reads) or not network.reads_edges)
 
 
 def work_of(reads: list[Read]) -> tuple[int, int]:
     """Nodes computed and edges read, each summed over the hops. Self-loops count as edges."""
     matrices = [hop.matrix for read in reads for hop in read.hops]
-    return sum(one.shape[0] for one in matrices), sum(one.values.shape[0] for one in matrices)
+    return sum(matrix.shape[0] for matrix in matrices), sum(len(matrix.values) for matrix in matrices)

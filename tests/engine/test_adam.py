@@ -15,7 +15,7 @@ def groups_of(model):
     first, *rest = model.parameters()
     return [
         {"params": first, "lr": 0.1, "maximize": True},
-        {"params": iter(rest), "weight_decay": 0.0, "betas": (0.5, 0.9), "amsgrad": True},
+        {"params": iter(rest), "weight_decay": 0.0, "betas": (0.5, 0.9)},
     ]
 
 

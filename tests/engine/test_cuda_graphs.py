@@ -63,7 +63,7 @@ def mock_capture(graph, stream):
 @pytest.fixture
 def both(device, monkeypatch):
     """Train without graphs and with them. Checks that the weights agree, and returns the count of replays."""
-    cuda_graphs.say_once.cache_clear()
+    cuda_graphs.note_once.cache_clear()
     on_gpu = torch.device(device).type == "cuda"
     if not on_gpu:
         stream = SimpleNamespace(wait_stream=lambda other: None, device=SimpleNamespace(index=0))
@@ -94,14 +94,15 @@ def both(device, monkeypatch):
     [
         (train_baseline, {"model": "gcn", "batch_norm": True, "input_dropout": 0.2}, 1),
         (train_baseline, {"model": "deep"}, 1),
-        (train_mowst, {"variant": "star"}, 1),
-        (train_mowst, {"variant": "in-turn", "rounds": 1, "frozen_dropout": True}, 2),
+        (train_mowst, {"variant": "star", "pretrain": "none"}, 1),
+        (train_mowst, {"rounds": 1, "pretrain": "none", "frozen_dropout": True, "input_dropout": 0}, 2),
+        (train_mowst, {"rounds": 1, "pretrain": "strong"}, 3),
         (train_dagcn, {"cvae_steps": 2, "cvae_hidden": 8, "rank": 4, "fit_weight": True}, 1),
         (train_tutor, {}, 1),
     ],
 )
 def test_steps_and_validations_are_replayed_to_the_same_weights(both, script, settings, phases):
-    s = script.Settings(**settings, epochs=6, hidden=8, select="loss")
+    s = script.Settings(**settings, epochs=6, hidden=8, select="loss", validate_every=1)
     assert both(lambda g: script.train(g, s)[0]) == 2 * phases * (6 - cuda_graphs.WARM_UP)
 
 

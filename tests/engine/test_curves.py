@@ -62,15 +62,15 @@ def test_turns_are_logged_with_the_confidence_and_each_expert(logged):
 
 
 def test_an_interrupted_run_leaves_a_log_that_the_rerun_completes(logged, trainer, tmp_path, monkeypatch):
-    def interrupt(*_):
+    def interrupt(phase, after):
         if (training.run_state.phases, training.run_state.log.rows[-1]["epoch"]) == (3, 2):
             raise KeyboardInterrupt
-        return save(*_, after=0)
+        return save(phase, after=0)
 
     command, save = METHODS["mowst-gcn"], training.Phase.save
     _, whole, board = logged(*command)
     with monkeypatch.context() as patch:
-        patch.setattr(training.Phase, "save", lambda phase, result, after: interrupt(phase, result))
+        patch.setattr(training.Phase, "save", interrupt)
         done = trainer(*command, "--device", "cpu", "--log-dir", tmp_path / "logs", status=130)
     assert len(done.err.splitlines()) == 1
     assert len(pd.read_csv(next(tmp_path.glob("logs/*/curve.csv")))) == 4 + 4 + 2

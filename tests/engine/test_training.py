@@ -143,16 +143,3 @@ def test_the_record_scores_the_model_that_was_selected(trainer, metric):
     scores = record["details"]["curve"]["val_score"]
     assert record["val_score"] == pytest.approx(max(scores), abs=0.002)
     assert scores[record["details"]["best_epoch"] - 1] == max(scores)
-
-
-def test_the_modes_are_those_that_the_models_own_train_would_set():
-    class AlwaysEvaluating(torch.nn.Dropout):
-        def train(self, mode=True):
-            return super().train(False)
-
-    for last in (torch.nn.Dropout(), AlwaysEvaluating()):
-        model = torch.nn.Sequential(torch.nn.Sequential(torch.nn.Dropout()), last)
-        for mode in (False, True):
-            training.mode_switch(model)(mode)
-            found = [one.training for one in model.modules()]
-            assert found == [one.training for one in model.train(mode).modules()]

@@ -1,6 +1,5 @@
-"""`train_dagcn.py --assembling held-out`, and the files that were written before that setting."""
+"""`train_dagcn.py --assembling held-out`."""
 
-import json
 from dataclasses import replace
 
 import numpy as np
@@ -8,19 +7,18 @@ import pytest
 import torch
 from toys import toy
 
-import checkpoints
 import data
 import train_dagcn as dagcn
 from data.graph import adjacency
-from engine import presets, tensor_files
+from engine import presets
 from engine.inputs import Inputs
 from extensions import dagcn as ours
 
 # fmt: off
 SMALL = {"assembling": "held-out", "hidden": 8, "vng": False, "neighbours": 4, "floor": 0, "hops": 1,
-         "sum_to_one": True, "dropout": 0.2, "erl": False, "lr": 0.03, "epochs": 6, "patience": 0}
+         "sum_to_one": True, "dropout": 0.2, "erl": False, "lr": 0.03, "epochs": 6, "patience": 0,
+         "validate_every": 1}
 # fmt: on
-FLAGS = ("--epochs", 4, "--hidden", 8, "--no-vng", "--device", "cpu", "--json")
 
 
 def settings(**changes):
@@ -35,16 +33,15 @@ def gates(model):
 
 @pytest.fixture
 def phases(monkeypatch):
-    """For each call of `fit_network`: its graph, and λ's weights before and after it."""
-    seen, fit = [], dagcn.fit_network
+    """For each call of `train_network`: its graph, and λ's weights before and after it."""
+    seen, fit = [], dagcn.train_network
 
     def watched(model, g, s, **named):
         before, result = gates(model), fit(model, g, s, **named)
         seen.append((g, before, gates(model)))
         return result
 
-    for module in (dagcn, ours):
-        monkeypatch.setattr(module, "fit_network", watched)
+    monkeypatch.setattr(dagcn, "train_network", watched)
     return seen
 
 
@@ -87,7 +84,7 @@ def test_the_hidden_labels_reach_the_fit_but_not_the_trials(monkeypatch, phases)
         torch.manual_seed(0)
         trials.clear()
         g = Inputs(replace(graph, y=y))
-        ours.fit_assembling(model := dagcn.build(g, s), g, s)
+        ours.fit_assembling(model := dagcn.build(g, s), g, s, dagcn.train_network)
         return gates(model), torch.stack(trials[:2])
 
     (fitted, weights), fewer = trained(graph.y), phases[0][0]
@@ -116,28 +113,6 @@ def test_with_too_few_labels_the_views_count_alike(device, phases, labels):
     shares = torch.cat(dagcn.train(g, settings())[0].output(g).shares)
     too_few = labels < 2 * ours.FOLDS
     assert bool((shares == 0.5).all()) == too_few and len(phases) == (1 if too_few else 3)
-
-
-def test_a_checkpoint_from_before_the_setting_gives_the_same_answers(trainer, tmp_path):
-    path, graph = tmp_path / "model.pt", data.load("synthetic")
-    (record,) = trainer(dagcn, *FLAGS, "--assembling", "joint", "--save", path).records
-    content = tensor_files.load(path, "checkpoint")
-    del content["record"]["settings"]["assembling"]
-    tensor_files.save(path, "checkpoint", content)
-    g, model = checkpoints.rebuild(checkpoints.read(path), dagcn.TRAINER, graph, torch.device("cpu"))
-    assert model.s.assembling == "joint"
-    assert 100 * model.predict(g, g.val).right(g.y_val).mean().item() == pytest.approx(
-        record["val_acc"], abs=1e-3
-    )
-
-
-def test_tuned_settings_from_before_the_setting_stay_joint(tmp_path):
-    path = presets.write_tuned(tmp_path, toy(), "dagcn", settings(), {})
-    content = json.loads(path.read_text())
-    del content["settings"]["assembling"]
-    path.write_text(json.dumps(content))
-    chosen = presets.resolve(dagcn.TRAINER, toy(), "tuned", {}, tmp_path)
-    assert (chosen.settings, chosen.changed) == (settings(assembling="joint"), {})
 
 
 @pytest.mark.parametrize("preset", [None, "general", "released", "paper"])

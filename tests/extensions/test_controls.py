@@ -35,7 +35,7 @@ def apart(g, s, *names):
 
 
 def test_the_average_is_the_mean_of_experts_trained_apart(g):
-    s = Settings(variant="average", experts="mlp,sgc,gcn", epochs=8)
+    s = Settings(variant="average", experts="mlp,sgc,gcn", epochs=8, lr=0.01)
     torch.manual_seed(0)
     prediction = mowst.train(g, s)[0].eval().predict(g)
     own = [one.predict(g).probabilities for one in apart(g, s, "mlp", "sgc", "gcn")]

@@ -18,7 +18,7 @@ from engine.network import Network
 from extensions import folds, held_out_gate
 from train_mowst import Settings
 
-HELD_OUT = {"variant": "held-out", "gate": "logistic", "epochs": 15}
+HELD_OUT = {"variant": "held-out", "gate": "logistic", "epochs": 15, "lr": 0.01}
 SMALL = "dagcn.cvae_steps=5 dagcn.cvae_hidden=8 dagcn.normalise=true"
 
 
@@ -55,7 +55,7 @@ def test_the_gate_sees_through_an_expert_that_only_memorises(g, monkeypatch):
         model = mowst.train(g, Settings(**HELD_OUT | {"epochs": 60} | settings))[0].eval()
         return model.predict(g, g.val).columns["confidence"].mean()
 
-    assert trust() < 0.15 and trust(variant="star", lr=0.1, select="train-loss") > 0.5
+    assert trust() < 0.15 and trust(variant="star", lr=0.1, select="train-loss", pretrain="none") > 0.5
 
 
 def test_the_fit_reaches_a_known_minimum():
@@ -119,13 +119,13 @@ def test_a_saved_model_gives_its_recorded_accuracy(trainer, tmp_path, flags):
 
 
 def test_dagcn_is_trained_by_its_own_trainer_and_then_left_alone(g):
-    s = Settings(strong="dagcn", expert_settings=f"{SMALL} dagcn.epochs=6", epochs=5)
+    s = Settings(strong="dagcn", expert_settings=f"{SMALL} dagcn.epochs=6", epochs=5, pretrain="none")
     torch.manual_seed(1)
     model = mowst.train(g, s)[0]
     torch.manual_seed(1)
     mowst.build(g, s)
     scaled = Inputs(g.graph, normalise=True)
-    close(model.train().experts[1](g), train_dagcn.train(scaled, s.frozen["dagcn"])[0](scaled))
+    close(model.train().experts[1](g), train_dagcn.train(scaled, model.experts[1].s)[0](scaled))
 
 
 def test_the_record_spells_out_the_experts_preset(trainer):

@@ -1,6 +1,5 @@
 """DaGCN's parts against dense calculations: the CVAE, the DSKNN graph, the network and its loss."""
 
-import json
 import math
 import os
 from dataclasses import replace
@@ -23,13 +22,12 @@ from common.errors import UserError
 from data.graph import Graph, adjacency, feature_matrix
 from engine import presets
 from engine.inputs import Inputs
-from extensions import dagcn as ours
 
 SMALL = {"hidden": 5, "cvae_hidden": 16, "cvae_steps": 5, "latent": 2, "rank": 6, "neighbours": 4}
 
 
 def settings(**changes):
-    return dagcn.Settings(**SMALL | changes)
+    return dagcn.Settings(**SMALL | {"fit_weight": False} | changes)
 
 
 @given(st.integers(2, 9), st.floats(0, 1), st.floats(0.05, 1), st.integers(0, 2**31))
@@ -38,7 +36,7 @@ def test_lemma_1_and_the_sharpening_that_answers_it(classes, share, tau, seed):
     torch.manual_seed(seed)
     h = [(2 * torch.randn(50, classes)).softmax(1) for _ in range(2)]
     with torch.no_grad():
-        mixed, shares = shaken(dagcn.OurAssembling(classes, True, settings(floor=share)))(h)
+        mixed, shares = shaken(dagcn.AssemblingWithOptions(classes, True, settings(floor=share)))(h)
     entropies = torch.stack([Categorical(one).entropy() for one in h])
     assert (Categorical(mixed).entropy() >= (shares * entropies).sum(0) - 1e-5).all()
 
@@ -126,11 +124,11 @@ def test_the_cvae_refuses_a_graph_without_edges():
 
 @pytest.mark.parametrize("dense", [False, True])
 def test_full_rank_factors_give_back_the_draws(device, monkeypatch, dense):
-    monkeypatch.setattr(ours, "BLOCK", 12 * 7)
+    monkeypatch.setattr(dagcn, "DECODED_BLOCK", 12 * 7)
     g = Inputs(toy(dense=dense), device)
     model = dagcn.CVAE(g, settings()).to(device).requires_grad_(False)
     model.decode_z.zero_()  # every draw is then the same
-    drawn, found = model.draw(g.x), ours.low_rank(model, g, rank=64, draws=3)
+    drawn, found = model.draw(g.x), dagcn.low_rank(model, g, rank=64, draws=3)
     close(found["u"] @ found["v"].T, drawn if dense else F.normalize(drawn, p=1))
     close((found["u"] * found["scale"]) @ found["v"].T, drawn)
 
@@ -206,25 +204,34 @@ def test_pubmeds_similarities_are_the_authors(real):
 @pytest.mark.parametrize(("p", "weight"), [(1 / 4, 0), (0.1, 0), (5 / 8, 0.5), (1 - 1e-7, 1)])
 def test_the_entropy_loss_is_weighed_from_chance_to_a_perfect_fit(p, weight):
     logits = torch.tensor([[p, *[(1 - p) / 3] * 3]] * 2).log().requires_grad_()
-    found = ours.fit_to_labels(logits, torch.zeros(2, dtype=torch.int64))
+    found = dagcn.fit_to_labels(logits, torch.zeros(2, dtype=torch.int64))
     assert found.item() == pytest.approx(weight, abs=1e-5) and not found.requires_grad
 
 
-@pytest.mark.parametrize("preset", ["general", "released", "paper"])
-def test_that_weight_is_the_default_and_a_flag_gives_the_authors_loss(trainer, preset):
-    shown = [trainer(dagcn, "--show", "--preset", preset, *flags).out for flags in ([], ["--no-fit-weight"])]
-    assert [json.loads(text)["fit_weight"] for text in shown] == [True, False]
+@pytest.mark.parametrize(
+    ("preset", "expected"),
+    [
+        ("general", ("low-rank", 4, True, True)),
+        ("released", ("low-rank", 4, True, True)),
+        ("paper", ("dense", 0, False, False)),
+    ],
+)
+def test_only_the_preset_paper_is_free_of_our_departures(monkeypatch, preset, expected):
+    monkeypatch.setattr(presets, "MANY_NODES", 10)
+    s = presets.resolve(dagcn.TRAINER, toy(), preset, {}).settings
+    assert (s.virtual, s.draws, s.fit_weight, s.approximate) == expected
+    assert type(dagcn.build(Inputs(toy()), s)) is dagcn.DaGCN
 
 
 @pytest.mark.parametrize("fit_weight", [False, True])
 def test_the_weighed_loss_against_the_dense_formula(device, fit_weight):
     g, s = (
         Inputs(toy(), device),
-        settings(fit_weight=fit_weight, agreement=1.0, dropout=0, epochs=15, lr=0.05),
+        settings(fit_weight=fit_weight, agreement=1.0, dropout=0, epochs=15, lr=0.05, validate_every=1),
     )
     model, _ = dagcn.train(g, s)
     out = model.output(g)
-    assert 0.1 < ours.fit_to_labels(out.z[g.train], g.y_train) < 0.9
+    assert 0.1 < dagcn.fit_to_labels(out.z[g.train], g.y_train) < 0.9
     same_with_gradients(model.loss(g), dense_loss(out.z, out.z_of_views, g, s), model.parameters())
 
 
@@ -314,7 +321,7 @@ def test_the_released_start_is_normal_about_minus_sigma():
 
 def test_the_exact_form_draws_afresh_in_training_only(device):
     g, s = Inputs(toy(), device), settings(virtual="dense", draws=0)
-    virtual = dagcn.build(g, s).virtual_neighbours(g).times
+    virtual = dagcn.build(g, s).views(g)[0].times
     weight = torch.eye(12, device=device)
     assert not torch.equal(virtual(weight, 0, 0, True), virtual(weight, 0, 0, True))
     assert torch.equal(virtual(weight, 0, 0.5, False), virtual(weight, 0, 0.5, False))
@@ -345,8 +352,8 @@ def test_the_cvae_is_cached_by_what_it_depends_on(tmp_path):
 
 def test_nothing_is_n_by_n_or_n_by_f(device, monkeypatch):
     monkeypatch.setattr(dagcn, "BLOCK", 1)
-    monkeypatch.setattr(ours, "BLOCK", 100 * 200)
-    monkeypatch.setattr(ours, "BASIS_ROWS", 100)
+    monkeypatch.setattr(dagcn, "DECODED_BLOCK", 100 * 200)
+    monkeypatch.setattr(dagcn, "BASIS_ROWS", 100)
     graph = toy(nodes=1500, features=200, edges=3000)
     with Largest() as largest:
         dagcn.train(Inputs(graph, device), settings(epochs=2))

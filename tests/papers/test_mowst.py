@@ -1,11 +1,8 @@
 """Mowst's equations by hand, and Algorithm 2's bookkeeping."""
 
 import math
-import runpy
 from contextlib import nullcontext
 from copy import deepcopy
-from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -89,7 +86,7 @@ def test_mowst_star_answers_with_the_mixture():
 )
 def test_the_whole_model_against_the_paper(device, variant, mix):
     g = Inputs(toy(), device)
-    s = Settings(variant=variant, mix=mix, gate="fixed", dispersion="variance", dropout=0)
+    s = Settings(variant=variant, mix=mix, gate="fixed", dispersion="variance", dropout=0, input_dropout=0)
     model = shaken(mowst.build(g, s))
     z, strong_z = (expert(g)[g.train] for expert in model.experts)
     p, strong_p = z.softmax(1), strong_z.softmax(1)
@@ -145,7 +142,7 @@ def test_rounds_end_after_their_patience(monkeypatch):
         return training.FitResult((next(scores), 0.0), [], epoch=3, history=[{"epoch": 3}])
 
     monkeypatch.setattr(mowst, "train_one_expert", turn)
-    _, details = mowst.train(Inputs(toy()), Settings(variant="in-turn", round_patience=2))
+    _, details = mowst.train(Inputs(toy()), Settings(pretrain="none", round_patience=2))
     assert details == {"rounds": 5, "best_round": 3, "curve": {"epoch": list(range(3, 31, 3))}}
     assert order == [0, 1] * 5
 
@@ -159,15 +156,15 @@ def test_pretraining_trains_the_named_experts(device, which, trained):
     torch.manual_seed(0)
     before = mowst.build(g, s).eval()
     torch.manual_seed(0)
-    model = mowst.build_and_pretrain(g, s).eval()
-    pairs = zip(model.experts, before.experts, strict=True)
+    mowst.pretrain(model := mowst.build(g, s), g, s)
+    pairs = zip(model.eval().experts, before.experts, strict=True)
     assert [bool(new.loss(g) < old.loss(g)) for new, old in pairs] == trained
 
 
 def test_method_names_and_refusals():
     assert mowst.TRAINER.method_name(Settings(variant="in-turn", strong="sage")) == "mowst-sage"
     assert mowst.TRAINER.method_name(Settings(variant="joint", experts="mlp, gcn")) == "mowst-joint-gcn"
-    assert mowst.TRAINER.method_name(Settings(experts="gcn,gcn")) == "mowst-star-gcn+gcn"
+    assert mowst.TRAINER.method_name(Settings(variant="star", experts="gcn,gcn")) == "mowst-star-gcn+gcn"
     for wrong in ({"experts": "gcn"}, {"experts": "mlp,nothing"}, {"gate_features": True}):
         with pytest.raises(UserError):
             Settings(**wrong)
@@ -182,21 +179,28 @@ def test_a_network_with_its_own_loss_is_a_frozen_expert(monkeypatch):
     assert not mowst.build(Inputs(toy()), Settings()).experts[1].parameter_groups()
 
 
-def test_an_edit_to_equation_1_changes_the_run_with_no_flag(trainer, tmp_path):
-    text, line = Path(mowst.__file__).read_text(encoding="utf-8"), "(tau * losses).sum(0).mean()"
-    assert line in text
-    (tmp_path / "mine.py").write_text(text.replace(line, "losses.mean()"), encoding="utf-8")
-    mine = SimpleNamespace(**runpy.run_path(str(tmp_path / "mine.py")))
-    usual, edited = (trainer(script, "--epochs", 5, "--json").records[0] for script in (mowst, mine))
-    assert usual["method"] == edited["method"] == "mowst-gcn"
-    assert usual["details"]["val"]["confidence"] != edited["details"]["val"]["confidence"]
+@pytest.mark.parametrize(
+    ("confidence", "answered", "shut"),
+    [(0.001, 1.0, True), (0.06, 0.94, True), (0.2, 1.0, False), (0, 0.5, False)],
+)
+def test_the_gate_is_shut_when_the_strong_expert_has_the_weight_and_the_nodes(confidence, answered, shut):
+    figures = {"confidence": confidence, "answered": {"1-mlp": 1 - answered, "2-gcn": answered}}
+    figures["parts"] = {"1-mlp": 50, "2-gcn": 80}
+    record = {"details": {"val": figures}, "settings": {"variant": "in-turn"}}
+    assert ("is shut" in mowst.TRAINER.summary([record] * 2)[-1]) == shut
+
+
+def test_a_run_says_that_its_gate_is_shut_and_a_control_has_none(trainer):
+    flags = ["--epochs", 2, "--gate", "fixed", "--pretrain", "none", "--lr", 0]  # an untrained MLP is near u
+    assert "The gate is shut" in trainer(mowst, *flags).out
+    assert "The gate is shut" not in trainer(mowst, *flags, "--variant", "alone").out
 
 
 @pytest.mark.parametrize("strong", ["gcn", "sage", "gin"])
 def test_sparing_a_frozen_experts_first_layer_changes_nothing(monkeypatch, strong):
     def weights():
         torch.manual_seed(0)
-        s = Settings(variant="in-turn", strong=strong, frozen_dropout=True, epochs=5, rounds=1, hidden=8)
+        s = Settings(strong=strong, frozen_dropout=True, pretrain="none", input_dropout=0, epochs=5, rounds=1)
         return mowst.train(Inputs(toy()), s)[0].state_dict()
 
     spared = weights()

@@ -98,8 +98,10 @@ def test_proposition_2_3_the_loss_is_convex_and_least_only_at_alpha(counts):
 @pytest.mark.parametrize("classes", [2, 3])
 def test_proposition_2_3_the_least_loss_is_concave_and_greatest_only_at_u(classes):
     def least(counts):
-        group = Group(counts)
-        return group.loss(group.alpha[None]).item()
+        group = Group(counts, gap=0.5)  # with no gap, the GNN's loss would pass for the MLP's
+        loss = group.loss(group.alpha[None]).item()
+        assert loss == pytest.approx(group.entropy)
+        return loss
 
     every = (6 * simplex.grid(classes, 6)).round().astype(int)
     assert [a.tolist() for a in every if least(a) > math.log(classes) - 1e-9] == [[6 // classes] * classes]

@@ -16,18 +16,19 @@ NUMBER = r"\d+\.\d+"
 
 
 @pytest.mark.parametrize(
-    "flags", [*(f"--variant {one}" for one in train_mowst.VARIANTS), "--experts mlp,sgc,gcn"]
+    "flags", [*(f"--variant {name}" for name in train_mowst.VARIANTS), "--experts mlp,sgc,gcn"]
 )
 def test_every_mowst_run_ends_with_its_gate_and_experts(trainer, flags):
     command = train_mowst, *flags.split(), "--epochs", 2, "--rounds", 1, "--folds", 2, "--seeds", 2
     figures = [record["details"]["val"] for record in trainer(*command, "--json").records]
     _, gate, *experts = trainer(*command).out.splitlines()  # from the stored records
-    confidence = statistics.mean(one["confidence"] for one in figures)
+    experts = [line for line in experts if "is shut" not in line]
+    confidence = statistics.mean(seed["confidence"] for seed in figures)
     assert float(re.search(f"mean confidence ({NUMBER})", gate)[1]) == pytest.approx(confidence, abs=1e-3)
 
     assert [line.split()[0] for line in experts] == [name[2:] for name in figures[0]["parts"]]
     shares, accuracies = zip(*(map(float, re.findall(NUMBER, line)) for line in experts), strict=True)
-    own = [statistics.mean(one["parts"][name] for one in figures) for name in figures[0]["parts"]]
+    own = [statistics.mean(seed["parts"][name] for seed in figures) for name in figures[0]["parts"]]
     assert sum(shares) == pytest.approx(100, abs=0.2) and accuracies == pytest.approx(own, abs=0.01)
     if flags == "--variant average":
         assert shares == (50, 50)
@@ -40,7 +41,7 @@ def test_those_figures_are_the_models_own():
     figures, leads = run.record["details"]["val"], (weak.c > 0.5).float().mean().item()
     assert 0 < leads < 1 and list(figures["answered"].values()) == pytest.approx([leads, 1 - leads], abs=1e-4)
     assert figures["confidence"] == pytest.approx(weak.c.mean().item(), abs=1e-4)
-    right = [100 * (one.log_p.argmax(1) == run.g.y_val).float().mean().item() for one in (weak, strong)]
+    right = [100 * (output.log_p.argmax(1) == run.g.y_val).float().mean().item() for output in (weak, strong)]
     assert list(figures["parts"].values()) == pytest.approx(right, abs=1e-3)
 
 

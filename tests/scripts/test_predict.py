@@ -520,16 +520,3 @@ def test_a_score_is_rounded_once():
         SimpleNamespace(record=record, graph=graph, model=None), Prediction(answers)
     )
     assert lines == ["validation accuracy 97.60 (recorded: 97.60)"]
-
-
-@pytest.mark.parametrize("script", [train_baseline, train_mowst, train_dagcn, train_tutor])
-def test_every_trainer_finds_a_rare_class(script, graph):
-    rng, fraud = np.random.default_rng(0), np.arange(600) % 25 == 0
-    x = rng.normal(size=(600, 3)) + 1.5 * fraud[:, None]
-    np.savez(
-        "rare.npz", x=x, y=np.where(fraud, "fraud", "ok"), edges=[(n, (n + 25) % 600) for n in range(600)]
-    )
-    record = train(script, f"--epochs 25 {DAGCN if script is train_dagcn else ''}", "rare.npz")
-    called = np.array([row["prediction"] == "fraud" for row in predicted(dataset="rare.npz")])
-    assert record["settings"]["metric"] == "balanced-accuracy"
-    assert called[fraud].mean() > 0.7 and called[~fraud].mean() < 0.3

@@ -13,112 +13,77 @@ from pathlib import Path
 
 import plots
 from common import missing
+from common.csv_export import write_csv
 from common.errors import run_script
 from common.files import runs_dir, write_text
 from common.missing import Reason
-from reports import archive, cells, compare, export, items, ledger
+from reports import archive, claims, compare, export, items, ledger, tables_runs
 from reports.cells import Results
 from reports.items import TABLES
 from reports.markup import blocks, escape, section
 from reports.table import Table
 
-# The report's chapters: what their items' names start with, and their opening words.
-CHAPTERS = {
-    "Your runs": (("quick", "edits", "accuracy"), ""),
-    "Mowst": (
-        ("mowst",),
-        'Mowst is trained in turns, and Mowst\\* on the mixed prediction. "Trained as long" is the GNN with '
-        'Mowst\'s pretraining, turns and selection rule, but no MLP. "Mean of" averages experts that were '
-        "trained apart. On a graph with drawn splits, `tuned` settings were chosen on one further split, "
-        "whose validation nodes overlap these test nodes.",
-    ),
-    "DaGCN": (
-        ("dagcn",),
-        "Published figures are from the authors' talk, not the paper. Reading its wGCN as ωGCN is a guess.",
-    ),
-    "Robustness": (
-        ("attack", "dagcn-attack"),
-        "Each victim is trained afresh on the attacked graph. The graphs are Pubmed and the largest "
-        "components of Cora and Citeseer, with Pro-GNN's split. Each attacked graph is one draw of its "
-        "attack, so deviations and intervals cover the training alone. The victims are not tuned alike: a "
-        "`tuned` one had a search on the clean graph, and a `released` one had none.",
-    ),
-    "Beyond the papers": (
-        ("beyond",),
-        "Auto is our mixture of unlike experts, with one recipe for all graphs. Tutor is our combined model. "
-        "The held-out gate is Mowst's, fitted on nodes that its experts did not train on, and "
-        "the cascade puts it between an MLP and DaGCN.",
-    ),
-    "Every cell": (("runs",), ""),
-}
 
-
-def chapter_of(name: str) -> str:
-    """The last that fits. A table or figure of the user's goes in the first."""
-    fitting = (title for title, (starts, _) in reversed(CHAPTERS.items()) if name.startswith(starts))
-    return next(fitting, "Your runs")
-
-
-def item_section(name: str, table: Table | None, drawn: bool, reasons: Sequence[Reason]) -> str:
+def item(name: str, table: Table | None, drawn: bool, reasons: Sequence[Reason]) -> str:
+    """A table or figure as a section of the report, or as a line with links, as the outline says."""
     title, _, caption = (inspect.getdoc(plots.FIGURES[name]) or name if drawn else "").partition("\n")
-    parts, files = [], []
-    if table:
-        title = table.title
-        parts += [escape(table.about), export.markdown(table), escape(table.key(reasons))]
-        files += [f"[LaTeX](tables/{name}.tex)", f"[CSV](tables/{name}.csv)"]
-    if drawn:
-        parts += [f"![{name}](figures/{name}.png)", escape(" ".join(caption.split()))]
-        files += [f"[PDF](figures/{name}.pdf)"]
-    return blocks(f"### {escape(title.removesuffix('.'))}", *parts, f"`{name}`: {', '.join(files)}")
+    title = escape((table.title if table else title).removesuffix("."))
+    files = {"table": "md", "LaTeX": "tex", "CSV": "csv"} if table else {}
+    links = [f"[{text}](tables/{name}.{kind})" for text, kind in files.items()]
+    links += [f"[figure](figures/{name}.png)", f"[PDF](figures/{name}.pdf)"] if drawn else []
+    footer = f"`{name}`: {', '.join(links)}"
+    if (show := items.OUTLINE.get(name, {}).get("show")) == "link":
+        return f"- {title}, {footer}"
+    shown = [export.captioned(table, reasons)] if table and not (drawn and show == "figure") else []
+    if drawn and not (table and show == "table"):
+        shown += [f"![{name}](figures/{name}.png)", escape(" ".join(caption.split()))]
+    return blocks(f"### {title}", *shown, footer)
 
 
-def page(
-    tables: Mapping[str, Table], drawn: Sequence[str], reasons: Sequence[Reason], remark: str = ""
-) -> str:
-    shown = cells.grouped(sorted(dict.fromkeys([*tables, *drawn]), key=items.position), key=chapter_of)
-    chapters = []
-    for title, (_, about) in CHAPTERS.items():
-        found = (item_section(n, tables.get(n), n in drawn, reasons) for n in shown.get(title, []))
-        chapters.append(section(f"## {title}", about, *found))
-    lacking = {name for name in [*TABLES, *plots.FIGURES] if name.startswith(("mowst", "dagcn", "attack"))}
-    lacking -= {*tables, *drawn}
-    return blocks(
-        "# Report",
-        "Written by `report.py` from the records in this folder. ± is the standard deviation over seeds. "
-        "[The ledger of claims](claims.md) gives each claim of both papers, and our own, a verdict.",
-        remark,
-        *chapters,
-        f"{len(lacking)} more tables and figures on the papers have no runs in this folder."
-        if lacking
-        else "",
-    )
+def page(tables: Mapping[str, Table], drawn: Sequence[str], reasons: Sequence[Reason] = ()) -> str:
+    """The report's chapters. A table or figure that the outline lacks goes in the first."""
+    unlisted, chapters = [name for name in dict.fromkeys([*tables, *drawn]) if name not in items.OUTLINE], []
+    for title, chapter in items.CHAPTERS.items():
+        names = [name for name in (*chapter, *([] if chapters else unlisted)) if name in (*tables, *drawn)]
+        texts = [item(name, tables.get(name), name in drawn, reasons) for name in names]
+        shown = [text for text in texts if text.startswith("#")]
+        more = section("### More", "", "\n".join(text for text in texts if text not in shown))
+        chapters.append(section(f"## {title}", escape(chapter.get("about", "")), *shown, more))
+    return blocks(*chapters)
 
 
-def tables_of(results: Results, only: Sequence[str] = ()) -> dict[str, Table]:
-    """Those that there are records for."""
-    return {name: table for name in items.chosen(TABLES, only, results) if (table := TABLES[name](results))}
-
-
-def write_ledger(results: Results, folder: Path, reasons: Sequence[Reason]) -> Path:
-    text = ledger.page(ledger.measure(results, folder), reasons, results.on_devices())
-    write_text(path := folder / "claims.md", text + "\n")
-    return path
+def write_ledger(results: Results, folder: Path) -> str:
+    """Write claims.md and its CSV, and return the summary for the report."""
+    measured = claims.measure(results, folder)
+    write_text(folder / "claims.md", ledger.page(measured, missing.read(folder), results.on_devices()) + "\n")
+    write_csv(folder / "tables" / "claims.csv", export.csv_columns(ledger.findings(measured)))
+    return ledger.summary(measured)
 
 
 def write(folder: Path, only: Sequence[str] = ()) -> list[Path]:
-    """The report, or else the files of the items in `only`. Figures are drawn afresh, so none is stale."""
-    items.check(only, [*TABLES, *plots.FIGURES], "table or figure")
+    """Write the report, or else the files of the items in `only`. No figure is kept from before."""
+    items.check(only, [*TABLES, *plots.FIGURES, items.EVERY_CELL], "table or figure")
     results, reasons = items.read(folder, only), missing.read(folder)
-    tables, drawn = tables_of(results, only), plots.draw(results, folder, only)
+    tables, drawn = items.tables(results, only), plots.draw(results, folder, only)
     written = [folder / "figures" / f"{name}.{kind}" for name in drawn for kind in ("pdf", "png")]
     for name, table in tables.items():
         written += export.write(table, folder / "tables" / name, reasons)
+    if items.chosen([items.EVERY_CELL], only, results):
+        written.append(folder / "tables" / f"{items.EVERY_CELL}.csv")
+        write_csv(written[-1], export.csv_columns(tables_runs.listing([*results.tested, *results.design])))
     if only:
-        items.require(only, [*tables, *drawn], folder)
+        items.require(only, [path.stem for path in written], folder)
         return written
-    items.remove_stale(folder / "tables", TABLES.keys() - tables.keys(), (".tex", ".csv"))
-    write_ledger(results, folder, reasons)
-    write_text(folder / "report.md", page(tables, drawn, reasons, results.on_devices()) + "\n")
+    items.remove_stale(folder / "tables", TABLES.keys() - tables.keys(), (".tex", ".csv", ".md"))
+    text = blocks(
+        "# Report",
+        results.on_devices(),
+        write_ledger(results, folder),
+        page(tables, drawn, reasons),
+        "Written by `report.py` from the records in this folder. ± is the standard deviation over seeds. "
+        "[runs.csv](tables/runs.csv) lists every cell, and [the ledger](claims.md) every claim.",
+    )
+    write_text(folder / "report.md", text + "\n")
     return [folder / "report.md"]
 
 
@@ -145,9 +110,10 @@ def main(argv: list[str] | None = None) -> None:
     elif args.to or args.replace:
         parser.error("--to and --replace go with --archive")
     if args.compare:
-        print(compare.report(cells.arrange(cells.read(folder)), args.compare))
+        print(compare.report(items.read(folder), args.compare))
     elif args.claims:
-        print(write_ledger(cells.arrange(cells.read(folder)), folder, missing.read(folder)))
+        write_ledger(items.read(folder), folder)
+        print(folder / "claims.md")
     else:
         print(*write(folder, args.only), sep="\n")
 

@@ -4,6 +4,7 @@ run_all.sh writes the file when it skips a run or one fails. It can be written b
 """
 
 import tomllib
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +16,7 @@ CLEAN = "clean"  # the `perturb` of a reason that holds only on the graph as it 
 
 @dataclass(frozen=True)
 class Reason:
-    """It is shown only where a run is missing. An empty field stands for any."""
+    """Why runs are missing. An empty field stands for any."""
 
     reason: str
     method: str = ""
@@ -23,6 +24,22 @@ class Reason:
     preset: str = ""
     variant: str = ""  # of DaGCN: no-vng, no-rng, no-erl or exact
     perturb: str = ""  # as --perturb spells it, or CLEAN
+
+
+def reason_for(reasons: Iterable[Reason], method: str, dataset: str, flags: Mapping[str, object]) -> str:
+    """The first of the reasons that fits a run with these flags, or nothing."""
+    switched_off = [f"no-{name}" for name, value in flags.items() if value is False]
+    fitting = {
+        "method": [method],
+        "dataset": [dataset],
+        "preset": [str(flags.get("preset")).replace("committed", "tuned")],
+        "variant": [*switched_off, "exact" if flags.get("virtual") == "dense" else ""],
+        "perturb": [flags.get("perturb") or CLEAN],
+    }
+    for reason in reasons:
+        if all(getattr(reason, key) in ("", *values) for key, values in fitting.items()):
+            return reason.reason
+    return ""
 
 
 def read(folder: Path) -> list[Reason]:

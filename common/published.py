@@ -1,5 +1,6 @@
 """The papers' own figures, from paper/published.toml. Whatever shows one must label it as published."""
 
+import math
 import re
 import tomllib
 from functools import cache
@@ -14,11 +15,20 @@ def tables() -> dict[str, Any]:
 
 
 def cell(table: str, row: str, column: str) -> str | None:
-    """As the paper prints it, such as "81.5 ± 0.82"."""
-    found = tables().get(table, {})
-    if row not in found.get("rows", {}) or column not in found["columns"]:
+    """A figure as the paper prints it, such as "81.5 ± 0.82"."""
+    figures = tables().get(table, {})
+    if row not in figures.get("rows", {}) or column not in figures["columns"]:
         return None
-    return found["rows"][row][found["columns"].index(column)] or None
+    return figures["rows"][row][figures["columns"].index(column)] or None
+
+
+def mean_sd(figure: str | None) -> tuple[float, float]:
+    """A figure's mean and deviation. What it lacks is NaN, as are both for words such as "out of memory"."""
+    mean, _, sd = (figure or "").partition("±")
+    try:
+        return float(mean), float(sd or "nan")
+    except ValueError:
+        return math.nan, math.nan
 
 
 def accuracy(method: str, dataset: str, perturb: str = "") -> str | None:

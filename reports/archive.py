@@ -16,7 +16,7 @@ LIMIT = 600_000  # bytes; a graph with more goes on in NAME.2.jsonl
 CURVES = ("gcn", "dagcn")  # the methods whose loss plots.py draws
 
 
-def drawn(cell: cells.Cell, first: bool) -> set[str]:
+def drawn(cell: cells.Runs, first: bool) -> set[str]:
     """The columns of a run's curve that a figure draws. Traces are drawn for a cell's first seed alone."""
     columns = {"confidence"} if first and cell["settings"].get("variant") != "in-turn" else set()
     if cell["method"] in CURVES and (not cell["changed"] or cell["tag"] == cells.QUICK):
@@ -26,8 +26,8 @@ def drawn(cell: cells.Cell, first: bool) -> set[str]:
     return set() if cell["perturb"] else columns
 
 
-def compact(cell: cells.Cell) -> Iterator[Record]:
-    """Its records, without the curves and traces that no figure draws."""
+def compact(cell: cells.Runs) -> Iterator[Record]:
+    """A cell's records, without the curves and traces that no figure draws."""
     for number, record in enumerate(cell.records):
         details, columns = dict(record["details"]), drawn(cell, first=number == 0)
         if columns & (curve := details.get("curve", {})).keys():
@@ -42,8 +42,8 @@ def compact(cell: cells.Cell) -> Iterator[Record]:
         yield record | {"details": details}
 
 
-def file_name(cell: cells.Cell) -> str:
-    """Graphs whose names a file system might confuse share a file."""
+def file_name(cell: cells.Runs) -> str:
+    """The stem of a cell's file. Graphs whose names a file system might confuse share one."""
     return runs.safe(cell["dataset"]).lower().replace(".", "_")
 
 
@@ -64,7 +64,7 @@ def check_replaced(results: cells.Results, archived: set[str], replace: bool) ->
     for old in results.superseded:
         new = current.get(cells.identity(old.records[0]))
         if new and (lost := len(archived.intersection(old.values("id")))):
-            what = f"{old.description} on {old.place.name}: {lost} seeds by {len(new)}"
+            what = f"{old.description} on {old.condition.name}: {lost} seeds by {len(new)}"
             replaced.append(what)
             if len(new) < lost:
                 shrunk.append(what)
@@ -78,7 +78,7 @@ def check_replaced(results: cells.Results, archived: set[str], replace: bool) ->
 
 
 def archive(folders: list[Path], to: Path, replace: bool = False) -> list[Path]:
-    """The files written."""
+    """Merge the folders' current cells into `to`, and return the files written."""
     before, old_files = list(runs.read_all(to)), sorted((to / "records").glob("*.jsonl"))
     if sum(len(path.read_bytes().splitlines()) for path in old_files) != len(before):
         raise UserError(
@@ -89,8 +89,8 @@ def archive(folders: list[Path], to: Path, replace: bool = False) -> list[Path]:
     check_replaced(results, {record["id"] for record in before}, replace)
 
     files = {}
-    for name, found in runs.grouped([*results.tested, *results.ooc], key=file_name).items():
-        lines = [runs.line(record) + "\n" for cell in found for record in compact(cell)]
+    for name, same_file in runs.grouped([*results.tested, *results.ooc], key=file_name).items():
+        lines = [runs.line(record) + "\n" for cell in same_file for record in compact(cell)]
         for number, text in enumerate(parts(lines), 1):
             files[to / "records" / (f"{name}.{number}.jsonl" if number > 1 else f"{name}.jsonl")] = text
     for path, text in files.items():

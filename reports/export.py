@@ -2,66 +2,71 @@
 
 import math
 import re
+import textwrap
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from common.csv_export import write_csv
 from common.errors import printable
 from common.files import write_text
 from common.missing import Reason
 from reports import markup
+from reports.cells import Runs
 from reports.markup import Markdown, escape
-from reports.missing import Absent
 from reports.table import GAP, Entry, Number, Table
 
-LONG = 45  # rows, beyond which a table is folded in Markdown and runs over pages in LaTeX
+LONG = 45  # rows, beyond which a LaTeX table runs over pages
+LINE = 105  # letters that fit the line of a LaTeX article, in a table that is shrunk to three quarters
+WRAP = 26  # letters, beyond which a LaTeX cell takes several lines
 
 # Only what LaTeX has without a further package or font encoding.
 TEX = {
-    **{one: f"\\{one}" for one in "&%$#_{}"},
-    **{one: f"{{{one}}}" for one in "[]*"},  # after \\, these would start its options
+    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
+    **{sign: f"{{{sign}}}" for sign in "[]*"},  # after \\, these would start its options
     **{"\\": r"\textbackslash{}", "~": r"\~{}", "^": r"\^{}", "`": r"\`{}", "<": "$<$", ">": "$>$"},
     **{"|": "$|$", "±": r"$\pm$", "–": "--", "†": r"$\dagger$", "‡": r"$\ddagger$", "ß": r"\ss{}"},
     **{"§": r"$\mathsection$", "¶": r"$\mathparagraph$", "ø": r"\o{}", "ł": r"\l{}", "æ": r"\ae{}"},
     **{"α": r"$\alpha$", "β": r"$\beta$", "λ": r"$\lambda$", "τ": r"$\tau$", "ω": r"$\omega$"},
+    **{"↑": r"$\uparrow$", "↓": r"$\downarrow$", "°": r"$\circ$"},
 }
 ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0304\u0308\u030a\u030c\u0327", "`'^~=\"rvc", strict=True))
 
+Shown = tuple[Entry, str]  # an entry, and the marks that follow it
+
 
 def text_of(entry: Entry) -> str:
-    if isinstance(entry, Absent):
+    if isinstance(entry, Runs):
         return GAP
     return entry.text if isinstance(entry, Number) else entry or ""
 
 
-def heading(table: Table) -> list[str]:
-    return (
-        [table.groups, table.header[0], *table.columns] if table.groups else [table.header[0], *table.columns]
-    )
+def laid_out(table: Table) -> tuple[list[str], list[list[Shown]]]:
+    """The heading, and the rows with their labels. A group is named in its first row alone."""
+    rows, last_group = [], None
+    for line, remarks in zip(table.lines, table.remarks(), strict=True):
+        label = Number(line.label, {}, published=True) if line.published else line.label  # for its italics
+        row: list[Shown] = [(label, ""), *zip(line.entries, remarks, strict=True)]
+        rows.append([(line.group if line.group != last_group else "", ""), *row] if table.groups else row)
+        last_group = line.group
+    return [*filter(None, [table.groups]), table.header[0], *table.columns], rows
 
 
 def markdown(table: Table) -> str:
     def cell(entry: Entry, remark: str) -> Markdown:
-        text = escape(text_of(entry))
+        text: str = escape(text_of(entry))
         if isinstance(entry, Number) and (entry.best or entry.published):
-            text = Markdown(f"**{text}**") if entry.best else markup.italic(text)
-        return Markdown(f"{text} {remark}".strip())
+            text = f"**{text}**" if entry.best else f"*{text}*"
+        return Markdown(f"{text} {escape(remark)}".strip())
 
-    rows, last_group = [], None
-    for line, remarks in zip(table.lines, table.remarks(), strict=True):
-        row = [markup.italic(line.label) if line.published else line.label, *map(cell, line.entries, remarks)]
-        rows.append([line.group if line.group != last_group else "", *row] if table.groups else row)
-        last_group = line.group
-    text = markup.table(heading(table), rows)
-    return markup.folded(f"{len(rows)} rows", text) if len(rows) > LONG else text
+    heading, rows = laid_out(table)
+    return markup.table(heading, [[cell(*shown) for shown in row] for row in rows])
 
 
 def tex(text: str) -> str:
-    """A character that LaTeX cannot set, such as 图, is written as its code: U+56FE."""
+    """Text for LaTeX. A character that it cannot set, such as 图, is written as its code: U+56FE."""
 
-    def one(character: str) -> str:
+    def escaped(character: str) -> str:
         if character in TEX or character.isascii():
             return TEX.get(character, character)
         letter, *accents = list(unicodedata.normalize("NFD", character))
@@ -69,84 +74,99 @@ def tex(text: str) -> str:
             return f"\\{ACCENTS[accents[0]]}{{{letter}}}"
         return f"{{[}}U+{ord(character):04X}{{]}}"
 
-    return "".join(map(one, re.sub("-(?=-)", "-\0", printable(text)))).replace("\0", "{}")  # -- is no dash
-
-
-def latex(table: Table, name: str, reasons: Sequence[Reason]) -> str:
-    def cell(entry: Entry, remark: str) -> str:
-        text = tex(text_of(entry))
-        if isinstance(entry, Number):
-            text = text.replace("-", "$-$")
-            if entry.best or entry.published:
-                text = rf"\textbf{{{text}}}" if entry.best else rf"\textit{{{text}}}"
-        return rf"{text}\textsuperscript{{{tex(remark)}}}" if remark else text
-
-    body, last_group = [r"\toprule", " & ".join(map(tex, heading(table))) + r" \\"], None
-    for line, remarks in zip(table.lines, table.remarks(), strict=True):
-        row = [rf"\quad\textit{{{tex(line.label)}}}" if line.published else tex(line.label)]
-        row += map(cell, line.entries, remarks)
-        if table.groups:
-            row.insert(0, tex(line.group) if line.group != last_group else "")
-        if line.group != last_group:
-            body.append(r"\midrule")
-        body.append(" & ".join(row) + r" \\")
-        last_group = line.group
-    body.append(r"\bottomrule")
-
-    columns = "l" * (len(heading(table)) - len(table.columns)) + "c" * len(table.columns)
-    caption = rf"\caption{{{tex(f'{table.title}. {table.about} {table.key(reasons)}')}}}\label{{tab:{name}}}"
-    if len(table.lines) > LONG:
-        packages = "booktabs,longtable"
-        texts = zip(
-            *([line.group, line.label, *map(text_of, line.entries)] for line in table.lines), strict=True
-        )
-        widths = ["p{0.13\\linewidth}" if max(map(len, column)) > 25 else "l" for column in texts]
-        columns = "".join(
-            widths if table.groups else widths[1:]
-        )  # such a table cannot be shrunk, so it wraps
-        start, end = (
-            [rf"{{\tiny\tabcolsep=2pt\begin{{longtable}}{{{columns}}}", caption + r"\\"],
-            [r"\end{longtable}}"],
-        )
-    else:
-        packages = "booktabs,graphicx"
-        shrink = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
-        start = [
-            r"\begin{table}[t]",
-            r"\centering\small\setlength{\tabcolsep}{4pt}",
-            caption,
-            r"\medskip",
-            shrink,
-        ]
-        start, end = [*start, rf"\begin{{tabular}}{{{columns}}}"], [r"\end{tabular}}", r"\end{table}"]
-    return "\n".join(
-        [rf"% Written by report.py. It needs \usepackage{{{packages}}}.", *start, *body, *end, ""]
+    return re.sub(
+        "-(?=-)", "-{}", "-".join("".join(map(escaped, part)) for part in printable(text).split("-"))
     )
 
 
-def csv_columns(table: Table) -> dict[str, list[Any]]:
+def stacked(text: str, letters: int = WRAP) -> str:
+    """Text for a LaTeX cell, in several lines if it is long."""
+    lines = [tex(line) for line in textwrap.wrap(text, letters, break_on_hyphens=False)]
+    return r"\shortstack[l]{" + r"\\".join(lines) + "}" if len(lines) > 1 else "".join(lines)
+
+
+def tex_cell(entry: Entry, remark: str) -> str:
+    text = stacked(text_of(entry))
+    if isinstance(entry, Number):
+        text = text.replace("-", "$-$") if entry.parts else text
+        if entry.best or entry.published:
+            text = rf"\textbf{{{text}}}" if entry.best else rf"\textit{{{text}}}"
+    return rf"{text}\textsuperscript{{{tex(remark)}}}" if remark else text
+
+
+def blocks_of_columns(widths: Sequence[int], labels: int) -> list[list[int]]:
+    """The columns, in blocks that each fit a line. All blocks start with the first `labels` columns."""
+    blocks: list[list[int]] = []
+    for column in range(labels, len(widths)):
+        if not blocks or sum(widths[n] + 2 for n in [*blocks[-1], column]) > LINE:
+            blocks.append(list(range(labels)))
+        blocks[-1].append(column)
+    return blocks
+
+
+def latex(table: Table, name: str, reasons: Sequence[Reason] = ()) -> str:
+    """A table that is too wide for a line is set as several, one below the other."""
+    heading, rows = laid_out(table)
+    labels = len(heading) - len(table.columns)
+    widths = [
+        min(WRAP, max(*map(len, title.split()), *(len(text_of(entry) + remark) for entry, remark in column)))
+        for title, column in zip(heading, zip(*rows, strict=True), strict=True)
+    ]
+    blocks = blocks_of_columns(widths, labels)
+    is_long = len(rows) * len(blocks) > LONG
+    caption = rf"\caption{{{tex(f'{table.title}. {table.about} {table.key(reasons)}')}}}\label{{tab:{name}}}"
+    lines = [
+        rf"% Written by report.py. It needs \usepackage{{booktabs,{'longtable' if is_long else 'graphicx'}}}."
+    ]
+    lines += [r"{\scriptsize\tabcolsep=3pt"] if is_long else [r"\begin{table}[t]\centering\small", caption]
+    for block in blocks:
+        body = [r"\toprule", " & ".join(stacked(heading[n], widths[n]) for n in block) + r" \\"]
+        for number, (line, row) in enumerate(zip(table.lines, rows, strict=True)):
+            if not number or line.group != table.lines[number - 1].group:
+                body.append(r"\midrule")
+            body.append(" & ".join(tex_cell(*row[n]) for n in block) + r" \\")
+        columns = "l" * labels + "c" * (len(block) - labels)
+        if is_long:
+            top = caption + r"\\" if block is blocks[0] else r"\noalign{\addtocounter{table}{-1}}"
+            lines += [rf"\begin{{longtable}}{{{columns}}}", top, *body, r"\bottomrule\end{longtable}"]
+        else:
+            lines.append(
+                r"\par\medskip\tabcolsep=4pt\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
+            )
+            lines += [rf"\begin{{tabular}}{{{columns}}}", *body, r"\bottomrule\end{tabular}}"]
+    return "\n".join([*lines, "}" if is_long else r"\end{table}", ""])
+
+
+def csv_columns(table: Table) -> dict[str, list[str | float | None]]:
     """One number a cell: beside the column Cora stand "Cora sd", "Cora seeds" and "Cora preset"."""
-    columns: dict[str, list[Any]] = {}
+    columns: dict[str, list[str | float | None]] = {}
     if table.groups:
         columns[table.groups] = [printable(line.group) for line in table.lines]
     columns[table.header[0]] = [printable(line.label) for line in table.lines]
     for n, name in enumerate(table.columns):
         entries = [line.entries[n] for line in table.lines]
-        numeric = any(isinstance(one, Number) for one in entries)
+        numeric = any(isinstance(entry, Number) for entry in entries)
         for row, entry in enumerate(entries):
-            cells: dict[str, Any] = {}
+            cells: dict[str, str | float | None] = {}
             if isinstance(entry, Number):
                 cells = {part: round(v, 4) if math.isfinite(v) else None for part, v in entry.parts.items()}
-                if entry.preset and not table.listing:
-                    cells["preset"] = entry.preset
+                texts = {"preset": "" if table.listing else entry.preset, "mark": entry.mark}
+                cells |= {part: text for part, text in texts.items() if text}
             elif entry:
-                cells = {"note" if numeric else "": printable(entry)}
+                cells = {"note" if numeric else "": printable(text_of(entry))}
             for part, value in cells.items():
                 columns.setdefault(f"{name} {part}".strip(), [None] * len(entries))[row] = value
     return columns
 
 
-def write(table: Table, stem: Path, reasons: Sequence[Reason]) -> list[Path]:
-    write_text(stem.with_suffix(".tex"), latex(table, stem.name, reasons))
-    write_csv(stem.with_suffix(".csv"), csv_columns(table))
-    return [stem.with_suffix(".tex"), stem.with_suffix(".csv")]
+def captioned(table: Table, reasons: Sequence[Reason] = ()) -> str:
+    """The table in Markdown, between its caption and its key."""
+    return markup.blocks(escape(table.about), markdown(table), escape(table.key(reasons)))
+
+
+def write(table: Table, stem: Path, reasons: Sequence[Reason] = ()) -> list[Path]:
+    paths = [stem.with_name(f"{stem.name}.{kind}") for kind in ("tex", "csv", "md")]
+    write_text(paths[0], latex(table, re.sub(r"[^A-Za-z0-9-]", "-", stem.name), reasons))
+    write_csv(paths[1], csv_columns(table))
+    write_text(paths[2], f"# {escape(table.title)}\n\n{captioned(table, reasons)}\n")
+    return paths

@@ -1,109 +1,101 @@
-"""FOLDER/claims.md: each empirical claim of both papers, and ours, with a verdict from its records."""
+"""The claims and their verdicts: as claims.md, as a table for CSV, and as the report's opening screen."""
 
 import math
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Sequence
 
 from common.missing import Reason
-from reports import claims_beyond, claims_dagcn, claims_mowst
-from reports.cells import Results, grouped
-from reports.claims_rule import GAIN, NOT_RUN, RULE, VERDICTS, Claim, Finding
-from reports.markup import blocks, escape, folded, italic, section, table
-from reports.missing import explained
+from common.runs import grouped
+from reports.markup import Markdown, blocks, escape, italic, section, table
+from reports.table import Row, Table, explained, interval, number
+from reports.verdicts import GAIN, REVERSED, RULE, UNTESTED, VERDICTS, Claim, judge
 
-ABOUT = {"DaGCN": claims_dagcn.ABOUT, "Mowst": claims_mowst.ABOUT, "Ours": claims_beyond.ABOUT}
-FIGURES = ["Published", "Ours [95 % interval]", "Pairs", "Verdict"]
-
-Ledger = dict[str, list[Claim]]  # by paper, then ours
-
-
-def measure(results: Results, folder: Path) -> Ledger:
-    return {
-        "DaGCN": [*claims_dagcn.claims(results)],
-        "Mowst": [*claims_mowst.claims(results, folder / "bench")],
-        "Ours": [*claims_beyond.claims(results)],
-    }
+PARTS = {"D": "DaGCN", "M": "Mowst", "O": "Ours"}  # by the first letter of their claims' numbers
+ABOUT = {
+    "DaGCN": "Our source is the authors' talk and code, not the full paper. DaGCN has its released settings, "
+    "with low-rank virtual neighbours, a weight on the entropy-reduction loss and binarised words.",
+    "Mowst": "Our runs on six smaller stand-in graphs say whether a claim carries over to them, not whether "
+    "the paper's figures are right. Mowst(*) is whichever of Mowst and Mowst* is better on validation.",
+    "Ours": "Auto, Tutor, the cascade and the held-out gate are our designs, in neither paper.",
+}
 
 
-def title(claim: Claim) -> str:
+def by_part(claims: Sequence[Claim]) -> dict[str, list[Claim]]:
+    return grouped(claims, lambda claim: PARTS[claim.number[0]])
+
+
+def wording(claim: Claim) -> Markdown:
+    """The claim with its range, what is measured, and how our test departs from the paper's."""
     ends = zip(("above", "below"), claim.within, strict=True)
     within = " and ".join(f"{side} {end:g}" for side, end in ends if math.isfinite(end))
-    return claim.text if claim.within == GAIN else f"{claim.text} ({within})"
+    text = claim.text if claim.within == GAIN else f"{claim.text} ({within})"
+    said = escape(". ".join(filter(None, [text, claim.effect])))
+    return Markdown(f"{said}. {italic(claim.scope[0].upper() + claim.scope[1:])}" if claim.scope else said)
 
 
-def figures(claim: Claim, one: Finding) -> list[str]:
-    theirs = italic("" if one.published is None else f"{one.published:+z.2f}")
-    if not one.ours:
-        return [theirs, "", "", str(claim.verdict(one))]
-    ours = f"{one.ours.text()} †" if one.fixed else one.ours.text()
-    return [theirs, ours, str(one.ours.pairs), str(claim.verdict(one))]
+def exceptions(claim: Claim, reasons: Sequence[Reason]) -> str:
+    """The graphs whose own verdict is not the claim's; or why the claim is untested."""
+    if not (run := [part for part in claim.parts if part.ours.pairs]):
+        return explained(claim.overall.missing, reasons).removeprefix("; ")
+    effects = defaultdict(list)
+    for part in run if len(claim.parts) > 1 else ():
+        verdict = judge(part, claim.within)
+        word = verdict.remark if verdict == REVERSED and claim.within == GAIN else verdict.word
+        if word != claim.verdict.word:
+            effects[word].append(f"{part.where.replace(',', ' at')} {part.ours.mean:+z.1f}")
+    return "; ".join(f"{word}: {', '.join(parts)}" for word, parts in effects.items()) or claim.overall.note
 
 
-def by_graph(claim: Claim) -> str:
-    """An average can hide a graph that goes the other way."""
-    effects = [
-        (claim.verdict(one).word, f"{one.where} {one.ours.mean:+z.1f}") for one in claim.parts if one.ours
-    ]
-    found = grouped(effects, key=lambda effect: effect[0])
-    return "; ".join(
-        f"{word}: {', '.join(text for _, text in found[word])}" for word in VERDICTS if word in found
-    )
+def page(claims: Sequence[Claim], reasons: Sequence[Reason] = (), remark: str = "") -> str:
+    def row(claim: Claim) -> list[str]:
+        overall = claim.overall
+        theirs = italic("" if math.isnan(overall.published) else f"{overall.published:+z.2f}")
+        ours = f"{overall.ours.text()} on {overall.where}" if overall.ours.pairs else ""
+        return [claim.number, wording(claim), theirs, ours, str(claim.verdict), exceptions(claim, reasons)]
 
-
-def not_run(parts: Sequence[Finding], reasons: Sequence[Reason]) -> str:
-    if not (absent := [one for one in parts if not one.ours]):
-        return ""
-    said = f"Not run: {', '.join(one.where for one in absent)}."
-    why = explained((one.absent for one in absent), reasons)
-    return escape(f"{said} Known reasons: {why}." if why else said)
-
-
-def counts(ledger: Ledger) -> str:
-    words = {paper: Counter(c.verdict(c.overall).word for c in claims) for paper, claims in ledger.items()}
-    rows = [[paper, found.total(), *(found[word] for word in VERDICTS)] for paper, found in words.items()]
-    return table(["Paper", "Claims and tests", *(word.capitalize() for word in VERDICTS)], rows)
-
-
-def paper_sections(paper: str, claims: list[Claim], reasons: Sequence[Reason]) -> Iterator[str]:
-    rows, left, details = [], [], []
-    for n, claim in enumerate(claims, 1):
-        number, overall = f"{paper[0]}{n}", claim.overall
-        if claim.verdict(overall).word == NOT_RUN:
-            left.append([number, title(claim), explained((one.absent for one in claim.parts), reasons)])
-            continue
-        said = by_graph(claim) if claim.parts[1:] else overall.note
-        rows.append([number, title(claim), overall.where, *figures(claim, overall), said])
-        parts = [[one.where, *figures(claim, one), one.note] for one in claim.parts if one.ours]
-        if not parts:
-            rows[-1][-1] = claim.measure
-        heading, effect = f"### {number}. {escape(title(claim))}", escape(f"The effect: {claim.measure}.")
-        details.append(
-            section(heading, effect, table(["On", *FIGURES, "Note"], parts), not_run(claim.parts, reasons))
-        )
-    yield section(
-        f"## {paper}",
-        ABOUT[paper],
-        table(["No.", "Claim", "On", *FIGURES, "By graph, or the reason"], rows),
-        folded(f"Not run: {len(left)} more", table(["No.", "Claim", "Why"], left)) if left else "",
-    )
-    yield section(f"## {paper}, claim by claim", "", *details)
-
-
-def page(ledger: Ledger, reasons: Sequence[Reason], remark: str = "") -> str:
+    header = ["No.", "Claim", "Published", "Ours [95 % interval]", "Verdict", "Graphs that differ"]
+    parts = by_part(claims)
     return blocks(
         "# Claims",
-        "Written by `report.py` from the records in this folder. Effects are in percentage points, of test "
-        "accuracy unless said otherwise. Those in italics are computed from the papers' published figures.",
+        "Written by `report.py` from the records in this folder. Effects are in points of test accuracy, "
+        "unless a claim says otherwise. A caveat on our test is in italics. [claims.csv](tables/claims.csv) "
+        "has each graph's interval, and why a verdict is withheld or a graph left out.",
         remark,
-        counts(ledger),
+        *(section(f"## {part}", escape(ABOUT[part]), table(header, map(row, parts[part]))) for part in parts),
         "## The rule",
         RULE,
-        "A claim on several graphs is judged on their average, which weighs them equally and holds for those "
-        'graphs alone. A graph with a single pair stays out of it. A claim of "never" is judged on its '
-        "worst graph. Intervals are not widened for the number of claims, so about one in twenty will miss "
-        "its effect.",
-        "† On a graph with one fixed split, the interval covers the seeds alone. Another choice of training "
-        "and test nodes could give another verdict.",
-        *(part for paper, claims in ledger.items() for part in paper_sections(paper, claims, reasons)),
     )
+
+
+def findings(claims: Sequence[Claim]) -> Table:
+    """Each claim's effect overall, and on each graph."""
+    rows = []
+    for claim in claims:
+        judged = [("Overall", claim.overall, claim.verdict)]
+        judged += [
+            (part.where, part, judge(part, claim.within)) for part in claim.parts if len(claim.parts) > 1
+        ]
+        for where, part, verdict in judged:
+            effect = interval(part.ours) if part.ours.pairs else None
+            entries = [number(part.published, "+.2f", published=True), effect, verdict.word, verdict.remark]
+            rows.append(Row(where, [claim.text, *entries, part.note], claim.number))
+    header = ["On", "Claim", "Published", "Ours", "Verdict", "Remark", "Note"]
+    return Table(header, rows, groups="No.", listing=True)
+
+
+def summary(claims: Sequence[Claim]) -> str:
+    """For each part with runs, its main claims by verdict."""
+    parts = []
+    for part, members in by_part(claims).items():
+        verdicts, lines = grouped(members, key=lambda claim: claim.verdict.word), []
+        for word in filter(verdicts.get, VERDICTS):
+            main = [
+                escape(claim.text) + "‡" * bool(claim.scope) for claim in verdicts[word] if claim.headline
+            ]
+            if rest := len(verdicts[word]) - len(main):
+                main.append(f"{rest} more")
+            lines.append(f"- **{word.capitalize()}:** {'; '.join(main)}.")
+        if verdicts.keys() != {UNTESTED}:
+            parts += [f"**[{part}](claims.md#{part.lower()}).** {escape(ABOUT[part])}", "\n".join(lines)]
+    key = "Mixed: true on some graphs, and reversed on others. ‡: with a caveat, which the ledger gives."
+    return section("## In short", key, *parts)

@@ -39,13 +39,8 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [top, ["-" * len(cell) for cell in top], *rest])
 
 
-def folded(summary: str, content: str) -> str:
-    """Shown on a click. `summary` is ours, never a user's text."""
-    return blocks(f"<details><summary>{summary}</summary>", content, "</details>")
-
-
 def section(heading: str, about: str, *content: str) -> str:
-    """Nothing, if there is no content."""
+    """A heading with its opening words and its content, or nothing if there is no content."""
     return blocks(heading, about, *content) if any(content) else ""
 
 

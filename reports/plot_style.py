@@ -3,7 +3,7 @@
 import math
 import textwrap
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from matplotlib.ticker import FuncFormatter, NullLocator
 
 from common.errors import printable
 from common.files import atomic
+from reports.stats import mean_sd
 
 COLUMN, TEXT = 3.25, 6.75  # inches: the widths of a column and of the text, on a two-column page
 
@@ -52,7 +53,7 @@ UNSTAMPED = {"png": {"Software": None}, "pdf": dict.fromkeys(("CreationDate", "C
 
 @contextmanager
 def styled() -> Iterator[None]:
-    """Our style alone, whatever the user's matplotlibrc says."""
+    """Draw in our style alone, whatever the user's matplotlibrc says."""
     with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a box is drawn; the tables hold the text
         yield
@@ -96,8 +97,20 @@ def finish(figure: Figure, x: str = "", y: str = "", order: Sequence[str] = ()) 
     return figure
 
 
+def curve(ax: Axes, xs: Sequence[float], points: Iterable[Sequence[float]], **style: Any) -> None:
+    """A line through the mean ± sd of each point's values. A point with none breaks the line."""
+    means, sds = zip(*map(mean_sd, points), strict=True)
+    ax.errorbar(xs, means, sds, elinewidth=0.6, **style)
+
+
+def dots(ax: Axes, rows: Iterable[Sequence[float]], shift: float = 0, **style: Any) -> None:
+    """The mean ± sd of each row's values, for a chart with `label_rows`."""
+    means, sds = zip(*map(mean_sd, rows), strict=True)
+    ax.errorbar(means, np.arange(len(means)) + shift, xerr=sds, linestyle="none", elinewidth=0.8, **style)
+
+
 def label_rows(ax: Axes, labels: Sequence[str]) -> None:
-    """For a chart with a row for each label, the first on top."""
+    """Give a chart a row for each label, the first on top."""
     ax.set_yticks(range(len(labels)), labels)
     ax.set_ylim(len(labels) - 0.4, -0.6)
     ax.grid(axis="x")
@@ -106,7 +119,7 @@ def label_rows(ax: Axes, labels: Sequence[str]) -> None:
 def heat_map(
     ax: Axes, values: list[list[float]], rows: Sequence[str], columns: Sequence[str], form: str, **scale: Any
 ) -> None:
-    """Each value is written in its square, so it needs no colour bar."""
+    """A heat map with each value written in its square, so that it needs no colour bar."""
     image = ax.imshow(values, aspect="auto", **scale)
     is_dark = image.to_rgba(np.array(values))[..., :3].sum(2) < 1.45
     for (row, column), value in np.ndenumerate(values):

@@ -1,37 +1,27 @@
 """Means, deviations and paired differences over seeds, and how they are printed."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from scipy.special import stdtr, stdtrit
 
-from common.runs import Record
-from reports.cells import Cell, comparable
+from reports.cells import Runs
 
 
 def mean_sd(values: Sequence[float]) -> tuple[float, float]:
-    """The sample deviation, or 0 for one value."""
+    """The mean and the sample deviation. One value has a deviation of 0, and none has a mean of NaN."""
+    if not values:
+        return math.nan, 0.0
     return float(np.mean(values)), float(np.std(values, ddof=1)) if len(values) > 1 else 0.0
 
 
 def spread(values: Sequence[float], digits: int = 2) -> str:
-    """81.52 ± 0.61. One seed has no deviation, and none has no mean."""
-    if not values:
-        return ""
+    """Such as 81.52 ± 0.61. One seed has no deviation."""
     mean, sd = mean_sd(values)
     return f"{mean:.{digits}f} ± {sd:.{digits}f}" if len(values) > 1 else f"{mean:.{digits}f}"
-
-
-def parse(figure: str | None) -> tuple[float, float] | None:
-    """A published figure's mean and deviation. None if it is absent, or words such as "out of memory"."""
-    mean, _, sd = (figure or "").partition("±")
-    try:
-        return float(mean), float(sd or 0)
-    except ValueError:
-        return None
 
 
 @dataclass(frozen=True)
@@ -50,89 +40,82 @@ class Difference:
 
     @property
     def p_value(self) -> float:
-        """Of the two-sided paired t-test. For one `difference` of two pairs or more, not for an `average`."""
+        """The two-sided paired t-test's. It needs a `difference` of two pairs or more, not an `average`."""
         if not self.margin:
             return 0.0 if self.mean else 1.0
         standard_error = self.margin / student(self.pairs - 1)
         return float(2 * stdtr(self.pairs - 1, -abs(self.mean) / standard_error))
 
     def text(self, digits: int = 2) -> str:
-        if self.pairs == 0:
-            return "no seed in common"
         mean, low, high = (f"{value:+z.{digits}f}" for value in (self.mean, self.low, self.high))
         return f"{mean} [{low}, {high}]" if math.isfinite(self.margin) else f"{mean} [no interval]"
 
 
 def student(freedom: float) -> float:
-    """Standard errors in half a 95 % interval."""
+    """The standard errors in half a 95 % interval."""
     return float(stdtrit(freedom, 0.975))
 
 
-def difference(gaps: Sequence[float]) -> Difference:
-    """Their mean, with Student's t interval."""
-    if (n := len(gaps)) < 2:
-        return Difference(n, gaps[0] if gaps else math.nan, math.inf)
-    mean, sd = mean_sd(gaps)
-    return Difference(n, mean, student(n - 1) * sd / math.sqrt(n))
+def difference(gaps: Iterable[float]) -> Difference:
+    """The mean of the gaps, with Student's t interval."""
+    values = list(gaps)
+    (mean, sd), n = mean_sd(values), len(values)
+    return Difference(n, mean, student(n - 1) * sd / math.sqrt(n) if n > 1 else math.inf)
 
 
 def average(differences: Iterable[Difference]) -> Difference:
-    """Of one or more independent differences, weighed equally, with Welch and Satterthwaite's interval."""
+    """The mean of independent differences, weighed equally, with Welch and Satterthwaite's interval."""
     parts = list(differences)
-    pairs, mean = sum(one.pairs for one in parts), sum(one.mean for one in parts) / len(parts)
-    if any(one.pairs < 2 for one in parts):
+    pairs, mean = sum(part.pairs for part in parts), sum(part.mean for part in parts) / len(parts)
+    if any(part.pairs < 2 for part in parts):
         return Difference(pairs, mean, math.inf)
-    freedoms = np.array([one.pairs - 1 for one in parts])
-    variances = np.array([(one.margin / student(one.pairs - 1) / len(parts)) ** 2 for one in parts])
+    freedoms = np.array([part.pairs - 1 for part in parts])
+    variances = np.array([(part.margin / student(part.pairs - 1) / len(parts)) ** 2 for part in parts])
     if not (total := float(variances.sum())):
         return Difference(pairs, mean, 0.0)
-    return Difference(
-        pairs, mean, student(1 / ((variances / total) ** 2 / freedoms).sum()) * math.sqrt(total)
-    )
+    freedom = 1 / ((variances / total) ** 2 / freedoms).sum()
+    return Difference(pairs, mean, student(freedom) * math.sqrt(total))
 
 
-def shared(*found: Cell) -> list[Cell]:
-    """Each cut to the runs that all have, in one order: those with the same graph, split and seed.
+def shared_seeds(*cells: Runs) -> list[int]:
+    """The seeds that all cells have on the same graph and split. Attacks on one graph keep its split."""
+    keys = ["seed", "dataset", "split"]
+    if len({runs["perturb"] for runs in cells if runs}) == 1:
+        keys += ["graph", "task"]
+    keyed = ({tuple(record[key] for key in keys) for record in runs.records} for runs in cells)
+    return sorted(seed for seed, *_ in set.intersection(*keyed))
 
-    Runs under different attacks on one graph share its split, so there the seed alone pairs them.
+
+def shared(*cells: Runs) -> list[Runs]:
+    """Each cell, cut to the runs that all have."""
+    seeds = shared_seeds(*cells)
+    return [runs.only(seeds) for runs in cells]
+
+
+def paired(runs: Runs, base: Runs, path: str = "test_acc", base_path: str = "") -> Difference:
+    """`runs` minus `base`, seed by seed. `base_path` reads another figure from the base."""
+    gaps = runs.series(path) - base.series(base_path or path)
+    return difference(gaps.reindex(shared_seeds(runs, base)).dropna())
+
+
+def best(cells: Sequence[Runs], path: str = "val_acc", sign: int = 1) -> Runs:
+    """The cell with the highest mean on the seeds that all have, or with `sign` -1 the lowest.
+
+    Cells that were not run take no part, and a tie goes to the first.
     """
-    one_attack = len({cell["perturb"] for cell in found}) == 1
-
-    def key(cell: Cell, record: Record) -> tuple[object, ...]:
-        task = (cell.place, record.get("task")) if one_attack else (cell["dataset"], cell["split"])
-        return *task, record["seed"]
-
-    keyed = [{key(cell, record): record for record in cell.records} for cell in found]
-    common = [key for key in keyed[0] if all(key in one for one in keyed)]
-    return [Cell(tuple(one[key] for key in common)) for one in keyed]
+    if not (made := [runs for runs in cells if runs]):
+        return next((runs for runs in cells if runs.missing), cells[0])
+    seeds = shared_seeds(*made)
+    return max(made, key=lambda runs: sign * runs.series(path).reindex(seeds).sum())
 
 
-def each(value: Callable[..., float], *found: Cell) -> Difference:
-    """Of `value(a record of each cell)` over the shared runs. A run that lacks a figure is left out."""
-    values = []
-    for records in zip(*(cell.records for cell in shared(*found)), strict=True):
-        with suppress(LookupError, ZeroDivisionError):  # no --groups, or a group without nodes
-            values.append(value(*records))
-    return difference(values)
-
-
-def paired(cell: Cell, base: Cell, path: str = "test_acc", base_path: str = "") -> Difference:
-    """`cell` minus `base` over their shared runs. `base_path` reads another figure from the base."""
-    ours, theirs = (side.records for side in shared(cell, base))
-    values = (
-        (comparable(a, path), comparable(b, base_path or path)) for a, b in zip(ours, theirs, strict=True)
-    )
-    return difference([a - b for a, b in values if None not in (a, b)])
-
-
-def ranked(found: Sequence[Cell], path: str = "val_acc") -> list[Cell]:
-    """Worst first, on the seeds that all of them have. Of equals, the later is the better."""
-    totals = {cell: sum(cut.values(path)) for cell, cut in zip(found, shared(*found), strict=True)}
-    return sorted(found, key=totals.__getitem__)
+def mean_ranks(means: pd.DataFrame) -> pd.Series:
+    """Each row's mean rank over the columns; 1 is the best. A gap shares the last place, as in Mowst."""
+    return means.rank(ascending=False, method="min").fillna(means.count()).mean(axis="columns")
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Corrected for their number, by Holm's step-down rule."""
+    """The p-values corrected for their number, by Holm's step-down rule."""
     order = np.argsort(p_values)
     corrected = np.maximum.accumulate(np.array(p_values)[order] * np.arange(len(order), 0, -1))
     return np.minimum(corrected, 1)[np.argsort(order)].tolist()

@@ -5,14 +5,17 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from common.missing import Reason
+from common import published
+from common.missing import Reason, reason_for
+from common.runs import grouped
 from reports import stats
-from reports.cells import BOTH_DEVICES, Cell, devices_of
-from reports.missing import Absent, Run, explained
+from reports.cells import BOTH_DEVICES, Grid, Runs
+from reports.measures import published_figure, shortfall
+from reports.names import graph_name
 
 GAP = "–"
 MARKS = "†‡§¶"  # for the presets other than a table's usual one
-NO_FIGURE = "some runs share no seed, or lack a figure, as those made without --groups do"
+NO_FIGURE = Runs(missing_because="some runs share no seed, or lack a figure, as those without --groups do")
 
 
 @dataclass(frozen=True)
@@ -23,124 +26,120 @@ class Number:
     parts: dict[str, float]
     count: int = 0  # of seeds or pairs
     preset: str = ""
+    devices: frozenset[str] = frozenset()
     published: bool = False
     best: bool = False
-    devices: frozenset[str] = frozenset()  # of its runs
+    mark: str = ""  # that the table's caption explains
 
 
-Entry = Number | Absent | str | None  # None is a blank: a run that nobody plans
+Entry = Number | Runs | str | None  # Runs stands for runs that are missing, and None is a blank
 
 
-def spread(values: Sequence[float], digits: int = 1, preset: str = "") -> Number | Absent:
+def spread(runs: Runs, values: Sequence[float], digits: int = 1) -> Entry:
+    """Mean ± sd of values that come from these runs."""
+    if not runs:
+        return runs if runs.missing else None
     if not values:
-        return Absent(why=NO_FIGURE)
+        return NO_FIGURE
     mean, sd = stats.mean_sd(values)
     parts = {"": mean, "sd": sd if len(values) > 1 else math.nan, "seeds": len(values)}
-    return Number(stats.spread(values, digits), parts, len(values), preset)
+    return Number(stats.spread(values, digits), parts, len(values), runs.preset, runs.devices)
 
 
-def score(run: Run | None, path: str = "test_acc", digits: int = 1) -> Entry:
+def score(runs: Runs, path: str = "test_acc", digits: int = 1) -> Entry:
     """Mean ± sd over the seeds."""
-    return made_by(spread(run.values(path), digits, run.preset), run) if isinstance(run, Cell) else run
+    return spread(runs, runs.values(path), digits)
 
 
-def made_by(entry: Entry, *runs: Cell) -> Entry:
-    return replace(entry, devices=devices_of(*runs)) if isinstance(entry, Number) else entry
+def interval(gap: stats.Difference) -> Number:
+    return Number(gap.text(), {"": gap.mean, "low": gap.low, "high": gap.high, "pairs": gap.pairs})
 
 
-def interval(gap: stats.Difference, counted: bool = True) -> Number | Absent:
-    if not gap.pairs:
-        return Absent(why=NO_FIGURE)
-    parts = {"": gap.mean, "low": gap.low, "high": gap.high, "pairs": gap.pairs}
-    return Number(gap.text(), parts, gap.pairs if counted else 0)
-
-
-def minus(run: Run | None, base: Run | None, path: str = "test_acc", base_path: str = "") -> Entry:
-    """Paired by split and seed, with a 95 % interval."""
-    if not isinstance(run, Cell):
-        return run
-    if not isinstance(base, Cell):
-        return base
-    return made_by(interval(stats.paired(run, base, path, base_path)), run, base)
+def minus(runs: Runs, base: Runs, path: str = "test_acc", base_path: str = "") -> Entry:
+    """The difference, paired by split and seed, with a 95 % interval."""
+    if not (runs and base):
+        return score(base if runs else runs)
+    if not (gap := stats.paired(runs, base, path, base_path)).pairs:
+        return NO_FIGURE
+    return replace(interval(gap), count=gap.pairs, devices=runs.devices | base.devices)
 
 
 def number(value: float | None, form: str = ",.0f", published: bool = False) -> Number | None:
-    return None if value is None else Number(format(value, form), {"": value}, published=published)
+    if value is None or math.isnan(value):
+        return None
+    return Number(format(value, form), {"": value}, published=published)
 
 
-def theirs(text: str | None) -> Entry:
+def quoted(figure: str | None) -> Entry:
     """A published figure, as its source prints it."""
-    if not (text and (figure := stats.parse(text))):
-        return text
-    return Number(text, {"": figure[0], "sd": figure[1] if "±" in text else math.nan}, published=True)
+    mean, sd = published.mean_sd(figure)
+    return figure if math.isnan(mean) else Number(str(figure), {"": mean, "sd": sd}, published=True)
 
 
 @dataclass(frozen=True, eq=False)
 class Row:
     label: str
-    entries: Sequence[Entry] = ()
-    published: Sequence[Entry] = ()  # they get a row of their own, below
+    entries: Sequence[Entry]
     group: str = ""
     rival: bool = False  # the best of a group's rivals in each column is in bold
-
-
-@dataclass(frozen=True)
-class Line:
-    """A row as it is shown."""
-
-    group: str
-    label: str
-    entries: list[Entry]
     published: bool = False
 
 
 def measured(entries: Iterable[Entry]) -> bool:
-    return any(isinstance(one, Number) and not one.published for one in entries)
+    return any(isinstance(entry, Number) and not entry.published for entry in entries)
 
 
-def worth_showing(column: list[Entry]) -> bool:
-    """A column of runs needs one that was made. Any other needs only an entry."""
-    return measured(column) if any(isinstance(one, Absent) for one in column) else any(column)
+def with_published(row: Row, figures: Sequence[Entry]) -> list[Row]:
+    """The row, and below it the published figures if it was run."""
+    below = Row(f"{row.label}, published", figures, row.group, published=True)
+    return [row, below] if measured(row.entries) else [row]
 
 
-def at(entries: Sequence[Entry], n: int) -> Entry:
-    """A row may stop short."""
-    return entries[n] if n < len(entries) else None
+def score_rows(grid: Grid, path: str = "test_acc", digits: int = 1, group: str = "") -> list[Row]:
+    """A row of scores for each of the grid's, as rivals, with their published figures."""
+    rows = []
+    for label, cells in grid.items():
+        ours = Row(label, [score(runs, path, digits) for runs in cells.values()], group, rival=True)
+        rows += with_published(ours, [quoted(published_figure(runs, path)) for runs in cells.values()])
+    return rows
+
+
+def columns_of(grid: Grid) -> list[str]:
+    return list(next(iter(grid.values())))
 
 
 @dataclass
 class Table:
-    """`header` names the rows' labels and then their entries. It is false if nothing in it was run."""
+    """`header` names the rows' labels and then their entries. A table is false if nothing in it was run."""
 
-    title: str
-    about: str
     header: Sequence[str]
-    rows: Sequence[Row]
+    rows: Sequence[Row]  # a row may stop short of the last columns
     groups: str = ""  # what the rows' groups are, such as Graph
+    title: str = ""
+    about: str = ""  # its caption
     listing: bool = False  # every row is shown, and gives its own seeds and preset
     lowest: Sequence[str] = ()  # the columns in which less is better
 
-    columns: list[str] = field(init=False)
-    lines: list[Line] = field(init=False)
+    columns: list[str] = field(init=False)  # those that are shown
+    lines: list[Row] = field(init=False)  # the rows that are shown, cut to those columns
 
     def __post_init__(self) -> None:
-        run = [row for row in self.rows if self.listing or measured(row.entries)]
-        shown = [n for n in range(len(self.header) - 1) if worth_showing([at(r.entries, n) for r in run])]
+        width = len(self.header) - 1
+        rows = [replace(row, entries=[*row.entries, *[None] * width][:width]) for row in self.rows]
+        run = [row for row in rows if self.listing or measured(row.entries)]
+        shown = [n for n in range(width) if worth_showing([row.entries[n] for row in run])]
         self.columns, self.lines = [self.header[n + 1] for n in shown], []
-        for row in self.rows:
-            group = [one for one in run if one.group == row.group]
-            if row in group:
-                rivals = [one.entries for one in group if one.rival and row.rival]
-                ours = [self.bold_if_best(row.entries, rivals, n) for n in shown]
-                self.lines.append(Line(row.group, row.label, ours))
-            printed = [at(row.published, n) for n in shown]
-            if any(printed) and (row in group or (group and not row.entries)):
-                self.lines.append(Line(row.group, f"{row.label}, published", printed, published=True))
+        for row in rows:
+            group = [other for other in run if other.group == row.group]
+            rivals = [other for other in group if other.rival and row.rival]
+            entries = [self.bold_if_best(row, rivals, n) for n in shown]
+            if row in group or (row.published and group and any(entries)):
+                self.lines.append(replace(row, entries=entries))
 
-    def bold_if_best(self, entries: Sequence[Entry], rivals: list[Sequence[Entry]], n: int) -> Entry:
-        entry, best = at(entries, n), min if self.header[n + 1] in self.lowest else max
-        means = [one.parts[""] for row in rivals if isinstance(one := at(row, n), Number)]
-        if isinstance(entry, Number) and means[1:] and entry.parts[""] == best(means):
+    def bold_if_best(self, row: Row, rivals: list[Row], n: int) -> Entry:
+        entry, best = row.entries[n], min if self.header[n + 1] in self.lowest else max
+        means = [other.parts[""] for rival in rivals if isinstance(other := rival.entries[n], Number)]
+        if isinstance(entry, Number) and len(means) > 1 and entry.parts[""] == best(means):
             return replace(entry, best=True)
         return entry
 
@@ -148,11 +147,11 @@ class Table:
         return bool(self.lines)
 
     def numbers(self) -> list[Number]:
-        return [one for line in self.lines for one in line.entries if isinstance(one, Number)]
+        return [entry for line in self.lines for entry in line.entries if isinstance(entry, Number)]
 
     def counts(self) -> list[int]:
         """The numbers of seeds or pairs, the commonest first."""
-        return [n for n, _ in Counter(one.count for one in self.numbers() if one.count).most_common()]
+        return [count for count, _ in Counter(n.count for n in self.numbers() if n.count).most_common()]
 
     def marks(self) -> dict[str, str]:
         """The mark of each preset. The commonest has none."""
@@ -160,38 +159,54 @@ class Table:
         return dict(zip(presets, ["", *MARKS], strict=False))
 
     def remarks(self) -> list[list[str]]:
-        """What follows each entry: a preset's mark, and its seeds where they are not the usual number."""
+        """What follows each entry: its marks, and its seeds where they are not the usual number."""
         usual, marks = [0, *self.counts()[:1]], self.marks()
 
-        def remark(one: Entry) -> str:
-            if self.listing or not isinstance(one, Number):
+        def remark(entry: Entry) -> str:
+            if self.listing or not isinstance(entry, Number):
                 return ""
-            mark = marks.get(one.preset, "")
-            return mark if one.count in usual else f"{mark}({one.count})"
+            mark = entry.mark + marks.get(entry.preset, "")
+            return mark if entry.count in usual else f"{mark}({entry.count})"
 
-        return [[remark(one) for one in line.entries] for line in self.lines]
+        return [[remark(entry) for entry in line.entries] for line in self.lines]
 
-    def key(self, reasons: Sequence[Reason]) -> str:
+    def key(self, reasons: Sequence[Reason] = ()) -> str:
         """How to read the table, and what it lacks."""
-        counts, marks, said = self.counts(), self.marks(), []
+        counts, marks, numbers, said = self.counts(), self.marks(), self.numbers(), []
         if counts and not self.listing:
-            others = ", or as in brackets" if counts[1:] else ""
-            said.append(f"Seeds: {counts[0]}{others}.")
+            said.append(f"Seeds: {counts[0]}{', or as in brackets' if len(counts) > 1 else ''}.")
         if marks and not self.listing:
             said.append(f"Preset: {'; '.join(f'{mark} {name}'.strip() for name, mark in marks.items())}.")
-        if len({device for one in self.numbers() for device in one.devices}) > 1:
+        if len({device for entry in numbers for device in entry.devices}) > 1:
             said.append(BOTH_DEVICES)
-        if any(one.best for one in self.numbers()):
-            said.append("Our best mean is in bold.")
-        if any(one.published for one in self.numbers()):
-            said.append("Published figures are in italics.")
-        if gaps := [one for row in self.rows for one in row.entries if isinstance(one, Absent)]:
-            marked = any(isinstance(one, Absent) for line in self.lines for one in line.entries)
-            count = "1 entry is" if len(gaps) == 1 else f"{len(gaps)} entries are"
-            said.append(f"{count} not run, and " + (f"marked {GAP} or left out." if marked else "left out."))
-            if why := explained(gaps, reasons):
-                said.append(f"Known reasons: {why}.")
+        if any(entry.best for entry in numbers):
+            said.append("Bold: the best measured.")
+        if any(entry.published for entry in numbers):
+            said.append("Italics: published.")
+        if gaps := [entry for row in self.rows for entry in row.entries if isinstance(entry, Runs)]:
+            said.append(f"Missing: {len(gaps)} ({GAP}, or left out){explained(gaps, reasons)}.")
         return " ".join(said)
+
+
+def worth_showing(column: list[Entry]) -> bool:
+    """A column of runs needs one that was made. Any other column needs only an entry."""
+    return measured(column) if any(isinstance(entry, Runs) for entry in column) else any(column)
+
+
+def explained(gaps: Iterable[Runs], reasons: Sequence[Reason]) -> str:
+    """The known reasons why these runs are missing, each once and with its graphs, to end a sentence."""
+
+    def why(gap: Runs) -> str:
+        if gap.missing_because or not (cell := gap.cell):
+            return gap.missing_because
+        return reason_for(reasons, cell.method, cell.dataset, cell.flags)
+
+    said = ""
+    for reason, alike in grouped(gaps, key=why).items():
+        graphs = ", ".join(dict.fromkeys(graph_name(gap.cell.dataset) for gap in alike if gap.cell))
+        if reason:
+            said += f"; {reason} ({graphs})" if graphs else f"; {reason}"
+    return said
 
 
 def averages(rows: Sequence[Row], group: str = "") -> list[Row]:
@@ -199,27 +214,42 @@ def averages(rows: Sequence[Row], group: str = "") -> list[Row]:
     over_seeds: list[Entry] = []
     over_graphs: list[Entry] = []
     for column in zip(*(row.entries for row in rows), strict=True):
-        found = [one.parts for one in column if isinstance(one, Number) and "pairs" in one.parts]
-        gaps = [stats.Difference(int(one["pairs"]), one[""], one["high"] - one[""]) for one in found]
-        means = [gap.mean for gap in gaps]
-        over_seeds.append(interval(stats.average(gaps), counted=False) if gaps[1:] else None)
-        over_graphs.append(interval(stats.difference(means), counted=False) if gaps[1:] else None)
+        parts = [entry.parts for entry in column if isinstance(entry, Number) and "pairs" in entry.parts]
+        gaps = [stats.Difference(int(part["pairs"]), part[""], part["high"] - part[""]) for part in parts]
+        several = len(gaps) > 1
+        over_seeds.append(interval(stats.average(gaps)) if several else None)
+        over_graphs.append(interval(stats.difference(gap.mean for gap in gaps)) if several else None)
     return [
-        Row("Average, interval over seeds", over_seeds, group=group),
-        Row("Average, interval over graphs", over_graphs, group=group),
+        Row("Average, interval over seeds", over_seeds, group),
+        Row("Average, interval over graphs", over_graphs, group),
     ]
 
 
-def shortfalls(runs: Iterable[Run], points: float = 1) -> str:
-    """A sentence on the means that lie well below their published ones."""
-    gaps: dict[Cell, float] = {
-        run: run.mean() - figure[0] for run in runs if run and (figure := stats.parse(run.published))
-    }
-    short = sum(round(gap, 1) < -points for gap in gaps.values())
-    if not short:
+def shortfalls(grid: Grid) -> str:
+    """A sentence on the means that lie over a point below their published ones."""
+    cells = [runs for row in grid.values() for runs in row.values() if not math.isnan(shortfall(runs))]
+    if not (short := [runs for runs in cells if round(shortfall(runs), 1) > 1]):
         return ""
-    worst = min(gaps, key=gaps.__getitem__)
+    worst = max(short, key=shortfall)
     return (
-        f" Means more than {points:g} below the published one: {short} of {len(gaps)}. The furthest is "
-        f"{worst.name} on {worst.place.name}, by {-gaps[worst]:.1f}."
+        f"{len(short)} of {len(cells)} means are over 1 point below the published one; the furthest is "
+        f"{worst.name} on {worst.condition.name}, by {shortfall(worst):.1f}."
     )
+
+
+def ablated(runs: Runs, full: Runs) -> Runs:
+    """The runs of a variant, unless they differ from the full method's in more than their flags say.
+
+    They can, if one has another preset or the preset was altered between the runs.
+    """
+    if not (runs and full):
+        return runs
+    a, b = runs["settings"], full["settings"]
+    names = (a.keys() & b.keys()) - runs["changed"].keys() - full["changed"].keys()
+    if not (a.get("erl", True) and b.get("erl", True)):
+        names.discard("fit_weight")  # it weighs a loss that one of the two lacks
+    if runs["dataset"] in ("cora", "citeseer"):
+        names.discard("binarise")  # their words are 0 or 1 already
+    if runs["preset"] != full["preset"] or any(a[name] != b[name] for name in names):
+        return Runs(cell=runs.cell, missing_because="it was run under other settings than the full method")
+    return runs

@@ -1,115 +1,133 @@
-"""The tables of the robustness study. robustness.py picks the runs."""
+"""The tables of the runs under attack. In their table files, a column's label is "graph, rate[, attack]"."""
 
-from itertools import product
+from collections import defaultdict
+from functools import partial
 
 from common import published
-from data.prognn import DAGCN_OWN, RATES
-from experiments.stages import ADAPTIVE, OWN_RATES, VICTIMS
-from reports import robustness
-from reports.cells import Cell, Results, method_name
-from reports.robustness import ALL_RATES, ATTACKS, GRAPHS, LEANS, Study, percent, spec
-from reports.table import Entry, Row, Table, minus, number, score, shortfalls, spread, theirs
+from reports import measures, stats
+from reports.cells import Grid, Results, Runs
+from reports.table import Row, Table, minus, number, quoted, score, score_rows, shortfalls, spread
 
-PAIRED = "Differences are paired by seed, with a 95 % interval."
-
-
-def published_attacks(results: Results) -> Table:
-    study, rows = Study(results), []
-    columns = {percent(rate): ("prognn", rate) for rate in ALL_RATES}
-    columns |= {f"{percent(rate)}, DaGCN's": ("dagcn", rate) for _, rate in sorted(DAGCN_OWN)}
-    for graph, name in GRAPHS.items():
-        points = [(a, rate) for a, rate in columns.values() if a == "prognn" or (graph, rate) in DAGCN_OWN]
-        for method in (*VICTIMS, "pro-gnn"):
-            ours = [score(study.run(method, graph, *point)) for point in points if method in VICTIMS]
-            printed = [theirs(published.accuracy(method, graph, spec(*point))) for point in points]
-            label = method_name(method) if method in VICTIMS else "Pro-GNN"
-            rows.append(Row(label, ours, printed, name, rival=True))
-        if any(auto := [study.run("auto", graph, "prognn", rate) for rate in ALL_RATES]):
-            rows.insert(-1, Row(robustness.AUTO, [*map(score, auto)], group=name, rival=True))
-    about = (
-        "Test accuracy in %, by the share of edges flipped, on Pro-GNN's attacked graphs. The MLP reads no "
-        "edge, so its clean run stands in every column. On Citeseer at 20 and 25 %, DaGCN's published "
-        "figures are for two graphs of its own. The published rows are the data behind DaGCN's plots; "
-        "Pro-GNN's is second-hand, and it is not run here." + shortfalls(study.cells.values(), 1.5)
-    )
-    if any(row.label == robustness.AUTO for row in rows):
-        about += " Auto is in neither paper, and has its one recipe for all graphs."
-    return Table("Accuracy under Metattack", about, ["Victim", *columns], rows, groups="Graph")
+PRO_GNN = "Pro-GNN's graph"
+RATES = ("0 %", "5 %", "10 %", "15 %", "20 %", "25 %")  # of Pro-GNN's graphs
+# How far a method relies on the part of it that no flip reaches directly: the victim, and DaGCN's layer.
+SHARES = {
+    "Mowst: the MLP's share": ("Mowst (GCN)", 0),
+    "Mowst*: the MLP's share": ("Mowst* (GCN)", 0),
+    "DaGCN: DSKNN's share, layer 1": ("DaGCN", 1),
+    "DaGCN: DSKNN's share, layer 2": ("DaGCN", 2),
+}
 
 
-def own_attacks(study: Study) -> list[tuple[str, float, str]]:
-    """(graph, rate, attack), where some victim has met an attack of ours."""
-    points = []
-    for graph, rate in product(GRAPHS, OWN_RATES):
-        attacks = [attack for attack in study.attacks(graph, rate) if attack != "dagcn"]
-        if any(study.run(m, graph, a, rate) for m in VICTIMS[1:] for a in attacks if a != "prognn"):
-            points += [(graph, rate, attack) for attack in attacks]
-    return points
+def by_graph(grid: Grid) -> dict[str, Grid]:
+    """A grid for each graph, whose columns are the rest of the labels. Clean runs alone make none."""
+    graphs: dict[str, Grid] = defaultdict(lambda: defaultdict(dict))
+    for victim, cells in grid.items():
+        for label, runs in cells.items():
+            graph, _, rate = label.partition(", ")
+            graphs[graph][victim][rate] = runs
+    attacked = any(runs and runs["perturb"] for cells in grid.values() for runs in cells.values())
+    return graphs if attacked else {}
+
+
+def by_attack(results: Results) -> dict[str, Grid]:
+    """For each graph and rate that has a run under an attack of ours, a grid of victims by attacks."""
+    grid, ours = results.grid("dagcn-attack", "attack-own"), results.grid("attack-own")
+    points: dict[str, Grid] = defaultdict(lambda: defaultdict(dict))
+    for victim, cells in grid.items():
+        for label, runs in cells.items():
+            graph, rate, attack = [*label.split(", ", 2), PRO_GNN][:3]
+            points[f"{graph}, {rate}"][victim][attack] = runs
+    labels = [label for cells in ours.values() for label, runs in cells.items() if runs]
+    return {point: points[point] for point in points if any(label.startswith(point) for label in labels)}
+
+
+def worst_case(cells: dict[str, Runs]) -> Runs:
+    """A victim's runs under the attack that leaves the lowest mean."""
+    return stats.best(list(cells.values()), "test_acc", sign=-1)
+
+
+def share(runs: Runs, layer: int) -> list[float]:
+    """One of SHARES for each seed, as a mean over the test nodes."""
+    if not layer:
+        return runs.values(measures.CONFIDENCE)
+    return measures.dsknn_share(runs.series, "details.test", layer).tolist()
+
+
+def pro_gnn(gcn: dict[str, Runs], group: str = "") -> Row:
+    """Pro-GNN's published figures, on the graphs of GCN's row."""
+    cells = [runs.cell for runs in gcn.values()]
+    figures = [quoted(cell and published.accuracy("pro-gnn", cell.dataset, cell.perturb)) for cell in cells]
+    return Row("Pro-GNN, published", figures, group, published=True)
+
+
+def published_attacks(results: Results, name: str) -> Table:
+    grid = results.grid(name)
+    graphs, rows = by_graph(grid), []
+    rates = list(dict.fromkeys(rate for victims in graphs.values() for rate in victims["GCN"]))
+    for graph, victims in graphs.items():
+        padded = {victim: dict.fromkeys(rates, Runs()) | cells for victim, cells in victims.items()}
+        rows += [*score_rows(padded, group=graph), pro_gnn(padded["GCN"], graph)]
+    any_run = "Auto" not in grid or any(grid["Auto"].values())
+    return Table(["Victim", *rates], rows if any_run else [], "Graph", about=shortfalls(grid))
 
 
 def own(results: Results) -> Table:
-    study, rows = Study(results), []
-    for graph, rate, attack in own_attacks(study):
-        entries = [score(study.due(method, graph, attack, rate)) for method in VICTIMS[1:]]
-        if attack in ("meta-self", ADAPTIVE["gcn"]):
-            entries.append(
-                minus(study.due("gcn", graph, attack, rate), study.run("gcn", graph, "prognn", rate))
-            )
-        rows.append(Row(ATTACKS.get(attack, attack), entries, group=f"{GRAPHS[graph]}, {percent(rate)}"))
-    about = (
-        "Test accuracy in %. DICE and random flips are controls; an adaptive attack follows one victim's own "
-        "gradients. The last column is GCN under our attack minus GCN on Pro-GNN's graph: below zero, ours "
-        f"is stronger. Pro-GNN's Pubmed graphs come from the approximate Metattack. {PAIRED}"
-    )
-    header = ["Attack", *map(method_name, VICTIMS[1:]), "Against Pro-GNN's"]
-    return Table("Our own attacks and the controls", about, header, rows, groups="Graph, rate")
+    victims, rows = list(results.grid("attack-own")), []
+    for point, grid in by_attack(results).items():
+        for attack, gcn in grid["GCN"].items():
+            entries = [score(grid[victim][attack]) for victim in victims]
+            if attack in ("our Meta-Self", "adaptive, at GCN"):
+                entries.append(minus(gcn, grid["GCN"][PRO_GNN]))
+            rows.append(Row(attack, entries, point))
+    header = ["Attack", *victims, "Against Pro-GNN's"]
+    return Table(header, rows, groups="Graph, rate")
 
 
 def worst(results: Results) -> Table:
-    study, rows = Study(results), []
-    for graph, rate in dict.fromkeys(point[:2] for point in own_attacks(study)):
-        gcn = study.worst_case("gcn", graph, rate)
-        for method in VICTIMS[1:]:
-            run, met = study.worst_case(method, graph, rate), study.met(method, graph, rate)
-            attack = next((attack for attack in met if met[attack] is run), "")
-            leads: list[Entry] = [None, None]
-            if method != "gcn":
-                ours, base = (study.run(one, graph, "prognn", rate) for one in (method, "gcn"))
-                leads = [minus(ours, base), minus(run, gcn)]
-            count = number(sum(map(bool, met.values())) or None)
-            entries = [score(run), ATTACKS.get(attack, attack), count, *leads]
-            entries.append(minus(run, study.run("mlp", graph)))
-            rows.append(Row(method_name(method), entries, group=f"{GRAPHS[graph]}, {percent(rate)}"))
-    about = (
-        "The lowest mean test accuracy over the attacks that were run. A further attack can only lower it, "
-        "and only GCN, Mowst* and DaGCN have one aimed at them. Then the victim minus GCN, on Pro-GNN's "
-        f"graph and with each under its own worst attack, and its worst case minus the MLP. {PAIRED}"
-    )
+    rows, aimed_was_worst = [], []
+    for point, grid in by_attack(results).items():
+        mlp, gcn = grid.pop("MLP")[PRO_GNN], grid["GCN"]
+        for victim, cells in grid.items():
+            runs = worst_case(cells)
+            attack = next(attack for attack in cells if cells[attack] is runs)
+            if cells.get(aimed := f"adaptive, at {victim.removesuffix(' (GCN)')}"):
+                aimed_was_worst.append(attack == aimed)
+            entries = [score(runs), attack if runs else None, number(sum(map(bool, cells.values())) or None)]
+            leads = [minus(cells[PRO_GNN], gcn[PRO_GNN]), minus(runs, worst_case(gcn))]
+            entries += [None, None] if cells is gcn else leads
+            rows.append(Row(victim, [*entries, minus(runs, mlp)], point))
     header = ["Victim", "Worst case", "Under", "Attacks", "Lead on Pro-GNN's", "Lead at worst", "Minus MLP"]
-    return Table("The worst case over all attacks", about, header, rows, groups="Graph, rate")
+    cases = f"{sum(aimed_was_worst)} of {len(aimed_was_worst)} cases"
+    about = f"Only GCN, Mowst* and DaGCN have an attack aimed at them, and it is their worst in {cases}."
+    return Table(header, rows, "Graph, rate", about=about)
 
 
 def routing(results: Results) -> Table:
-    study, rows = Study(results), []
-    points = {percent(rate): ("prognn", rate) for rate in ALL_RATES}
-    for (graph, name), (label, (method, layer)) in product(GRAPHS.items(), LEANS.items()):
-        runs = [study.due(method, graph, *point) for point in points.values()]
-        runs += [study.due(method, graph, ADAPTIVE.get(method, ADAPTIVE["gcn"]), r) for r in OWN_RATES]
-        shares = [spread(robustness.lean(r, layer), 2, r.preset) if isinstance(r, Cell) else r for r in runs]
-        if any(study.run(method, graph, "prognn", rate) for rate in RATES):
-            rows.append(Row(label, shares, group=name))
-    about = (
-        "Means over the test nodes, on Pro-GNN's graphs and under the adaptive attack: Mowst's confidence c, "
-        "and the DSKNN view's share of DaGCN's weights λ. A method that turns away from the attacked edges "
-        "shows a rising share."
-    )
-    header = ["Share", *points, *(f"{percent(rate)}, adaptive" for rate in OWN_RATES)]
-    return Table("Routing and assembling weights under attack", about, header, rows, groups="Graph")
+    adaptive, rows = ("5 %", "20 %"), []
+    for graph, grid in by_graph(results.grid("dagcn-attack", "attack-own")).items():
+        for label, (victim, layer) in SHARES.items():
+            target = "GCN" if victim == "Mowst (GCN)" else victim.removesuffix(" (GCN)")
+            columns = [*RATES, *(f"{rate}, adaptive, at {target}" for rate in adaptive)]
+            cells = [grid[victim].get(column, Runs()) for column in columns]
+            rows.append(Row(label, [spread(runs, share(runs, layer), 2) for runs in cells], graph))
+    header = ["Share", *RATES, *(f"{rate}, adaptive" for rate in adaptive)]
+    return Table(header, rows, groups="Graph")
+
+
+def of_ours(results: Results) -> Table:
+    grid = results.grid("beyond-attack")
+    auto = results.grid("beyond-auto-attack")["Auto"]
+    grid["Auto"] = {column: auto[column] for column in grid["GCN"]}
+    rows = [row for row in score_rows(grid) if not row.published] + [pro_gnn(grid["GCN"])]
+    any_run = any([*grid["Tutor"].values(), *grid["Auto"].values()])
+    return Table(["Victim", *grid["GCN"]], rows if any_run else [])
 
 
 TABLES = {
-    "dagcn-attack": published_attacks,
+    **{name: partial(published_attacks, name=name) for name in ("dagcn-attack", "beyond-auto-attack")},
     "attack-own": own,
     "attack-worst": worst,
     "attack-routing": routing,
+    "beyond-attack": of_ours,
 }

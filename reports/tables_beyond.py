@@ -1,128 +1,156 @@
-"""The tables of the stage `beyond`, which neither paper has."""
+"""The tables of our own methods, which neither paper has: Auto, Tutor, and the defaults on a new graph."""
 
-from itertools import product
+from dataclasses import replace
+from functools import partial
+
+import pandas as pd
 
 from common import published
-from experiments.stages import (
-    ATTACKED,
-    CASCADE,
-    CITATION,
-    HELD_OUT,
-    NEW_GRAPHS,
-    OUR_GRAPHS,
-    SEVEN,
-    STRONGER,
-    TUTOR_PARTS,
+from data.catalogue import GRAPHS
+from reports import stats, table_files
+from reports.cells import UNREFITTED, Results, Runs
+from reports.measures import CONFIDENCE
+from reports.table import (
+    Entry,
+    Number,
+    Row,
+    Table,
+    ablated,
+    averages,
+    minus,
+    number,
+    quoted,
+    score,
+    score_rows,
 )
-from reports import selection
-from reports.cells import Results, graph_name
-from reports.missing import Run
-from reports.robustness import GRAPHS, percent, spec
-from reports.selection import beyond_name, beyond_run, mowst_run
-from reports.table import Entry, Row, Table, averages, minus, score, theirs
 
-PAIRED = "paired by split and seed, with a 95 % interval"
+# Auto's experts and mixing rule were chosen on these graphs, or start from settings that were tuned on them.
+SEEN_BY_AUTO = ("cora", "citeseer", "pubmed", "photo", "computers", "amherst41", "johnshopkins55", "actor",
+                "twitch-de", "squirrel-filtered", "chameleon-filtered", "minesweeper",
+                "tolokers")  # fmt: skip
 
 
-def planned(results: Results, method: str, graph: str) -> Run | None:
-    """The stage runs three methods on the citation graphs alone."""
-    run = beyond_run(results, method, graph)
-    return run if run or graph in CITATION or method not in (*STRONGER, CASCADE) else None
+def score_of(name: str) -> str:
+    """Where a record of Auto has the test score of an expert, or of a way to mix them."""
+    return f"details.test.scores.{name}"
 
 
-def accuracy(results: Results) -> Table:
+def expert_weights(auto: Runs) -> pd.Series:
+    """The mean share of each of Auto's experts that ran with some seed, in the order of their list."""
+    rows = pd.DataFrame([row for board in auto.values("details.leaderboard") for row in board])
+    weights = rows.groupby("name", sort=False)["weight"].mean()
+    return weights[[name for name in weights.index if auto.values(score_of(name))]]
+
+
+def best_expert(auto: Runs) -> str:
+    """The expert with the best mean on test, which no user could know. One that missed a seed comes last."""
+    names = expert_weights(auto).index
+    return max(names, key=lambda name: (len(auto.series(score_of(name))), auto.mean(score_of(name))))
+
+
+def best_published(runs: Runs) -> tuple[str | None, str | None]:
+    """The best figure in paper/published.toml of a tuned rival on this graph and split, and whose it is."""
+    if not runs:
+        return None, None
+    figures = {name: published.cell("stronger", name.lower(), runs["dataset"]) for name in ("GRAND", "GCNII")}
+    for name in published.tables()["tunedgnn"]["rows"]:
+        figures[name] = published.cell("tunedgnn", name, f"{runs['dataset']} {runs['split']}")
+    known = [(figure, name) for name, figure in figures.items() if figure]
+    return max(known, key=lambda pair: published.mean_sd(pair[0])[0], default=(None, None))
+
+
+def graph_row(label: str, auto: Runs, entries: list[Entry]) -> Row:
+    """A graph's row in a table of Auto, without marks for presets: a column's name says what it is."""
+    dataset, metric = auto["dataset"], auto["settings"]["metric"]
+    remarks = ["synthetic"] * GRAPHS[dataset].synthetic + ["ROC AUC"] * (metric == "roc-auc")
+    bare = [replace(entry, preset="") if isinstance(entry, Number) else entry for entry in entries]
+    group = "Seen" if dataset in SEEN_BY_AUTO else "New"
+    return Row(f"{label} ({', '.join(remarks)})" if remarks else label, bare, group)
+
+
+def auto_table(header: list[str], rows: list[Row]) -> Table:
+    rows = sorted(rows, key=lambda row: row.group, reverse=True)
+    return Table(["Graph", *header], rows, groups="By its design")
+
+
+def auto_rivals(results: Results) -> Table:
+    grid = results.grid("beyond-auto")
+    auto, controls, rows = grid.pop("Auto"), results.grid("dagcn-controls")["Tuned GCN"], []
+    for graph in filter(auto.get, auto):
+        rivals = [*(cells[graph] for cells in grid.values()), controls.get(graph, Runs())]
+        best = stats.best(rivals, "test_score")
+        entries = [score(runs, "test_score") for runs in (*rivals, auto[graph])]
+        figure, by = best_published(auto[graph])
+        entries += [minus(auto[graph], best, "test_score"), quoted(figure), by]
+        rows.append(graph_row(graph, auto[graph], entries))
+    header = [*grid, "Tuned GCN", "Auto", "Auto's lead", "Published", "By"]
+    return auto_table(header, rows)
+
+
+def auto_parts(results: Results) -> Table:
     rows = []
-    for group, path in {"Test": "test_acc", "Validation": "val_acc"}.items():
-        for method in ("gcn", "dagcn", *STRONGER, CASCADE, "tutor"):
-            ours = [score(planned(results, method, graph), path) for graph in SEVEN]
-            printed = [theirs(published.accuracy(method, graph)) for graph in SEVEN if group == "Test"]
-            rows.append(Row(beyond_name(method), ours, printed, group, rival=True))
-    about = (
-        "Accuracy in %. Our designs and tuned settings were chosen on validation, which flatters them there, "
-        "and a released row had no tuning from us. The cascade has our OOC signals in its gate. GRAND's and "
-        "GCNII's published figures are from their repositories."
-    )
-    any_run = any(beyond_run(results, m, graph) for m in (*STRONGER, CASCADE, "tutor") for graph in SEVEN)
-    header = ["Method", *map(graph_name, SEVEN)]
-    return Table("Tutor and the cascade on DaGCN's graphs", about, header, rows if any_run else [], "Nodes")
+    for graph, runs in results.grid("beyond-auto")["Auto"].items():
+        if runs:
+            expert = best_expert(runs)
+            entries = [expert, score(runs, score_of(expert))]
+            entries += [minus(runs, runs, "test_score", score_of(name)) for name in (expert, "equal weights")]
+            entries.append(number(runs.mean(f"details.test.calibration_errors.{UNREFITTED}"), ".1f"))
+            entries.append(minus(runs, runs, "refitted_score", "test_score"))
+            rows.append(graph_row(graph, runs, entries))
+    header = ["Best expert on test", "Its score", "Auto minus it", "Auto minus equal weights"]
+    return auto_table([*header, "Calibration error", "Refit's gain"], rows)
 
 
-def cascade(results: Results) -> Table:
-    rows = []
-    for graph in SEVEN:
-        run = planned(results, CASCADE, graph)
-        experts = [score(run, f"details.test.parts.{part}") for part in ("1-mlp", "2-dagcn")]
-        rows.append(Row(graph_name(graph), [score(run, "details.test.confidence", 2), *experts, score(run)]))
-    about = "On the test nodes. The confidence is the share of the answer that the gate gives to the MLP."
-    header = ["Graph", "Mean confidence", "Its MLP alone", "Its DaGCN alone", "Cascade"]
-    return Table("Inside the cascade", about, header, rows)
+def auto_time(results: Results) -> Table:
+    grid, rows = results.grid("beyond-auto", "beyond-auto-time"), []
+    for graph, runs in grid["Auto"].items():
+        if runs:
+            facts = GRAPHS[runs["dataset"]]
+            search = grid["Searched GCN"][graph].mean("search.cpu_seconds")
+            costs = runs.mean("cpu_seconds"), runs.mean("peak_mib"), search
+            figures = facts.nodes, facts.edges, facts.features, *costs
+            rows.append(graph_row(graph, runs, [*map(number, figures), score(runs, "test_score")]))
+    header = ["Nodes", "Edges", "Features", "CPU seconds", "Peak MiB", "The search's CPU seconds", "Test"]
+    return auto_table(header, rows)
 
 
-def ablation(results: Results) -> Table:
-    def loss(part: str, graph: str) -> Entry:
-        run, full = selection.ablated(results, "tutor", graph, part, "tuned")
-        return "off already" if full and full["settings"].get(part) == 0 else minus(run, full)
-
-    rows = [Row(f"{part} = 0", [loss(part, graph) for graph in CITATION]) for part in TUTOR_PARTS]
-    about = f"Tutor with one setting at 0 and the rest not tuned again, minus the full Tutor, {PAIRED}."
-    return Table("Tutor's ablations", about, ["Setting", *map(graph_name, CITATION)], rows)
-
-
-def attack(results: Results) -> Table:
-    points = list(product(ATTACKED, (0, 0.2)))
-    runs = {
-        method: [beyond_run(results, method, graph, spec("prognn", rate)) for graph, rate in points]
-        for method in ("gcn", "jaccard", "dagcn", "tutor")
-    }
-    rows = [Row(beyond_name(method), [*map(score, runs[method])], rival=True) for method in runs]
-    printed = [theirs(published.accuracy("pro-gnn", graph, spec("prognn", rate))) for graph, rate in points]
-    rows.append(Row("Pro-GNN", (), printed))
-    about = (
-        "Test accuracy in % on Pro-GNN's graphs. Tutor was tuned on the attacked graph's validation nodes, "
-        "and its clean column has the same settings. The other victims were not tuned under attack."
-    )
-    header = ["Victim", *(f"{GRAPHS[graph]}, {percent(rate)}" for graph, rate in points)]
-    return Table("Tutor under attack", about, header, rows if any(runs["tutor"]) else [])
+def beside_rivals(results: Results, name: str) -> Table:
+    """A table file as it stands. It is empty until a row that it adds to another file has been run."""
+    grid, file = results.grid(name), table_files.ours(name)
+    any_run = any(grid[row][column] for (row, column), cell in file.cells.items() if not cell.inherited)
+    rows = score_rows(grid, group="Test")
+    rows += score_rows(grid, "val_acc", group="Validation")
+    return Table(["Method", *file.columns], rows if any_run else [], groups="Nodes")
 
 
-def gate(results: Results) -> Table:
-    rows = []
-    for graph in OUR_GRAPHS:
-        run, expert = mowst_run(results, HELD_OUT, graph), selection.better_expert(results, graph)
-        bases = expert, mowst_run(results, "mowst-average-gcn", graph)
-        gaps = [minus(run, base) for base in (*bases, selection.table1_run(results, "mowst-gcn", graph))]
-        rows.append(Row(graph_name(graph), [score(run), expert.name if expert else None, *gaps]))
-    about = (
-        f"Its test accuracy in % on the stand-in graphs of Mowst's Table 1, then that minus each, {PAIRED}. "
-        "The better expert is that table's MLP or GCN, by validation."
-    )
-    header = ["Graph", "Test", "Better expert", "That expert", "Mean of MLP and GCN", "Mowst(*)-GCN"]
-    return Table("The held-out gate", about, header, [*rows, *averages(rows)])
+def tutor_ablation(results: Results) -> Table:
+    def loss(runs: Runs, full: Runs) -> Entry:
+        if full and runs.cell and runs.cell.settings.items() <= full["settings"].items():
+            return "off already"
+        return minus(ablated(runs, full), full)
+
+    grid = results.grid("beyond-ablation")
+    full = grid.pop("Tutor")
+    rows = [Row(label, [loss(cells[graph], full[graph]) for graph in full]) for label, cells in grid.items()]
+    return Table(["Setting", *full], rows)
 
 
 def defaults(results: Results) -> Table:
-    runs = selection.default_runs(results)
-    gcn = runs.pop("GCN")
-    rows = [
-        Row(
-            graph_name(graph),
-            [score(gcn[graph]), *(minus(some[graph], gcn[graph]) for some in runs.values())],
-        )
-        for graph in NEW_GRAPHS
-    ]
-    about = (
-        "Every method has its general preset, as on a graph of your own. GCN's test accuracy in %, then each "
-        f"method minus GCN, {PAIRED}. On graphs with many neighbours and labels, such as Facebook's, the "
-        "preset of Mowst and Mowst* has BatchNorm and GCN's does not, so a lead there need not be the gate's."
-    )
-    return Table("Default settings on a new graph", about, ["Graph", "GCN", *runs], [*rows, *averages(rows)])
+    grid, rows = results.grid("beyond-defaults"), []
+    for graph, gcn in grid.pop("GCN").items():
+        gaps = [minus(cells[graph], gcn) for cells in grid.values()]
+        confidence = number(grid["Mowst (GCN)"][graph].mean(CONFIDENCE), ".3f")
+        rows.append(Row(graph, [score(gcn), *gaps, confidence]))
+    header = ["Graph", "GCN", *grid, "Mowst's confidence"]
+    return Table(header, [*rows, *averages(rows)])
 
 
 TABLES = {
-    "beyond-accuracy": accuracy,
-    "beyond-cascade": cascade,
-    "beyond-ablation": ablation,
-    "beyond-attack": attack,
-    "beyond-gate": gate,
+    "beyond-auto": auto_rivals,
+    "beyond-auto-parts": auto_parts,
+    "beyond-auto-time": auto_time,
+    "beyond-accuracy": partial(beside_rivals, name="beyond-accuracy"),
+    "beyond-ablation": tutor_ablation,
     "beyond-defaults": defaults,
+    **{name: partial(beside_rivals, name=name) for name in table_files.stages()["extras"].tables},
 }

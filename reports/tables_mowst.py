@@ -1,161 +1,146 @@
 """Mowst's tables, on our six stand-in graphs and on the paper's."""
 
-from collections.abc import Callable, Sequence
+import re
 from functools import partial
+
+import pandas as pd
 
 from common import published
 from data.catalogue import GRAPHS
-from experiments.stages import HELD_OUT, MIXED, OUR_GRAPHS, PAPER_GRAPHS, TABLE2_GRAPHS
-from reports import cells, selection
-from reports.cells import Results, graph_name, method_name, select
-from reports.selection import BACKBONES, RANKED, controls, either_name, mowst_run, table1_run
-from reports.table import Entry, Row, Table, averages, minus, number, score, theirs
+from reports import stats, table_files
+from reports.cells import Grid, Results
+from reports.measures import CONFIDENCE
+from reports.names import graph_name, method_name
+from reports.table import (
+    Row,
+    Table,
+    averages,
+    columns_of,
+    minus,
+    number,
+    quoted,
+    score,
+    score_rows,
+    with_published,
+)
 
+STAND_INS, OWN_GRAPHS = "mowst-table1", "mowst-table1-paper"
+GNNS = {"GCN": "GraphMoE-GCN", "GraphSAGE": "GraphMoE-SAGE"}  # each with its mixture of experts
+CONTROLS = [label for gnn in GNNS for label in (f"{gnn}, trained as long", f"Mean of MLP and {gnn}")]
 DEFINITION_GATE = "Mowst* (GCN), gate of Definition 2.1"
 
 
-def where(graphs: Sequence[str]) -> str:
-    return "our stand-in graphs" if graphs == OUR_GRAPHS else "the paper's graphs"
+def as_in_table1(results: Results, *names: str) -> Grid:
+    """The grid with one row, Mowst(*), for both variants: on each graph, the better on validation."""
+    grid = results.grid(*names)
+    for gnn in GNNS:
+        in_turn, star = grid[f"Mowst ({gnn})"], grid.pop(f"Mowst* ({gnn})")
+        in_turn |= {graph: stats.best([in_turn[graph], star[graph]]) for graph in star}
+    renamed = {f"Mowst ({gnn})": f"Mowst(*)-{gnn}" for gnn in GNNS}
+    return {renamed.get(label, label): cells for label, cells in grid.items()}
 
 
-def scores(results: Results, method: str, graphs: Sequence[str], variant: str = "") -> list[Entry]:
-    return [score(mowst_run(results, method, graph, variant), digits=2) for graph in graphs]
+def ranked_rows(grid: Grid, controls: bool = False) -> Grid:
+    """The paper's eleven rows, and our controls if they are asked for."""
+    others = [DEFINITION_GATE] if controls else [DEFINITION_GATE, *CONTROLS]
+    return {label: cells for label, cells in grid.items() if label not in others}
 
 
-def table1(results: Results, graphs: Sequence[str] = OUR_GRAPHS) -> Table:
-    complete = {graph: means for graph in graphs if (means := selection.table1_means(results, graph))}
-    ranks = selection.mean_ranks([*complete.values()])
-    their_ranks = selection.mean_ranks([m for g in complete if (m := selection.published_means(g))])
+def shared_means(grid: Grid, path: str = "test_acc") -> pd.DataFrame:
+    """Rows by graphs, over the seeds that all rows have. A graph that lacks a row is left out."""
+    means = {
+        graph: [runs.mean(path) for runs in stats.shared(*(cells[graph] for cells in grid.values()))]
+        for graph in columns_of(grid)
+    }
+    return pd.DataFrame(means, list(grid)).dropna(axis="columns")
+
+
+def published_table1() -> pd.DataFrame:
+    """The paper's figures as it prints them, with our labels for its rows and graphs."""
+    table = published.tables()["mowst-main"]
+    labels = [re.sub(r"Mowst \((.*)\)", r"Mowst(*)-\1", method_name(row)) for row in table["rows"]]
+    return pd.DataFrame(table["rows"].values(), labels, [*map(graph_name, table["columns"])])
+
+
+def published_means() -> pd.DataFrame:
+    return published_table1().map(lambda figure: published.mean_sd(figure)[0])
+
+
+def table1(results: Results, name: str) -> Table:
+    grid = as_in_table1(results, name)
+    means, with_controls = (shared_means(ranked_rows(grid, controls)) for controls in (False, True))
+    printed = published_table1()
+    ranks = [stats.mean_ranks(means), stats.mean_ranks(with_controls)]
+    their_ranks = stats.mean_ranks(published_means().filter(means.columns))
     rows = []
-    for row in RANKED:
-        backbone = row.rpartition("-")[2]
-        name = either_name(backbone) if row.startswith("mowst-") else method_name(row)
-        ours = [score(table1_run(results, row, graph), digits=2) for graph in graphs]
-        printed = [theirs(published.cell("mowst-main", row, graph)) for graph in graphs]
-        ours.append(number(ranks.get(row), ".1f"))
-        printed.append(number(their_ranks.get(row), ".1f", published=True))
-        rows.append(Row(name, ours, printed, rival=True))
-    rows.append(Row(DEFINITION_GATE, scores(results, "mowst-star-gcn", graphs, "definition-gate")))
-    for method in (*controls("gcn"), *controls("sage")):
-        rows.append(Row(f"Control: {method_name(method)}", scores(results, method, graphs)))
-    about = (
-        "Test accuracy in %, mean ± sd. Mowst(*) is whichever of Mowst and Mowst* is better on validation. "
-        "The controls are ours, and have no gate."
-    )
-    if complete:
-        about += (
-            f" Ranks are among the paper's eleven rows, on the {len(complete)} graphs that have them all."
-        )
-    if graphs == OUR_GRAPHS:
-        about += " These graphs are not the paper's. They were fixed in advance, and are split 50/25/25."
-    header = ["Method", *map(graph_name, graphs), "Rank"]
-    return Table(f"Mowst's Table 1 on {where(graphs)}", about, header, rows, lowest=["Rank"])
+    for label, cells in grid.items():
+        entries = [score(runs, digits=2) for runs in cells.values()]
+        entries += [number(rank.get(label), ".1f") for rank in ranks]
+        shown = f"Control: {label}" if label in CONTROLS else label
+        figures = [quoted(printed.get(graph, {}).get(label)) for graph in cells]
+        figures.append(number(their_ranks.get(label), ".1f", published=True))
+        rows += with_published(Row(shown, entries, rival=label != DEFINITION_GATE), figures)
+    header = ["Method", *columns_of(grid), "Rank", "Rank with controls"]
+    graphs = f"{means.shape[1]} graphs that have every row, or with the controls {with_controls.shape[1]}"
+    return Table(header, rows, about=f"Ranks are on the {graphs}.", lowest=header[-2:])
 
 
-def table2(results: Results, graphs: Sequence[str] = OUR_GRAPHS) -> Table:
-    def row(method: str, group: str) -> Row:
-        printed = [theirs(published.cell("mowst-variants", method, graph)) for graph in graphs]
-        name = method_name(method).partition(" (")[0]
-        return Row(name, scores(results, method, graphs), printed, group, rival=True)
-
-    rows = [row(f"mowst-{kind}gcn", "GCN") for kind in ("joint-", "", "star-")]
-    rows += [row(f"mowst-{kind}sage", "GraphSAGE") for kind in ("", "star-")]
-    about = (
-        "Test accuracy in %, mean ± sd. Mowst trains in turns; Mowst joint minimises its loss all at once."
-    )
-    header = ["Variant", *map(graph_name, graphs)]
-    return Table(f"Mowst's Table 2 on {where(graphs)}", about, header, rows, groups="GNN")
+def table2(results: Results, name: str) -> Table:
+    grid, rows = results.grid(name), []
+    for gnn in GNNS:
+        labels = {variant: f"{variant} ({gnn})" for variant in ("Mowst joint", "Mowst", "Mowst*")}
+        variants = {variant: grid[label] for variant, label in labels.items() if label in grid}
+        rows += score_rows(variants, digits=2, group=gnn)
+    return Table(["Variant", *columns_of(grid)], rows, groups="GNN")
 
 
 def table3(results: Results) -> Table:
     rows = []
-    for graphs in (PAPER_GRAPHS, OUR_GRAPHS):
-        for graph in graphs:
-            facts = GRAPHS[graph]
+    for name, group in {OWN_GRAPHS: "the paper's graphs", STAND_INS: "our stand-in graphs"}.items():
+        for column in table_files.ours(name).columns.values():
+            facts = GRAPHS[column["dataset"]]
             sizes = (facts.nodes, facts.edges, facts.classes, facts.features)
             entries = [number(size, published=not facts.verified) for size in sizes]
-            rows.append(Row(graph_name(graph), entries, group=where(graphs)))
-    about = (
-        "An edge is an undirected pair, and features are counted as the models read them. The paper counts "
-        "directed edges on Flickr, ogbn-arxiv and pokec, and Penn94's columns before one-hot coding. Counts "
-        "in upright type were checked against the real files."
-    )
+            rows.append(Row(graph_name(column["dataset"]), entries, group))
     header = ["Graph", "Nodes", "Edges", "Classes", "Features"]
-    return Table("Mowst's Table 3: the graphs", about, header, rows, groups="Among", listing=True)
+    return Table(header, rows, groups="Among", listing=True)
 
 
-def gains(results: Results, graphs: Sequence[str] = OUR_GRAPHS) -> Table:
-    rows = []
-    for backbone in BACKBONES:
-        bases, group, here = (backbone, f"moe-{backbone}", *controls(backbone)), method_name(backbone), []
-        for graph in graphs:
-            mixture = table1_run(results, f"mowst-{backbone}", graph)
-            variant = mixture.name.partition(" (")[0] if mixture else None
-            gaps = [minus(mixture, mowst_run(results, base, graph)) for base in bases]
-            here.append(Row(graph_name(graph), [variant, *gaps], group=group))
-        leads = [number(selection.published_lead(backbone, base), "+.2f", True) for base in bases[:2]]
-        rows += [*here, *averages(here, group), Row("The paper's six graphs", (), [None, *leads], group)]
-    about = (
-        "Mowst(*) minus each, in points of test accuracy, paired by split and seed, with a 95 % interval. An "
-        "average weighs the graphs equally: its interval over seeds holds for these graphs alone, and the "
-        "one over graphs takes them as a sample of others."
-    )
+def gains(results: Results, name: str) -> Table:
+    grid, theirs, rows = as_in_table1(results, name), published_means(), []
+    for gnn, moe in GNNS.items():
+        mixture, bases = f"Mowst(*)-{gnn}", (gnn, moe, f"{gnn}, trained as long", f"Mean of MLP and {gnn}")
+        graphs = []
+        for graph, runs in grid[mixture].items():
+            variant = runs.name.partition(" (")[0] if runs else None
+            graphs.append(Row(graph, [variant, *(minus(runs, grid[base][graph]) for base in bases)], gnn))
+        leads = [number((theirs.loc[mixture] - theirs.loc[base]).mean(), "+.2f", True) for base in (gnn, moe)]
+        rows += [*graphs, *averages(graphs, gnn)]
+        rows.append(Row("The paper's six graphs, published", [None, *leads], gnn, published=True))
     header = ["Graph", "Chosen", "Its GNN", "GraphMoE", "Its GNN, trained as long", "Mean of MLP and GNN"]
-    return Table(f"The gains of Mowst(*) on {where(graphs)}", about, header, rows, groups="GNN")
+    return Table(header, rows, groups="GNN")
 
 
-def inside(results: Results) -> Table:
-    rows = []
-    for backbone in BACKBONES:
-        gnn = f"details.test.parts.2-{backbone}"
-        for method in (f"mowst-{backbone}", f"mowst-star-{backbone}"):
-            for graph in (*OUR_GRAPHS, *PAPER_GRAPHS):
-                if (cell := mowst_run(results, method, graph)) and cell.values(gnn):
-                    entries = [
-                        score(cell, "details.test.confidence", 2),
-                        number(cell.mean("details.rounds")) if cell.values("details.rounds") else None,
-                        score(cell, "details.test.parts.1-mlp"),
-                        score(cell, gnn),
-                        minus(cell, mowst_run(results, controls(backbone)[0], graph), gnn, "test_acc"),
-                    ]
-                    rows.append(Row(graph_name(graph), entries, group=cell.name))
-    about = (
-        "On the test nodes: the MLP's mean confidence c, and each expert's accuracy when it answers alone. "
-        "If the MLP denoises for the GNN, the last column is above zero. The paper claims that only where c "
-        "is small on nearly all nodes, over ten rounds."
-    )
+def experts(results: Results) -> Table:
+    grid, rows = results.grid(STAND_INS, OWN_GRAPHS), []
+    for gnn, method in {"GCN": "gcn", "GraphSAGE": "sage"}.items():
+        alone = f"details.test.parts.2-{method}"
+        for mixture in (f"Mowst ({gnn})", f"Mowst* ({gnn})"):
+            for graph, runs in grid[mixture].items():
+                if runs.values(alone):
+                    entries = [score(runs, CONFIDENCE, 2), number(runs.mean("details.rounds"))]
+                    entries += [score(runs, "details.test.parts.1-mlp"), score(runs, alone)]
+                    entries.append(minus(runs, grid[f"{gnn}, trained as long"][graph], alone, "test_acc"))
+                    rows.append(Row(graph, entries, mixture))
     header = ["Graph", "Mean c", "Rounds", "Its MLP", "Its GNN", "That minus a GNN trained as long"]
-    return Table("Inside the mixtures", about, header, rows, groups="Mixture")
+    return Table(header, rows, groups="Mixture")
 
 
-def others(results: Results) -> Table:
-    """Each against its strongest expert and that expert's controls, under its own preset if they have it."""
-    tabled = {mowst_run(results, m, g) for m in (*MIXED, HELD_OUT) for g in (*OUR_GRAPHS, *PAPER_GRAPHS)}
-    rows = []
-    for place, here in cells.by_place(select(results.tested, tag="", perturb="", changed={})).items():
-        for cell in here:
-            variant, experts = cells.mixture(cell["method"])
-            if variant in cells.VARIANTS and cell not in tabled:
-                beside = {c["method"]: c for c in [*reversed(here), *select(here, preset=cell["preset"])]}
-                bases = [beside.get(base) for base in (experts[-1], *controls(experts[-1]))]
-                key, metric = cells.measure(cell, *filter(None, bases))
-                gaps = [minus(cell, base, f"test_{key}") for base in bases]
-                rows.append(Row(cell.name, [metric, score(cell, f"test_{key}", 2), *gaps], group=place.name))
-    about = (
-        "The test score in %, then the mixture minus each, paired by split and seed, with a 95 % interval."
-    )
-    header = ["Mixture", "Metric", "Test", "Its GNN", "Its GNN, trained as long", "Mean of MLP and GNN"]
-    return Table("Other mixtures and graphs", about, header, rows, groups="Graph")
-
-
-TABLES: dict[str, Callable[[Results], Table]] = {
-    "mowst-table1": table1,
-    "mowst-table1-paper": partial(table1, graphs=PAPER_GRAPHS),
-    "mowst-table2": table2,
-    "mowst-table2-paper": partial(table2, graphs=TABLE2_GRAPHS),
+TABLES = {
+    **{name: partial(table1, name=name) for name in (STAND_INS, OWN_GRAPHS)},
+    **{name: partial(table2, name=name) for name in ("mowst-table2", "mowst-table2-paper")},
     "mowst-table3": table3,
-    "mowst-gains": gains,
-    "mowst-gains-paper": partial(gains, graphs=PAPER_GRAPHS),
-    "mowst-experts": inside,
-    "mowst-others": others,
+    "mowst-gains": partial(gains, name=STAND_INS),
+    "mowst-gains-paper": partial(gains, name=OWN_GRAPHS),
+    "mowst-experts": experts,
 }

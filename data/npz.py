@@ -86,17 +86,25 @@ def read_split(path: Path, y: np.ndarray) -> Split:
         return checked_split([arrays["train"], arrays["valid"], arrays["test"]], y)
 
 
-def read_flickr(adj_path: Path, features_path: Path, classes_path: Path, roles_path: Path) -> Parsed:
-    """As GraphSAINT (Zeng et al. 2020) released it. As in Mowst: the whole graph, features as stored."""
+def graphsaint_arrays(
+    adj_path: Path, features_path: Path, classes_path: Path, roles_path: Path
+) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray], list, tuple[list, list, list]]:
+    """Features, edges, labels and the split, in the layout of GraphSAINT (Zeng et al. 2020)."""
     with reading(features_path):
         x = np.load(features_path, allow_pickle=False)
+        nodes = len(x)
     with opened(adj_path) as arrays:
-        edges = edge_list(csr_from(arrays), len(x))
+        edges = edge_list(csr_from(arrays), nodes)
     with reading(classes_path):
         class_of = json.loads(classes_path.read_bytes())
-        labels = [class_of[str(node)] for node in range(len(x))]
+        labels = [class_of[str(node)] for node in range(nodes)]
     with reading(roles_path):
         roles = json.loads(roles_path.read_bytes())
-        split = roles["tr"], roles["va"], roles["te"]
-    with reading(adj_path.parent):
+        return x, edges, labels, (roles["tr"], roles["va"], roles["te"])
+
+
+def read_flickr(*paths: Path) -> Parsed:
+    """Flickr as in Mowst: the whole graph, with its features as stored."""
+    x, edges, labels, split = graphsaint_arrays(*paths)
+    with reading(paths[0].parent):
         return assemble("flickr", x, edges, labels, [split])

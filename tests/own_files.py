@@ -1,4 +1,4 @@
-"""A tiny graph as users' files, for the tests of data/own*.py."""
+"""A tiny graph as users' files, for the tests of data/own/."""
 
 import numpy as np
 import pytest
@@ -7,6 +7,7 @@ import scipy.sparse as sp
 import data
 from common.errors import UserError
 
+BUGS = ZeroDivisionError | NameError | AttributeError | AssertionError  # no fault of a file raises these
 NODES = """\
 id,label,split,income,score,city,joined,member
 007,cat,train,1200,1.5,Zürich,2024-01-02,true

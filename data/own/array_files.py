@@ -1,4 +1,4 @@
-"""Files of arrays, each as a dict by the names that it uses: .npz, PyG's .pt, .mat and OGB's folder."""
+"""Files of arrays, each as a dict by the names that it uses: .npz, .pt, .mat, and two kinds of folder."""
 
 import pickle
 import re
@@ -11,126 +11,114 @@ import numpy as np
 
 from common.errors import UserError
 from data import linkx, npz, ogbn
-from data.own.limits import check_archive, check_headless, check_unpacked
-from data.own.summary import seems_to_be, shown
+from data.own.files import Source, unknown_format
+from data.own.limits import bounded_blocks, check_archive, check_unpacked
+from data.own.summary import listed
 from data.reading import csr_from, load_mat, node_numbers, reading
 
-FORMATS = (
-    "a folder with nodes.csv and edges.csv (or .parquet), GraphML, .npz, PyG's .pt, .mat, or OGB's folder"
-)
-PICKLED = object()  # stands for an array that is never loaded
-PYG_CLASSES = ("data.Data", "data.DataEdgeAttr", "data.DataTensorAttr", "storage.GlobalStorage")
+
+class Unread:
+    """Stands for an object in a pickle, so that none of its code runs. It keeps only named attributes."""
+
+    def __init__(self, *arguments: object):
+        pass
+
+    def __setstate__(self, state: object) -> None:
+        vars(self).update(state if isinstance(state, dict) else {})
 
 
-def read(path: Path, files: list[Path]) -> dict[str, Any]:
-    """The content decides the format, not the name."""
-    if path.is_dir():
-        return read_ogb(path, files)
-    with path.open("rb") as file:
-        start = file.read(512)
-    if start.startswith(b"MATLAB 5"):
-        return read_mat(path)
-    if start.startswith(b"\x80\x02\x8a\x0a"):  # torch.save before version 1.6
-        return read_pt(path)
-    if not start.startswith(b"PK"):
-        raise unknown(path, seems_to_be(start) or kind_of_text(start))
+UNREAD_CLASSES = [
+    *(f"torch_geometric.data.data.{name}" for name in ("Data", "DataEdgeAttr", "DataTensorAttr")),
+    *(f"torch_geometric.data.storage.{name}" for name in ("GlobalStorage", "AttrType")),
+    *(f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("_reconstruct", "scalar")),
+    *("numpy.ndarray", "numpy.dtype"),
+]
+
+
+def read(source: Source) -> dict[str, Any]:
+    path = source.path
+    with reading(path):
+        if source.format == "ogb":
+            return read_ogb(path, source.files)
+        if source.format == "graphsaint":
+            check_archive(source.parts[0])
+            x, edges, labels, split = npz.graphsaint_arrays(*source.parts)
+            return {"x": x, "edge_index": edges, "y": labels, **dict(zip(ogbn.PARTS, split, strict=True))}
+        return {"mat": read_mat, "pt": read_pt, "zip": read_zip}[source.format](path)
+
+
+def read_zip(path: Path) -> dict[str, Any]:
     if not zipfile.is_zipfile(path):
         raise UserError(f"{path} is a zip archive that is cut off. Copy it again.")
-    with reading(path), zipfile.ZipFile(path) as archive:
-        names = archive.namelist()
     pickled = check_archive(path)
+    with zipfile.ZipFile(path) as archive:
+        names = archive.namelist()
     if any(name.endswith("/data.pkl") for name in names):
         return read_pt(path)
-    if any(name.endswith(".npy") for name in names):
-        return read_npz(path, pickled)
-    kind = "an Excel workbook" if "xl/workbook.xml" in names else "a zip archive (unpack it)"
-    raise unknown(path, f"{kind} that holds {', '.join(map(shown, names[:4])) or 'nothing'}")
-
-
-def kind_of_text(start: bytes) -> str:
-    if not start or start.startswith(b"\x1f\x8b") or b"\0" in start:
-        return "binary or compressed data" if start else "empty"
-    text = " ".join(start.decode(errors="replace").lstrip("\ufeff").split())
-    kinds = {r"<.*<gexf": "GEXF", "<": "XML or HTML", r"[{\[]": "JSON", r"(Creator.*)?graph \[": "GML"}
-    kind = next((kind for pattern, kind in kinds.items() if re.match(pattern, text)), "text")
-    return f"{kind} that begins {shown(text)}"
-
-
-def unknown(path: Path, kind: str) -> UserError:
-    return UserError(f"{path} seems to be {kind}. Give {FORMATS}; docs/own-graph.md describes them.")
-
-
-def read_npz(path: Path, pickled: set[str]) -> dict[str, Any]:
+    if not any(name.endswith(".npy") for name in names):
+        kind = "an Excel workbook" if "xl/workbook.xml" in names else "a zip archive (unpack it)"
+        raise unknown_format(path, f"{kind} that holds {listed(names, 4) or 'nothing'}")
     with npz.opened(path) as stored:
-        arrays: dict[str, Any] = {key: PICKLED if key in pickled else stored[key] for key in stored}
+        arrays: dict[str, Any] = {key: Unread() if key in pickled else stored[key] for key in stored}
         # gnn-benchmark stores a CSR matrix as adj_data and so on, and SparseGraph as adj_matrix.data.
-        for prefix in {found[1] for key in arrays if (found := re.fullmatch("(.+[_.])indptr", key))}:
-            matrix = csr_from(stored, prefix, np.float64)
-            arrays = {key: one for key, one in arrays.items() if not re.fullmatch(
-                re.escape(prefix) + "(data|indices|indptr|shape)", key)}  # fmt: skip
-            arrays[prefix[:-1]] = matrix
+        for prefix in [key.removesuffix("indptr") for key in stored if re.fullmatch(".+[_.]indptr", key)]:
+            arrays[prefix[:-1]] = csr_from(stored, prefix, np.float64)
+            for part in ("data", "indices", "indptr", "shape"):
+                del arrays[prefix + part]
     return arrays
 
 
 def read_mat(path: Path) -> dict[str, Any]:
-    with reading(path):
-        arrays = {key: value for key, value in load_mat(path).items() if not key.startswith("__")}
-        if "local_info" in arrays:
-            arrays["x"], arrays["y"] = linkx.facebook_columns(arrays.pop("local_info"))
+    arrays = {key: value for key, value in load_mat(path).items() if not key.startswith("__")}
+    if "local_info" in arrays:
+        arrays["x"], arrays["y"] = linkx.facebook_columns(arrays.pop("local_info"))
     # MATLAB has no vectors, only matrices of one row.
-    return {
-        key: one[0] if isinstance(one, np.ndarray) and len(one) == 1 else one for key, one in arrays.items()
-    }
-
-
-class Inert:
-    """Stands in for PyG's classes, so that none of their code runs, and PyG need not be installed."""
+    return {key: a[0] if isinstance(a, np.ndarray) and len(a) == 1 else a for key, a in arrays.items()}
 
 
 def read_pt(path: Path) -> dict[str, Any]:
-    """A `Data`, its `to_dict()`, or the file that a dataset of one graph keeps in processed/."""
+    """A PyG `Data`, its `to_dict()`, or the file that a dataset of one graph keeps in processed/."""
     import torch
 
-    allowed: list[Any] = [(Inert, f"torch_geometric.data.{name}") for name in PYG_CLASSES]
-    with reading(path), torch.serialization.safe_globals(allowed), warnings.catch_warnings(action="ignore"):
-        try:
+    allowed: list[Any] = [(Unread, name) for name in UNREAD_CLASSES]
+    allowed.append((lambda factory: {}, "collections.defaultdict"))  # PyG caches its attributes' kinds in one
+    before = torch.serialization.get_safe_globals()  # importing PyG allows classes of its own choice
+    torch.serialization.clear_safe_globals()
+    try:
+        with torch.serialization.safe_globals(allowed), warnings.catch_warnings(action="ignore"):
             content = torch.load(path, map_location="cpu", weights_only=True)
-        except pickle.UnpicklingError as error:
-            found = re.search(r"GLOBAL (\S+)", str(error))
-            kind = f"a PyTorch file that holds a {found[1][:80]}" if found else "a damaged PyTorch file"
-            raise UserError(
-                f"{path} seems to be {kind}, and only tensors are unpickled. Save one homogeneous graph with "
-                "torch.save(data.to_dict(), path)."
-            ) from None
-        if isinstance(content, tuple | list):
-            slices = content[1] if len(content) > 1 else None
-            if slices is not None and not (
-                isinstance(slices, dict) and all(len(s) == 2 for s in slices.values())
-            ):
-                raise unknown(path, "several graphs or arrays without names, not one PyG graph")
-            content = content[0]
-        for attribute in ("_store", "_mapping"):
-            content = getattr(content, "__dict__", {}).get(attribute, content)
-        if isinstance(content, torch.Tensor):
-            raise unknown(path, f"one tensor of shape {tuple(content.shape)}")
-        arrays = content if isinstance(content, dict) else vars(content)
-        tensors = [
-            one for one in arrays.values() if isinstance(one, torch.Tensor) and one.layout == torch.strided
-        ]
-        check_unpacked(sum(one.nbytes for one in tensors), path.stat().st_size, path)  # a view can be huge
-        return {str(key): one for key, one in arrays.items() if one is not None}
+    except pickle.UnpicklingError as error:
+        refused = re.search(r"GLOBAL (\S+)", str(error))
+        cause = f"holds a {refused[1][:80]}" if refused else "is damaged, or has a pickle_protocol above 3"
+        raise UserError(
+            f"{path} {cause}, and only tensors are unpickled. Save one homogeneous graph with "
+            "torch.save({'x': data.x, 'edge_index': data.edge_index, 'y': data.y}, path), and any masks."
+        ) from None
+    finally:
+        torch.serialization.add_safe_globals(before)
+    if isinstance(content, tuple | list):
+        content, slices, *_ = *content, None
+        if slices is not None and not (isinstance(slices, dict) and {*map(len, slices.values())} <= {2}):
+            raise unknown_format(path, "several graphs or arrays without names, not one PyG graph")
+    for attribute in ("_store", "_mapping"):
+        content = getattr(content, "__dict__", {}).get(attribute, content)
+    if isinstance(content, torch.Tensor):
+        raise unknown_format(path, f"one tensor of shape {tuple(content.shape)}")
+    arrays = content if isinstance(content, dict) else vars(content)
+    dense = [value for value in arrays.values() if getattr(value, "layout", None) == torch.strided]
+    check_unpacked(sum(tensor.nbytes for tensor in dense), path.stat().st_size, path)  # a view can be huge
+    return {str(key): value for key, value in arrays.items()}
 
 
 def read_ogb(folder: Path, files: list[Path]) -> dict[str, Any]:
     """raw/{edge,node-feat,node-label}.csv.gz, and a split for each split/*/{train,valid,test}.csv.gz."""
     for file in files:
-        check_headless(file, "edges" if "edge" in file.name else "nodes")
+        sum(map(len, bounded_blocks(file)))  # refuses a file that unpacks beyond the limits
     x, labels, edges = ogbn.read_raw(folder / "raw", np.float64)
     arrays = {"x": x, "y": labels, "edges": edges}
     for number, split in enumerate(sorted(path for path in folder.glob("split/*") if path.is_dir())):
         for part in ogbn.PARTS:
             if part != "valid" or ogbn.holds(split, part):
-                with reading(split):
-                    nodes = node_numbers(ogbn.table(split, part, np.int64), len(x), "the splits")
+                nodes = node_numbers(ogbn.table(split, part, np.int64), len(x), "the splits")
                 arrays[f"{part}_idx_{number}"] = nodes.ravel()
     return arrays

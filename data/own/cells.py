@@ -1,14 +1,16 @@
 """Numbers, dates, lists and words as people write them. What could mean two things is refused."""
 
 import re
+import unicodedata
 from contextlib import suppress
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from data.own.columns import Column, first, matches, share
+from data.own.flags import quoted
+from data.own.summary import shown
 
 GAPS = ("NA", "N/A", "n/a", "na", "NaN", "nan", "-nan", "NAN", "<NA>", "#N/A", "NULL", "null", "\\N", "?")
 NUMERIC_GAPS = (*GAPS, "None", "none", "NaT", "-", "–", "—", ".")  # among text, these may be real values
@@ -25,7 +27,8 @@ def number_pattern(decimal: str, thousands: str) -> str:
 NUMBER = {name: number_pattern(*marks) for name, marks in MARKS.items()}
 DIGITS = rf"\p{{Nd}}[\p{{Nd}}.,．{SPACERS}]*"
 # A number with a sign, a currency or a unit that we do not interpret: 12%, $5, (3.5), 4-, 12 kg.
-DRESSED = rf"^[-+−－(]?(\p{{Sc}}\s?-?)?{DIGITS}([-)%\p{{Sc}}]|\s[\pL°/]{{1,4}})?$"
+NUMBER_WITH_UNIT = rf"^[-+−－(]?(\p{{Sc}}\s?-?)?{DIGITS}([-)%\p{{Sc}}]|\s[\pL°/]{{1,4}})?$"
+ANY_NUMBER = "|".join([NUMBER_WITH_UNIT, *NUMBER.values()])
 ISO_DATE = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?Z?)?$"
 MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 DAY = (
@@ -42,24 +45,15 @@ BRACKETED = r"(?s)^(tensor\(|array\()?[\[{].*[\]}]\)?$"
 WRAPPER = r"^(tensor|array)\(|np\.\w+\(([^()]*)\)"  # as Python prints arrays and NumPy's numbers
 WORD_BREAK = r"[^\pL\pM\pN]+"
 
-
-@dataclass(frozen=True)
-class Numbers:
-    """A column's values under each decimal mark that fits all its cells. NaN is a gap."""
-
-    readings: dict[str, np.ndarray]
-
-    @property
-    def evidence(self) -> set[str]:
-        return set(self.readings) if len(self.readings) == 1 else set()
+Readings = dict[str, np.ndarray]  # a column's values under each decimal mark that fits all its cells
 
 
 def floats(cells: pa.ChunkedArray) -> np.ndarray:
     return pc.cast(cells, pa.float64()).to_numpy()
 
 
-def read_numbers(cells: pa.ChunkedArray, decimal: str | None) -> Numbers:
-    """`cells` has its gaps as nulls."""
+def read_numbers(cells: pa.ChunkedArray, decimal: str | None) -> Readings:
+    """Empty if the cells are not numbers. A gap is null in `cells`, and NaN in the result."""
     readings = {}
     for name in [decimal] if decimal else MARKS:
         if pc.all(matches(cells[:100], NUMBER[name])).as_py() is False:
@@ -68,7 +62,7 @@ def read_numbers(cells: pa.ChunkedArray, decimal: str | None) -> Numbers:
             try:
                 readings[name] = floats(cells)
                 if not pc.any(pc.match_substring(cells, ".")).as_py():
-                    return Numbers(dict.fromkeys(MARKS, readings[name]))
+                    return dict.fromkeys(MARKS, readings[name])
                 continue
             except pa.ArrowInvalid:
                 pass
@@ -76,20 +70,20 @@ def read_numbers(cells: pa.ChunkedArray, decimal: str | None) -> Numbers:
             mark, thousands = MARKS[name]
             plain = pc.replace_substring_regex(cells, f"[{thousands}{SPACERS}]", "")
             readings[name] = floats(pc.replace_substring(pc.replace_substring(plain, mark, "."), "−", "-"))
-    return Numbers(readings)
+    return readings
 
 
-def settle(column: Column, numbers: Numbers, evidence: set[str], delimiter: str) -> str:
+def decimal_mark(column: Column, readings: Readings, evidence: set[str]) -> str:
     """The decimal mark. Where 1.234 may be over a thousand, other columns or the delimiter must tell."""
-    if len(numbers.readings) == 1:
-        return next(iter(numbers.readings))
-    point, comma = numbers.readings["point"], numbers.readings["comma"]
+    if len(readings) == 1:
+        return next(iter(readings))
+    point, comma = readings["point"], readings["comma"]
     differs = (point != comma) & ~np.isnan(point)
     if not differs.any():
         return "point"
     if len(evidence) == 1:
         return next(iter(evidence))
-    usual, other = ("comma", ".") if delimiter == ";" else ("point", ",")
+    usual, other = ("comma", ".") if column.delimiter == ";" else ("point", ",")
     if not evidence and not pc.any(pc.match_substring(column.cells, other)).as_py():
         return usual
     row = int(differs.argmax())
@@ -172,3 +166,17 @@ def split(cells: pa.ChunkedArray, separator: str) -> tuple[np.ndarray, pa.Chunke
     items = pc.utf8_trim(pc.list_flatten(lists), " \t\n'\"")
     filled = pc.not_equal(items, "")
     return rows[filled.to_numpy()], items.filter(filled)
+
+
+def check_spelling(column: Column, values: list[str]) -> None:
+    """Refuse 'Paris' beside 'paris.', which is more often a slip than two categories."""
+    seen: dict[str, str] = {}
+    for value in values:
+        other = seen.setdefault(unicodedata.normalize("NFKC", value).casefold().rstrip(".") or value, value)
+        if other != value:
+            early, late = sorted(column.find([text]) for text in (other, value))
+            raise column.fault(
+                late,
+                f"is nearly {shown(column.cells[early].as_py())} of {column.unit} {column.lines[early]}. "
+                f"Spell them alike, or keep them apart with --categorical {quoted(column.name)}.",
+            )

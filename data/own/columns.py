@@ -6,10 +6,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import scipy.sparse as sp
 
 from common.errors import UserError
 from data.own.flags import flag
@@ -22,15 +24,16 @@ PADDING = " \t\n\xa0\u2009\u200b\u202f\u3000\ufeff"
 @dataclass(frozen=True)
 class Column:
     name: str
-    cells: pa.ChunkedArray  # of text; an empty cell is ""
-    lines: np.ndarray
+    cells: pa.ChunkedArray  # text, with "" for an empty cell; only the edges of arrays stay numbers
+    lines: np.ndarray | range
     path: Path
     unit: str = "line"  # what `lines` counts
+    delimiter: str = ""
 
     def fault(self, row: int, cause: str) -> UserError:
         """`cause` continues a sentence that begins with the cell."""
         place = f"{self.path}, {self.unit} {self.lines[row]}, column {shown(self.name)}"
-        return UserError(f"{place}: {shown(self.cells[row].as_py())} {cause}")
+        return UserError(f"{place}: {shown(str(self.cells[row]))} {cause}")
 
     def find(self, texts: Iterable[str]) -> int:
         """The first row that holds one of these, or -1."""
@@ -47,11 +50,15 @@ class Column:
 
 @dataclass(frozen=True)
 class Table:
+    """Nodes or edges. Every format is read as one table of each."""
+
     path: Path
     columns: list[Column]
     header_line: int = 0  # 0 if the file has no lines, or no header
-    delimiter: str = ""
     notes: list[str] = field(default_factory=list)
+    matrix: np.ndarray | sp.sparray | None = None  # (N, f) the features of arrays, which have no names
+    classes: Sequence[str] = ()  # the labels' order, if the format gives one
+    count_from: str | None = None  # the first row's number, if the format says that the edges name rows
 
     def __post_init__(self) -> None:
         within(len(self.columns), "columns", self.path)
@@ -62,6 +69,10 @@ class Table:
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
+    @property
+    def rows(self) -> int:
+        return len(self.columns[0].cells)
+
     def get(self, name: str) -> Column | None:
         return next((column for column in self.columns if column.is_in([name])), None)
 
@@ -71,12 +82,18 @@ class Table:
         return column
 
     def lacks(self, name: str, option: str) -> UserError:
-        found = f"no column is called {shown(name)} (there are {listed(self.names)})"
-        return self.fault(f"{found}. Name the right one with {flag(option)}.")
+        cause = f"no column is called {shown(name)} (there are {listed(self.names)})"
+        return self.fault(f"{cause}. Name the right one with {flag(option)}.")
 
     def fault(self, cause: str) -> UserError:
         place = f"{self.path}, line {self.header_line}" if self.header_line else self.path
         return UserError(f"{place}: {cause}")
+
+
+def table_of(path: Path, columns: dict[str, pa.ChunkedArray], unit: str, **about: Any) -> Table:
+    """A table from a format without lines. Messages count its rows from 1, and call each a `unit`."""
+    rows = range(1, max(map(len, columns.values())) + 1)
+    return Table(path, [Column(name, cells, rows, path, unit) for name, cells in columns.items()], **about)
 
 
 def fold(name: str) -> str:
@@ -85,7 +102,7 @@ def fold(name: str) -> str:
 
 
 def bare(name: str) -> str:
-    """As the usual names are listed: Node ID is nodeid. Neo4j's user:ID(User) is id, and w:float is w."""
+    """A name as the usual ones are listed: Node ID is nodeid, Neo4j's user:ID(User) is id, w:float is w."""
     name = re.sub(r"^.*:((start_|end_)?id)(\(.*\))?$", r"\1", fold(name))
     return re.sub(r":(int|long|float|double|string|boolean)$|[ _.~-]", "", name)
 
@@ -105,7 +122,7 @@ def matches(cells: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:
 
 
 def share(cells: pa.ChunkedArray, pattern: str) -> float:
-    """Of the cells that are not gaps."""
+    """The share of the cells that match, gaps aside."""
     return pc.mean(matches(cells, pattern)).as_py() or 0.0
 
 

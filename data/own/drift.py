@@ -1,5 +1,7 @@
 """Are a graph's columns those that a model was trained on? Only a plain difference counts."""
 
+import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -8,10 +10,11 @@ import scipy.sparse as sp
 Profile = dict[str, Any]
 LEVELS = [0.1, 0.25, 0.5, 0.75, 0.9]
 ENOUGH = 10  # values, for a column's bulk to be told from a few outlying nodes
+TIME = re.compile(r"(?i)(?<![a-z])(date|year|tenure|time|timestamp|since|created|joined|cohort)(?![a-z])")
 
 
 class Differs(Exception):
-    """Its message says how."""
+    """The columns are unlike those of training. The message says how."""
 
 
 def between(ordered: np.ndarray, low: float, high: float) -> np.ndarray:
@@ -31,20 +34,71 @@ def profile(ordered: np.ndarray, inliers: np.ndarray) -> Profile:
     }
 
 
-def checked(name: str, values: np.ndarray, then: Profile) -> tuple[Profile, Profile]:
-    """Refuse values in other units or of another meaning. Returns the profiles of now and of training."""
+def check_table(columns: list[tuple[str, np.ndarray, dict[str, Any]]]) -> None:
+    """Raise `Differs` unless these columns, each a name, its values and its recipe, are as in training."""
+    check_columns(columns)
+    now = [sums(values[: recipe["nodes"]]) for _, values, recipe in columns]
+    check_order([name for name, *_ in columns], np.array(now), np.array([r["sum"] for *_, r in columns]))
+
+
+def check_matrix(x: Any, recipe: dict[str, Any], name: str = "") -> None:
+    """Raise `Differs` unless a matrix is as in training. `name` is that of a table's column of vectors."""
+    prefix, whole = (f"{name}, item", name) if name else ("column", "the feature matrix")
+    names, nodes, totals = [f"{prefix} {c}" for c in range(x.shape[1])], recipe["nodes"], recipe["sums"]
+    check_order(names, sums(x[:nodes]), np.array(totals))
+    check_columns(
+        (names[c], sp.csc_array(x[:, [c]]).toarray()[:, 0], scale | {"nodes": nodes, "sum": totals[c]})
+        for c, scale in ((int(c), scale) for c, scale in recipe["scales"].items() if "usual" in scale)
+    )
+    if "usual" in recipe:  # of a bag of words
+        compared(whole, sp.csr_array(x).data, recipe["usual"])
+        compared(f"{whole} of the new rows", sp.csr_array(x[nodes:]).data, recipe["usual"], batch=True)
+        check_frequencies(whole, sums(x), np.array(totals))
+
+
+def check_columns(columns: Iterable[tuple[str, np.ndarray, dict[str, Any]]]) -> None:
+    """Check each column as a whole, and its new rows on their own."""
+    profiles = {}
+    for name, values, recipe in columns:
+        values, then = values.astype(np.float64), recipe["usual"]
+        if TIME.search(name) or 1900 < then["quantiles"][0] <= then["quantiles"][-1] < 2100:
+            low, high = then["range"]  # a year or a tenure moves on, so only its units are checked
+            then = then | {"range": [low, high + abs(high)], "count": 0}
+        profiles[name] = compared(name, values, then), then
+        compared(f"{name} of the new rows", new_values(values, recipe, then), then, batch=True)
+    check_swaps(profiles)
+
+
+def new_values(values: np.ndarray, recipe: dict[str, Any], then: Profile) -> np.ndarray:
+    """The values of the rows added since training. A checkpoint has no ids, so the old total finds them."""
+    added = len(values) - recipe["nodes"]
+    if added <= 0:
+        return values[:0]
+    for old, new in ((values[:-added], values[-added:]), (values[added:], values[:added])):
+        if np.isclose(sums(old), recipe["sum"], rtol=1e-5, atol=0):
+            return new
+    # The rows are mixed, or have changed. Values outside the old range can still be told apart.
+    outside = values[(values < then["range"][0]) | (values > then["range"][1])]
+    surplus = len(outside) - then["outside"] * len(values)
+    return outside if surplus > max(0.4 * added, 4 * np.sqrt(len(outside))) else values[:0]
+
+
+def compared(name: str, values: np.ndarray, then: Profile, batch: bool = False) -> Profile:
+    """The profile of these values, unless they are in other units or of another meaning than in training.
+
+    A `batch` of new rows may well be alike, or have small counts: new customers have bought little.
+    """
     values = values[~np.isnan(values)]
-    cells = len(values)
+    if not batch and len(values) >= then["count"] >= 2 * ENOUGH and not values.any():
+        raise Differs(f"{name} is all zeros, but was mostly {span(then['quantiles'])} in training")
     if then.get("nonzero"):
         values = values[values != 0]
-    if cells >= then["count"] >= 2 * ENOUGH and not values.any():
-        raise Differs(f"{name} is all zeros, but was mostly {span(then['quantiles'])} in training")
     if len(values) < ENOUGH:
-        return then, then
+        return then
     inside = values[(values >= then["range"][0]) & (values <= then["range"][1])]
     differs = 1 - len(inside) / len(values) > then["outside"] + 0.4 or not len(inside)
     now = then
-    if not differs and then["count"] >= ENOUGH:
+    if not differs and then["count"] >= ENOUGH and not (batch and (inside % 1 == 0).all()):
         now = {"quantiles": np.quantile(inside, LEVELS).tolist(), "count": len(inside)}
         new, old = now["quantiles"], then["quantiles"]
         width, old_width = new[-1] - new[0], old[-1] - old[0]
@@ -52,11 +106,11 @@ def checked(name: str, values: np.ndarray, then: Profile) -> tuple[Profile, Prof
         moved = old_width > 0 and abs(new[2] - old[2]) > old_width * (1 + noise(now, then))
         stretched = min(width, old_width) > 0 and not 1 / factor < width / old_width < factor
         flattened = old[3] > old[1] and len(inside) >= 3 * ENOUGH and inside.min() == inside.max()
-        differs = moved or stretched or flattened
+        differs = moved or stretched or (flattened and not batch)
     if differs:
-        found = span(np.quantile(values, LEVELS).tolist())
-        raise Differs(f"{name} is mostly {found}, but was mostly {span(then['quantiles'])} in training")
-    return now, then
+        bulk = span(np.quantile(values, LEVELS).tolist())
+        raise Differs(f"{name} is mostly {bulk}, but was mostly {span(then['quantiles'])} in training")
+    return now
 
 
 def span(quantiles: Any) -> str:
@@ -97,7 +151,7 @@ def sums(x: Any) -> Any:
 
 
 def check_order(names: list[str], now: np.ndarray, then: np.ndarray) -> None:
-    """Columns that are alike in range can still be seen to have changed places, by the old nodes' `sums`."""
+    """Refuse columns whose `sums` over the old nodes have changed places, however alike their ranges."""
     changed = np.flatnonzero(~np.isclose(now, then, rtol=1e-5, atol=0))
     if len(changed) > 1 and np.allclose(np.sort(now[changed]), np.sort(then[changed]), rtol=1e-5, atol=0):
         other = changed[np.abs(then[changed] - now[changed[0]]).argmin()]
@@ -105,7 +159,7 @@ def check_order(names: list[str], now: np.ndarray, then: np.ndarray) -> None:
 
 
 def check_frequencies(name: str, now: np.ndarray, then: np.ndarray) -> None:
-    """In a bag of words, the common words stay common."""
-    uneven = all(one.var() > 5 * one.mean() > 0 for one in (now, then))  # far beyond chance
+    """Refuse a bag of words whose common words are no longer the common ones."""
+    uneven = all(totals.var() > 5 * totals.mean() > 0 for totals in (now, then))  # far beyond chance
     if len(now) >= 20 and uneven and np.corrcoef(np.sqrt(now), np.sqrt(then))[0, 1] < 0.2:
         raise Differs(f"{name} has its largest totals in other columns than in training")

@@ -4,7 +4,6 @@ A recipe is a dict of JSON types for one column: its name, its kind, and its sca
 """
 
 import re
-import unicodedata
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,8 +14,11 @@ import scipy.sparse as sp
 from data.graph import feature_matrix
 from data.own import cells as read
 from data.own import drift, scaling
-from data.own.columns import Column, among, codes, distinct, first, fold, matches, sample, share
-from data.own.flags import Options, typed
+from data.own.columns import Column, Table, among, codes, distinct, first, fold, matches, sample, share
+from data.own.encoding import Encoding
+from data.own.flags import Options, quoted
+from data.own.ids import could_be_ids, has_id_name
+from data.own.limits import within
 from data.own.scaling import Recipe
 from data.own.summary import listed, shown
 
@@ -29,37 +31,95 @@ KINDS = {
     "category": "one-hot",
     "tags": "lists, multi-hot",
     "words": "text, as a bag of words",
-    "id": "left out, as ids (--keep keeps them)",
-    "unique": "left out, as most values occur once (--categorical keeps them)",
+    "id": "left out, as ids",
+    "unique": "left out, as names that teach nothing (--categorical keeps them)",
     "constant": "left out, as empty or constant",
 }
 LEFT_OUT = ("id", "unique", "constant")
 LARGEST = float(np.finfo(np.float32).max)
 VOCABULARY = 10_000  # the commonest words or tags of a column
-ANY_NUMBER = "|".join([read.DRESSED, *read.NUMBER.values()])
 ITEM = r"(?i)^([-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|-?inf)$"  # of a vector
 
 
 def read_features(
-    columns: list[Column], delimiter: str, options: Options, known: list[Recipe] | None, notes: list[str]
-) -> tuple[list[Piece], list[Recipe]]:
-    """Fit a recipe to each column, or follow a checkpoint's, which are in the order of `columns`."""
-    recipes = [dict(recipe) for recipe in known] if known else [{"name": column.name} for column in columns]
+    nodes: Table,
+    columns: list[Column],
+    ids: Column,
+    options: Options,
+    known: Encoding | None,
+    notes: list[str],
+) -> tuple[np.ndarray | sp.csr_array, Encoding]:
+    """`Graph.x`, and the part of the encoding that makes it again. `known` is a checkpoint's encoding."""
+    if nodes.matrix is not None:
+        return matrix_features(nodes, options, known, notes)
+    id_recipe = {"name": ids.name, "kind": "category", "ids": True, "coverage": 0}
+    if known:
+        id_recipe = next((r for r in known["columns"] if r.get("ids") or ids.is_in([r["name"]])), id_recipe)
+        columns, recipes = as_in_training(nodes, columns, [r for r in known["columns"] if r is not id_recipe])
+    else:
+        recipes = [{"name": column.name} for column in columns]
+    pieces = column_features(columns, recipes, options, bool(known), notes)
+    ask_about_ids(nodes, [recipe["name"] for recipe in recipes if recipe["kind"] == "id" and not known])
+    if not any(piece.shape[1] for piece in pieces):
+        notes.append("no column is a feature, so each node's id is, one-hot")
+        recipes.append(dict(id_recipe))
+        pieces = [indicators(ids, ids.cells, recipes[-1], False, notes)]
+        if not pieces[0].size:
+            raise ids.fault(0, "is not a node of the checkpoint, whose features are its ids. Train again.")
+    within(sum(piece.shape[1] for piece in pieces), "features", nodes.path)
+    by_kind = {kind: [recipe["name"] for recipe in recipes if recipe["kind"] == kind] for kind in KINDS}
+    notes[:0] = [f"{KINDS[kind]}: {listed(names)}" for kind, names in by_kind.items() if names]
+    return side_by_side(pieces), {"columns": recipes}
+
+
+def ask_about_ids(nodes: Table, names: list[str]) -> None:
+    if names:
+        raise nodes.fault(
+            f"column {listed(names, 20)} could be ids or features, as the values hardly repeat. Say "
+            f"--drop {quoted(*names[:20])} for ids, or --keep {quoted(*names[:20])} for features."
+        )
+
+
+def as_in_training(
+    nodes: Table, columns: list[Column], recipes: list[Recipe]
+) -> tuple[list[Column], list[Recipe]]:
+    """The columns of a checkpoint's recipes, in their order. Any other set of features is refused."""
+    here = {fold(column.name): column for column in columns}
+    if lacking := [r["name"] for r in recipes if r["kind"] not in LEFT_OUT and fold(r["name"]) not in here]:
+        raise nodes.fault(
+            f"the features differ from the checkpoint's, which also needs {listed(lacking)}. "
+            "Add the columns, or train on this graph."
+        )
+    expected = {fold(recipe["name"]) for recipe in recipes}
+    if extra := [column.name for name, column in here.items() if name not in expected]:
+        raise nodes.fault(
+            f"the features differ from the checkpoint's, which was trained without {listed(extra)}. "
+            f"Say --drop {quoted(*extra[:6])}, or train on this graph."
+        )
+    present = [dict(recipe) for recipe in recipes if fold(recipe["name"]) in here]
+    return [here[fold(recipe["name"])] for recipe in present], present
+
+
+def column_features(
+    columns: list[Column], recipes: list[Recipe], options: Options, trained: bool, notes: list[str]
+) -> list[Piece]:
+    """Each column's features. Its recipe is followed if it was `trained`, and otherwise filled in."""
     contents = [interpret(column, recipe, options) for column, recipe in zip(columns, recipes, strict=True)]
-    evidence = set().union(*(values.evidence for values in contents if isinstance(values, read.Numbers)))
+    evidence = {
+        mark for values in contents if isinstance(values, dict) and len(values) == 1 for mark in values
+    }
     marks = [float(mark) for mark in options.missing if re.fullmatch(r"-?\d+(\.\d+)?", mark)]
-    pieces, gaps, commas, numeric = [], {}, [], {}
-    checking = bool(known) and not options.trust_columns
+    pieces, gaps, commas, numeric = [], {}, [], []
+    checking = trained and not options.trust_columns
     for column, recipe in zip(columns, recipes, strict=True):
         values = contents.pop(0)
-        if isinstance(values, read.Numbers):
-            decimal = read.settle(column, values, evidence, delimiter)
-            values = values.readings[decimal]
-            values = np.where(np.isin(values, marks), np.nan, values)  # --missing -99 covers -99.0
+        if isinstance(values, dict):
+            decimal = read.decimal_mark(column, values, evidence)
+            values = np.where(np.isin(values[decimal], marks), np.nan, values[decimal])  # -99 covers -99.0
             check_range(column, values)
             if decimal == "comma":
                 commas.append(column.name)
-            if not known and not column.is_in(options.keep) and scaling.is_id(values, column.name):
+            if not trained and not column.is_in(options.keep) and could_be_ids(values, column.name):
                 recipe["kind"] = "id"
         if recipe["kind"] in LEFT_OUT:
             continue
@@ -67,29 +127,71 @@ def read_features(
         is_numeric = isinstance(values, np.ndarray)
         gaps[column.name] = int(np.isnan(values).sum()) if is_numeric else values.null_count
         filled = len(values) - gaps[column.name]
-        if not known:
+        if not trained:
             recipe["filled"] = filled / len(values)
         elif checking and recipe.get("filled", 0.5) * len(values) > 3 + 20 * filled:
             raise drift.Differs(f"column {shown(column.name)} has {filled:,} values on {len(values):,} nodes")
         if is_numeric:
-            if not known:
+            if not trained:
                 recipe |= scaling.fit(values, options.scaling)
                 recipe |= {"nodes": len(values), "sum": float(drift.sums(values))}
-            elif checking and recipe["kind"] != "date":  # time moves on
-                numeric[f"column {shown(column.name)}"] = values, recipe
+            elif checking and recipe["kind"] != "date" and "usual" in recipe:  # time moves on
+                numeric.append((f"column {shown(column.name)}", values, recipe))
             pieces.append(numbers(column, values, recipe))
         elif recipe["kind"] == "vector":
             pieces.append(vectors(column, values, recipe, options))
         else:
             pieces.append(indicators(column, values, recipe, checking, notes))
-    check_numbers(numeric)
+    drift.check_table(numeric)
     if commas:
         notes.append(f"read with a decimal comma: {listed(commas)}")
     if gappy := [name for name, count in gaps.items() if count]:
         notes.append(
             f"gaps filled (numbers by the mean, categories by 0): {sum(gaps.values()):,} in {listed(gappy)}"
         )
-    return pieces, recipes
+    return pieces
+
+
+def matrix_features(
+    nodes: Table, options: Options, known: Encoding | None, notes: list[str]
+) -> tuple[np.ndarray | sp.csr_array, Encoding]:
+    """The features of arrays, whose columns go by number."""
+    x: Any = nodes.matrix
+    within(width := x.shape[1], "features", nodes.path)
+    if known and width != known["matrix"]["width"]:
+        raise nodes.fault(
+            f"the features differ from the checkpoint's: it has {width:,} a node, and the model takes "
+            f"{known['matrix']['width']:,}. Give the same features, or train on this graph."
+        )
+    x = scaling.by_column(x.astype(np.float32) if x.dtype.itemsize < 4 else x)
+    if not (np.abs(x.data if sp.issparse(x) else x) <= LARGEST).all():
+        raise nodes.fault("the features hold a missing or infinite value. Fill it in.")
+
+    if known:
+        recipe, left_out = known["matrix"], known["left_out"]
+        if not options.trust_columns:
+            drift.check_matrix(x, recipe)
+    else:
+        left_out = sorted({int(name) for name in options.drop if name.isdecimal()})
+        if left_out and left_out[-1] >= width:
+            raise nodes.fault(f"there is no column {left_out[-1]}. Give numbers from 0 to {width - 1}.")
+        recipe = scaling.fit_matrix(x, options.scaling)
+        scales = recipe["scales"] = {
+            c: scale for c, scale in recipe["scales"].items() if int(c) not in left_out
+        }
+        unasked = [c for c in scales if c not in options.keep and options.scaling != "none"]
+        ask_about_ids(nodes, [c for c in unasked if could_be_ids(scaling.stored(x, int(c)))])
+        if changed := sum((scale["shift"], scale["scale"]) != (0, 1) for scale in scales.values()):
+            notes.append(f"columns scaled (see --scaling): {changed:,}")
+    x = scaling.transformed(x, recipe)
+    if len(left_out) == width:
+        notes.append("no column is a feature, so each node has one of its own")
+        x = sp.eye_array(nodes.rows, recipe["nodes"], format="csr")
+    elif left_out:
+        x = x[:, np.delete(np.arange(width), left_out)]
+    if not (np.abs(x.data if sp.issparse(x) else x) <= LARGEST).all():
+        raise nodes.fault("a scaled feature is too large for float32. Correct it.")
+    return feature_matrix(x), {"matrix": recipe, "left_out": left_out}
 
 
 # Which kind a column is.
@@ -104,7 +206,7 @@ def interpret(column: Column, recipe: Recipe, options: Options) -> Any:
         cells = column.without(options.missing)
         recipe.setdefault("kind", "category" if cells.null_count < len(cells) else "constant")
         return cells
-    cells, name = column.without([*options.missing, *read.NUMERIC_GAPS]), typed(column.name)
+    cells, name = column.without([*options.missing, *read.NUMERIC_GAPS]), quoted(column.name)
     advice = "as in training." if kind else f"or use --categorical {name} or --drop {name}."
     if kind == "vector":
         return cells
@@ -117,12 +219,12 @@ def interpret(column: Column, recipe: Recipe, options: Options) -> Any:
         if values[0].casefold() in ("1", "1.0", "x", "true", "yes"):
             return as_text(column, recipe, options)  # a tick or nothing: filling the gaps would erase it
 
-    if kind in (None, "number") and (found := read.read_numbers(cells, options.decimal)).readings:
+    if kind in (None, "number") and (readings := read.read_numbers(cells, options.decimal)):
         digits = not kind and pc.all(pc.ascii_is_decimal(cells)).as_py()
         if digits and pc.any(matches(cells, r"^0\d")).as_py():  # 007 and 02134 are codes
             return as_text(column, recipe, options)
         recipe["kind"] = "number"
-        return found
+        return readings
     if kind in (None, "yes/no") and (truth := read.read_truth(cells)) is not None:
         recipe["kind"] = "yes/no"
         return truth
@@ -137,24 +239,26 @@ def interpret(column: Column, recipe: Recipe, options: Options) -> Any:
     if not kind and (as_list := list_recipe(column, cells, some)):
         recipe |= as_list
         return cells
-    if kind or share(some, ANY_NUMBER) >= 0.5:
+    if kind or share(some, read.ANY_NUMBER) >= 0.5:
         row = read.first_misfit(cells, options.decimal)
         raise column.fault(
             row,
             "is not a plain number, in a column of numbers. Call it a gap with "
-            f"--missing {typed(cells[row].as_py())}, or correct it, {advice}",
+            f"--missing {quoted(cells[row].as_py())}, or correct it, {advice}",
         )
     return as_text(column, recipe, options)
 
 
 def list_recipe(column: Column, cells: pa.ChunkedArray, some: pa.ChunkedArray) -> Recipe | None:
-    """Numbers of one length are a vector. Other lists are tags, if their items recur."""
+    """A recipe if the cells are lists: numbers of one length are a vector, and recurring items are tags."""
     separator, bracketed = read.list_separator(some), share(some, read.BRACKETED) > 0.5
     if not separator:
         return None
-    dressed = pc.and_(matches(some, read.DRESSED), matches(some, r"\p{Sc}|^[^ ]*[-)%]$|\pL$"))  # $1,200
-    is_number = pc.or_(dressed, matches(some, "|".join(read.NUMBER.values())))
-    if not bracketed and (pc.mean(is_number).as_py() > 0.8 or scaling.has_id_name(column.name)):
+    with_unit = pc.and_(
+        matches(some, read.NUMBER_WITH_UNIT), matches(some, r"\p{Sc}|^[^ ]*[-)%]$|\pL$")
+    )  # $1,200
+    is_number = pc.or_(with_unit, matches(some, "|".join(read.NUMBER.values())))
+    if not bracketed and (pc.mean(is_number).as_py() > 0.8 or has_id_name(column.name)):
         return None
     different = pa.chunked_array([pc.unique(some)])
     rows, items = read.split(different, separator)
@@ -172,11 +276,11 @@ def list_recipe(column: Column, cells: pa.ChunkedArray, some: pa.ChunkedArray) -
 
 
 def is_name(column: Column) -> bool:
-    return fold(column.name).endswith("name") or scaling.has_id_name(column.name)
+    return fold(column.name).endswith("name") or has_id_name(column.name)
 
 
 def as_text(column: Column, recipe: Recipe, options: Options) -> pa.ChunkedArray:
-    """Categories, free text, or names, which could only be memorised."""
+    """The cells of a column of categories, free text or names. Which it is goes into `recipe`."""
     cells = column.without(options.missing)
     values, filled = pc.count_distinct(cells).as_py(), len(cells) - cells.null_count
     recipe["kind"] = "category"
@@ -189,24 +293,10 @@ def as_text(column: Column, recipe: Recipe, options: Options) -> pa.ChunkedArray
         if share(different, r"[\s/]") > 0.5 and len(words) > 1.1 * kinds and (is_prose or combines):
             recipe |= {"kind": "words", "separator": read.WORD_BREAK}
         elif (values > max(50, filled / 2) or values == filled >= 20) and not column.is_in(options.keep):
-            recipe["kind"] = "unique"
+            recipe["kind"] = "unique" if values == filled else "id"  # the user is asked about the latter
     if recipe["kind"] == "category":
-        check_spelling(column, distinct(cells))
+        read.check_spelling(column, distinct(cells))
     return cells
-
-
-def check_spelling(column: Column, values: list[str]) -> None:
-    """'Paris' and 'paris.' are more often a slip than two categories."""
-    seen: dict[str, str] = {}
-    for value in values:
-        other = seen.setdefault(unicodedata.normalize("NFKC", value).casefold().rstrip(".") or value, value)
-        if other != value:
-            early, late = sorted(column.find([one]) for one in (other, value))
-            raise column.fault(
-                late,
-                f"is nearly {shown(column.cells[early].as_py())} of {column.unit} {column.lines[early]}. "
-                f"Spell them alike, or keep them apart with --categorical {typed(column.name)}.",
-            )
 
 
 # The features of each kind.
@@ -215,7 +305,7 @@ def check_spelling(column: Column, values: list[str]) -> None:
 def check_range(column: Column, values: np.ndarray) -> None:
     if (wrong := np.abs(values) > LARGEST).any():
         row = int(np.argwhere(wrong)[0, 0])
-        mark = typed(column.cells[row].as_py())
+        mark = quoted(column.cells[row].as_py())
         raise column.fault(
             row, f"is infinite, or too large for float32. Correct it, or say --missing {mark}."
         )
@@ -228,23 +318,6 @@ def numbers(column: Column, values: np.ndarray, recipe: Recipe) -> Piece:
     return piece if np.count_nonzero(piece) > 0.4 * len(piece) else sparse(piece)
 
 
-def check_numbers(columns: dict[str, tuple[np.ndarray, Recipe]]) -> None:
-    """Raise `drift.Differs` unless the columns are like those of training."""
-    profiles, now, then = {}, {}, []
-    for name, (values, recipe) in columns.items():
-        if "usual" in recipe:
-            profiles[name] = drift.checked(name, values, recipe["usual"])
-            now[name] = drift.sums(values[: recipe["nodes"]])
-            then.append(recipe["sum"])
-        elif recipe["shift"]:  # version 1 of the encoding has only the mean and the deviation
-            low, high, *quantiles = (recipe["shift"] + z * recipe["scale"] for z in (-6, 6, -1, 1))
-            drift.checked(
-                name, values, {"range": [low, high], "outside": 0, "count": 0, "quantiles": quantiles}
-            )
-    drift.check_swaps(profiles)
-    drift.check_order(list(now), np.array(list(now.values())), np.array(then))
-
-
 def vectors(column: Column, cells: pa.ChunkedArray, recipe: Recipe, options: Options) -> Piece:
     separator = recipe["separator"]
     if "width" in recipe:  # this file may write its vectors in another way
@@ -255,7 +328,7 @@ def vectors(column: Column, cells: pa.ChunkedArray, recipe: Recipe, options: Opt
     wrong = (lengths != width) & (lengths > 0)
     wrong[rows[pc.invert(matches(items, ITEM)).to_numpy()]] = True
     if wrong.any():
-        cause = f"is not a vector of {width:,} numbers. Correct it, or say --drop {typed(column.name)}."
+        cause = f"is not a vector of {width:,} numbers. Correct it, or say --drop {quoted(column.name)}."
         raise column.fault(int(wrong.argmax()), cause)
     x = np.full((len(cells), width), np.nan)
     x[lengths > 0] = read.floats(items).reshape(-1, width)
@@ -266,7 +339,7 @@ def vectors(column: Column, cells: pa.ChunkedArray, recipe: Recipe, options: Opt
     if "width" not in recipe:
         recipe |= scaling.fit_matrix(x, options.scaling)
     elif not options.trust_columns:
-        scaling.check_matrix(x, recipe, f"column {shown(column.name)}")
+        drift.check_matrix(x, recipe, f"column {shown(column.name)}")
     x = scaling.transformed(x, recipe).astype(np.float32)
     return x if sp.issparse(x) else np.nan_to_num(x)
 
@@ -299,7 +372,7 @@ def indicators(
 
 
 def vocabulary(items: pa.ChunkedArray, kind: str) -> list[str]:
-    """A word that occurs once can teach nothing. Ties go by the alphabet, so the rows' order is no matter."""
+    """The commonest items, less words that occur once. Ties go by the alphabet, not by the rows' order."""
     counts = pa.Table.from_struct_array(pc.value_counts(items))
     if kind == "words":
         counts = counts.filter(pc.field("counts") > 1)
@@ -309,7 +382,7 @@ def vocabulary(items: pa.ChunkedArray, kind: str) -> list[str]:
 
 
 def sparse(piece: Piece) -> sp.csc_array:
-    """By way of the transpose, which spares SciPy a pointer for every node."""
+    """The piece as CSC, by way of the transpose, which spares SciPy a pointer for every node."""
     return sp.csr_array(piece.T).T if isinstance(piece, np.ndarray) else piece
 
 

@@ -3,68 +3,66 @@
 import argparse
 import codecs
 import io
+import os
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from common.errors import UserError
 
-COLUMNS: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "NAME"}
-SWITCH = {"action": "store_const", "const": True}
-FLAGS: dict[str, dict[str, Any]] = {
-    "id_column": {"metavar": "NAME", "help": "the node table's column of ids (default: id)"},
-    "label_column": {"metavar": "NAME", "help": "its column of classes (default: label)"},
-    "split_column": {"metavar": "NAME", "help": "its column of train, val or test (default: split)"},
-    "source_column": {"metavar": "NAME", "help": "the edge table's column of origins (default: source)"},
-    "target_column": {"metavar": "NAME", "help": "its column of destinations (default: target)"},
-    "weight_column": {"metavar": "NAME", "help": "its column of weights, or none (default: weight)"},
-    "count_from": {"choices": ["0", "1"], "help": "the first row's number, if the nodes have no ids"},
-    "drop": COLUMNS | {"help": "columns that are not features; those of an array go by number, from 0"},
-    "keep": COLUMNS | {"help": "columns that are features, though they look like ids, a split or the labels"},
-    "categorical": COLUMNS | {"help": "columns whose cells are categories as written, even numbers"},
-    "missing": COLUMNS | {"metavar": "TEXT", "help": "further marks of a gap in a feature"},
-    "unlabelled": COLUMNS | {"metavar": "TEXT", "help": "labels that mean no label, such as NA or -1"},
-    "scaling": {"choices": ["robust", "standard", "none"], "help": "of numeric columns (default: robust)"},
-    "negative_edges": {"choices": ["keep", "drop"], "help": "edges of negative weight (default: refused)"},
-    "unknown_nodes": {"choices": ["drop", "add"], "help": "drop edges to unlisted nodes, or add the nodes"},
-    "split_file": {"metavar": "CSV", "help": "a table of id and split, such as check_graph.py exports"},
-    "directed": SWITCH | {"help": "keep edges one-way, source to target"},
-    "delimiter": {"metavar": "CHAR", "help": "between cells: one character, or tab (default: detected)"},
-    "decimal": {"choices": ["point", "comma"], "help": "the decimal mark (default: detected)"},
-    "date_order": {"choices": ["day-first", "month-first"], "help": "of 01/02/2024 (default: detected)"},
-    "text_encoding": {"metavar": "NAME", "help": "such as cp1251 (default: UTF-8, else Windows-1252)"},
-    "trust_columns": SWITCH | {"help": "predict although the columns' values are unlike those of training"},
-}
-# A checkpoint keeps all other flags, so that prediction needs none.
-FORGOTTEN = ("scaling", "delimiter", "decimal", "date_order", "text_encoding", "trust_columns")
+# These describe particular files, or the split. A checkpoint keeps all other flags, so prediction needs none.
+FILE_FLAGS = ("node_tables", "edge_table", "delimiter", "decimal", "text_encoding")
+FORGOTTEN = (*FILE_FLAGS, "date_order", "scaling", "split_file", "split_by", "trust_columns")
+
+
+def text(help: str, metavar: str = "NAME") -> Any:
+    return field(default=None, metadata={"help": help, "metavar": metavar})
+
+
+def texts(help: str, metavar: str = "NAME") -> Any:
+    return field(default=(), metadata={"help": help, "metavar": metavar, "nargs": "+", "action": "extend"})
+
+
+def choice(help: str, *choices: str, default: str | None = None) -> Any:
+    return field(default=default, metadata={"help": help, "choices": choices})
+
+
+def switch(help: str) -> Any:
+    return field(default=False, metadata={"help": help, "action": "store_const", "const": True})
 
 
 @dataclass(frozen=True)
 class Options:
-    """The flags that say how to read a graph. A column that is None goes by its usual names."""
+    """How to read a graph. Each field is a flag. A column that is None goes by its usual names."""
 
-    id_column: str | None = None
-    label_column: str | None = None
-    split_column: str | None = None
-    source_column: str | None = None
-    target_column: str | None = None
-    weight_column: str | None = None
-    count_from: str | None = None
-    drop: Sequence[str] = ()
-    keep: Sequence[str] = ()
-    categorical: Sequence[str] = ()
-    missing: Sequence[str] = ()
-    unlabelled: Sequence[str] = ()
-    scaling: str = "robust"
-    negative_edges: str | None = None
-    unknown_nodes: str | None = None
-    directed: bool = False
-    delimiter: str | None = None
-    decimal: str | None = None
-    date_order: str | None = None
-    text_encoding: str | None = None
-    trust_columns: bool = False
+    node_tables: Sequence[str] = texts("the folder's tables of nodes, joined by id (default: nodes)", "FILE")
+    edge_table: str | None = text("its table of edges (default: edges)", "FILE")
+    id_column: str | None = text("the node table's column of ids (default: id)")
+    label_column: str | None = text("its column of classes (default: label)")
+    split_column: str | None = text("its column of train, val or test (default: split)")
+    source_column: str | None = text("the edge table's column of origins (default: source)")
+    target_column: str | None = text("its column of destinations (default: target)")
+    weight_column: str | None = text("its column of weights, or none (default: weight)")
+    edge_header: str | None = choice("whether an edge table's first line 0,1 is a header", "yes", "no")
+    count_from: str | None = choice("the edges name rows, not ids, and the first row is this", "0", "1")
+    drop: Sequence[str] = texts("columns that are not features; those of an array go by number, from 0")
+    keep: Sequence[str] = texts("columns that are features, though they look like ids, a split or the labels")
+    categorical: Sequence[str] = texts("columns whose cells are categories as written, even numbers")
+    missing: Sequence[str] = texts("further marks of a gap in a feature", "TEXT")
+    unlabelled: Sequence[str] = texts("labels that mean no label, such as NA or -1", "TEXT")
+    scaling: str = choice("of numbers (default: robust)", "robust", "standard", "none", default="robust")
+    negative_edges: str | None = choice("edges of negative weight (default: refused)", "keep", "drop")
+    unknown_nodes: str | None = choice("drop edges to unlisted nodes, or add the nodes", "drop", "add")
+    split_file: str | None = text("a table of id and split, such as check_graph.py exports", "CSV")
+    split_by: str | None = text("a column of dates or numbers: train on the oldest nodes, test on the newest")
+    directed: bool = switch("messages pass one way, from source to target")
+    delimiter: str | None = text("between cells: one character, or tab (default: detected)", "CHAR")
+    decimal: str | None = choice("the decimal mark (default: detected)", "point", "comma")
+    date_order: str | None = choice("of 01/02/2024 (default: detected)", "day-first", "month-first")
+    text_encoding: str | None = text("such as cp1251 (default: UTF-8, else Windows-1252)")
+    trust_edges: bool = switch("accept edges that look misread, as those of a star do")
+    trust_columns: bool = switch("predict although the columns' values are unlike those of training")
 
     @property
     def separator(self) -> str | None:
@@ -74,9 +72,15 @@ class Options:
         return checked({name: value for name, value in vars(self).items() if name not in FORGOTTEN})
 
 
+FLAGS = {option.name: option.metadata for option in fields(Options)}
+
+
 def checked(given: dict[str, Any]) -> dict[str, Any]:
     """Keywords from Python, held to what the flags allow. Those that are None or empty are left out."""
-    given = {name: str(value) if type(value) is int else value for name, value in given.items()}
+    given = {
+        name: str(value) if type(value) is int or isinstance(value, os.PathLike) else value
+        for name, value in given.items()
+    }
     given = {name: value for name, value in given.items() if value}
     for name, value in given.items():
         if name not in FLAGS:
@@ -100,9 +104,9 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def typed(text: str) -> str:
-    """As it would be given to a flag."""
-    return shlex.quote(text) if text.isprintable() and len(text) <= 40 else "..."
+def quoted(*names: str) -> str:
+    """A user's names as they would be typed after a flag."""
+    return " ".join(shlex.quote(name) if name.isprintable() and len(name) <= 40 else "..." for name in names)
 
 
 def add_flags(parser: argparse.ArgumentParser, predicting: bool = False) -> None:

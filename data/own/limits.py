@@ -52,7 +52,7 @@ def bounded_blocks(path: Path) -> Iterator[bytes]:
 
 
 def check_lines(content: bytes, rows: str, path: Path) -> None:
-    """A table whose lines are nodes or edges."""
+    """Refuse a table with too many lines, or too long a line. `rows` is nodes or edges."""
     within(content.count(b"\n") - 100, rows, path)  # a header and a title are not rows
     start, longest = 0, LIMITS["characters on a line"]
     while start + longest < len(content):
@@ -63,18 +63,8 @@ def check_lines(content: bytes, rows: str, path: Path) -> None:
         start = end + 1
 
 
-def check_headless(path: Path, rows: str) -> None:
-    """One of OGB's CSV files, whose rows are nodes or edges."""
-    lines = length = 0
-    for block in bounded_blocks(path):
-        lines += block.count(b"\n")
-        length = 0 if b"\n" in block else length + len(block)
-        within(lines, rows, path)
-        within(length, "characters on a line", path)
-
-
 def check_archive(path: Path) -> set[str]:
-    """From the directory and the arrays' headers alone, since NumPy allocates whatever a header asks for.
+    """Refuse an oversized zip by its headers alone, since NumPy allocates whatever a header asks for.
 
     Returns the names of the pickled arrays.
     """
@@ -94,8 +84,4 @@ def check_archive(path: Path) -> set[str]:
                 pickled.add(entry.filename.removesuffix(".npy"))
             elif math.prod(shape) * max(dtype.itemsize, 1) > entry.file_size:
                 raise ValueError(f"{entry.filename} is too short for its shape, {shape}")
-            if entry.filename in ("labels.npy", "node_labels.npy", "y.npy"):
-                within(math.prod(shape), "nodes", path)
-            if entry.filename in ("edges.npy", "edge_index.npy", "adj_indices.npy", "adj_matrix.indices.npy"):
-                within(max(shape, default=0), "edges", path)
     return pickled

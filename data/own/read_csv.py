@@ -4,7 +4,7 @@ import csv
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +15,15 @@ from bs4 import UnicodeDammit
 
 from common.errors import UserError
 from data.own.columns import PADDING, Column, Table, bare
+from data.own.files import seems_to_be
 from data.own.flags import Options
 from data.own.limits import LIMITS, bounded_blocks, check_lines, within
-from data.own.summary import seems_to_be, shown
+from data.own.summary import shown
 
 DELIMITERS = ",;\t| "  # a space stands for any run of spaces and tabs
 HEADER_WITHIN = 50  # lines
 COMMENT = ("#", "%")
+NUMBER = r"[-\d.]+(e[-+]\d+)?"
 QUOTED = '"(?:[^"]|"")*"'
 
 
@@ -81,12 +83,13 @@ class Text:
         """Any title has spaces and any comment has words, so these must also fit the row below."""
         if row.delimiter != " " and not row.is_comment:
             return True
-        below = next((one for one in self.rows(row.delimiter, row.line) if not one.is_comment), row)
-        widths = [len("\n".join(one.cells).rstrip().split("\n")) for one in (row, below)]
+        below = next((later for later in self.rows(row.delimiter, row.line) if not later.is_comment), row)
+        widths = [len("\n".join(cells).rstrip().split("\n")) for cells in (row.cells, below.cells)]
         return widths[0] == widths[1] or len(row.cells) == len(below.cells)
 
     def above(self, row: Row) -> list[Row]:
-        return [one for one in self.rows(row.delimiter) if one.line < row.line]
+        """The lines before this one, other than comments."""
+        return [early for early in self.rows(row.delimiter) if early.line < row.line and not early.is_comment]
 
     def table(self, row: Row, is_header: bool = True, comments: bool = False) -> Table:
         """The table that starts at `row`. Columns with no header are called 1, 2 and so on."""
@@ -95,16 +98,14 @@ class Text:
         body, names = self.content[self.starts[skipped] :], row.cells
         self.content = b""  # a file can be large
         if not is_header:
-            if row.cells[-1].endswith(
-                "}"
-            ):  # networkx ends each edge with a dict, of which we need the weight
-                body = replaced(body, r"(?m)\{.*'weight': (?:np\.\w+\()?([^,})]+).*\}$", r"\1")
-                body, names = replaced(body, r"(?m)\{.*\}$", "1"), names[:3]
             names = [str(place) if cell else "" for place, cell in enumerate(names, 1)]
-        if any(not one.is_comment for one in self.above(row)):
+        if not is_header and row.cells[-1].endswith("}"):  # NetworkX ends each edge with a dict
+            body = replaced(body, r"(?m)\{.*'weight': (?:np\.\w+\()?([^,})]+).*\}$", r"\1")
+            body, names = replaced(body, r"(?m)\{.*\}$", "1"), ["1", "2", "weight"]
+        if self.above(row):
             self.notes.append(f"{self.path.name}: skipped what stands above line {row.line}")
         columns = read_rows(body, names, row.delimiter, skipped, comments, self.path)
-        return Table(self.path, columns, row.line, row.delimiter, self.notes)
+        return Table(self.path, columns, row.line, self.notes)
 
 
 def decoded(path: Path, stated: str | None) -> tuple[str, str]:
@@ -114,14 +115,17 @@ def decoded(path: Path, stated: str | None) -> tuple[str, str]:
         raise UserError(f"{path} is {kind}, not a CSV file. Save it as CSV, plain or with gzip.")
     # Other text is hardly ever valid UTF-8, and the flag may be meant for the graph's other file.
     wanted = [stated] if stated and stated.startswith("utf") else ["utf-8", stated or "windows-1252"]
-    found = UnicodeDammit(content or b"\n", user_encodings=wanted)
-    encoding = found.original_encoding or ""
-    if encoding not in (*wanted, found.detector.sniffed_encoding) or found.contains_replacement_characters:
+    decoder = UnicodeDammit(content or b"\n", user_encodings=wanted)
+    encoding = decoder.original_encoding or ""
+    if (
+        encoding not in (*wanted, decoder.detector.sniffed_encoding)
+        or decoder.contains_replacement_characters
+    ):
         raise UserError(
             f"{path} is not text in {' or '.join(wanted)}. Save it as UTF-8, or name its encoding with "
             "--text-encoding (cp1250, cp1251, shift_jis, gbk, utf-16-le...)."
         )
-    return found.unicode_markup or "", encoding
+    return decoder.unicode_markup or "", encoding
 
 
 def read_nodes(path: Path, names: Collection[str], usual: Collection[str], options: Options) -> Table:
@@ -140,9 +144,14 @@ def read_nodes(path: Path, names: Collection[str], usual: Collection[str], optio
             break
     if not header:
         raise UserError(f"{path} is empty, or has no header in {HEADER_WITHIN} lines. Export it again.")
+    if score(header)[1] == 0 and re.fullmatch(NUMBER, header.cells[0]):
+        raise UserError(
+            f"{path}, line {header.line}: this looks like a node, so the table has no header. Add a first "
+            "line that names the columns, such as id and label."
+        )
     for row in text.above(header):
         numbers = any(re.match(r"-?\d", cell) for cell in row.cells[1:])
-        if len(row.cells) == len(header.cells) > 2 and row.cells[0] and numbers and not row.is_comment:
+        if len(row.cells) == len(header.cells) > 2 and row.cells[0] and numbers:
             raise UserError(
                 f"{path}, line {header.line}: the header stands below line {row.line}, which looks like a "
                 "node. Move it up."
@@ -150,18 +159,35 @@ def read_nodes(path: Path, names: Collection[str], usual: Collection[str], optio
     return text.table(header)
 
 
+def read_content(path: Path, options: Options) -> Table:
+    """Cora's layout, with no header: an id, the features, and last the label."""
+    text = Text(path, "nodes", options)
+    if not (rows := [row for row in text.rows(" ") if len(row.cells) > 1]):
+        raise UserError(f"{path} has no line with an id and a label. Get a fresh copy.")
+    table = text.table(rows[0], is_header=False)
+    ids, *features, labels = table.columns
+    return replace(table, columns=[replace(ids, name="id"), *features, replace(labels, name="label")])
+
+
 def read_edges(
-    path: Path, names_ends: Callable[[list[str]], object], is_node: Callable[[str], bool], options: Options
+    path: Path,
+    names_ends: Callable[[list[str]], tuple[str, str] | None],
+    is_node: Callable[[str], bool],
+    options: Options,
 ) -> Table:
-    """With a header that `names_ends`, with any other header, or with none."""
+    """An edge table with a header that `names_ends`, with any other header, or with none."""
     text = Text(path, "edges", options)
 
     def is_edge(row: Row) -> bool:
         return len(row.cells) > 1 and all(map(is_node, row.cells[:2]))
 
+    def is_numbering(row: Row) -> bool:
+        return row.line == 1 and row.cells == list(map(str, range(len(row.cells))))
+
     for row in text.rows():
-        if names_ends(row.cells) and text.could_be_header(row):
-            if early := next((one for one in text.above(row) if is_edge(one) and not one.is_comment), None):
+        is_named = is_numbering(row) or not any(cell.isdecimal() for cell in names_ends(row.cells) or ())
+        if names_ends(row.cells) and is_named and text.could_be_header(row):
+            if early := next(filter(is_edge, text.above(row)), None):
                 raise UserError(
                     f"{path}, line {row.line}: the header stands below line {early.line}, which is an edge. "
                     "Move it up."
@@ -179,11 +205,20 @@ def read_edges(
     for row in reversed([row for row in rows if row.delimiter == start.delimiter and row.line <= start.line]):
         if len(row.cells) != len(start.cells):
             continue
-        if not row.cells[0] or not any(
-            is_node(cell) or re.fullmatch(r"[-\d.]+(e[-+]\d+)?", cell) for cell in row.cells[:2]
-        ):
-            return text.table(row, comments=True)
+        if not row.cells[0] or not any(is_node(cell) or re.fullmatch(NUMBER, cell) for cell in row.cells[:2]):
+            is_repeated = len(row.cells) == 2 and row.cells[0] == row.cells[1]
+            return text.table(replace(row, cells=["source", "target"]) if is_repeated else row, comments=True)
         start = row  # an edge, though perhaps to an unknown node
+    if is_numbering(start) and start.delimiter != " ":
+        if not options.edge_header:
+            raise UserError(
+                f"{path}, line 1: {','.join(start.cells[:3])} could be an edge, or the header that pandas "
+                "writes. Say --edge-header no if it is an edge, or --edge-header yes."
+            )
+        if options.edge_header == "yes":
+            return text.table(
+                replace(start, cells=[str(int(cell) + 1) for cell in start.cells]), comments=True
+            )
     return text.table(start, is_header=False, comments=True)
 
 
@@ -196,7 +231,7 @@ def replaced(content: bytes, pattern: str, replacement: str) -> bytes:
 
 
 def regular(body: bytes, delimiter: str, skipped: int, path: Path) -> bytes:
-    """Without the spaces that Arrow would take for cells, and with no quote that it would let run on."""
+    """The body without spaces that Arrow would take for cells. A quote that would run on is refused."""
     mark = rf"\x{ord(delimiter):02x}"
     if delimiter == " ":
         body = body.replace(b"\t", b" ")
@@ -241,7 +276,7 @@ def parse(body: bytes, width: int, delimiter: str) -> tuple[pa.Table, list[pyarr
 def read_rows(
     body: bytes, names: list[str], delimiter: str, skipped: int, comments: bool, path: Path
 ) -> list[Column]:
-    """Blank rows are left out, and a row may have more or fewer trailing delimiters than the header."""
+    """The body's columns. Blank rows are left out, and trailing delimiters may be too many or too few."""
     width, named = len(names), max(place for place, name in enumerate(names, 1) if name)
     table, ragged = parse(regular(body, delimiter, skipped, path), width, delimiter)
     mended, misfit = [], None
@@ -279,4 +314,7 @@ def read_rows(
             kept |= pc.binary_length(cells).to_numpy() > 0
     if not kept.all():
         columns, lines = [cells.filter(kept) for cells in columns], lines[kept]
-    return [Column(name, cells, lines, path) for name, cells in zip(names, columns, strict=True)]
+    return [
+        Column(name, cells, lines, path, "line", delimiter)
+        for name, cells in zip(names, columns, strict=True)
+    ]

@@ -1,6 +1,5 @@
 """Numbers to features, alike for a table's columns and an array's. A recipe is a dict of JSON types."""
 
-import re
 from typing import Any
 
 import numpy as np
@@ -12,46 +11,10 @@ Recipe = dict[str, Any]
 FENCE = 15  # median deviations, which are 10 standard ones of a normal column
 LIMIT = 6.0  # a scaled value grows only very slowly beyond this
 SMALL = 20  # values of a sparse matrix up to this are counts or weights, and stay as they are
-ID_NAME = re.compile(
-    r"((^|[\W_])(u?id|[ug]uid|key|idx|index|row|no|nr|num|number|code|serial|ref|account|acct|phone|tel)"
-    r"|(user|node|account|customer|row)(id|no|num|number))$",
-    re.IGNORECASE,
-)
-MEASURED = re.compile(
-    r"(?i)(^|[\W_])(age|price|amount|income|salary|revenue|balance|population|count|views|days|score)($|[\W_])"
-)
-
-
-def has_id_name(name: str) -> bool:
-    return bool(ID_NAME.search(re.sub("(?<=[a-z])(?=[A-Z])", "_", name)))
-
-
-def is_id(values: np.ndarray, name: str = "") -> bool:
-    """Do these numbers name the nodes, and measure nothing? No label is needed to tell."""
-    if np.nansum(values[:100] % 1):
-        return False
-    values = np.sort(values[~np.isnan(values)])
-    steps = np.diff(values)
-    repeats = np.count_nonzero(steps == 0)
-    if len(values) < 20 or repeats > 0.1 * len(values) or (values % 1).any():
-        return False
-    # Measurements that lie one step apart so often would also coincide, about half as often.
-    counted = np.count_nonzero(steps == steps[steps > 0].min()) >= 19 + 10 * repeats
-    low, high = values[0], values[-1]
-    times = [(19e6, 21e6), *((3e8 * unit, 2.2e9 * unit) for unit in (1, 1e3, 1e6, 1e9))]  # YYYYMMDD; Unix
-    is_time = any(start <= low and high <= end for start, end in times)
-    long = low >= 1e7 and (len(f"{low:.0f}") == len(f"{high:.0f}") or np.median(values) > 1e13)
-    # Or they are drawn evenly from all the numbers of six or more digits.
-    even = (
-        np.abs(values - np.linspace(low, high, len(values))).max() < 1.6 * (high - low) / len(values) ** 0.5
-    )
-    drawn = even and low >= 1e5 and 5 * low < high < 10 ** len(f"{low:.0f}")
-    unique = (long or drawn) and repeats <= 0.01 * len(values) and not MEASURED.search(name)
-    return has_id_name(name) or bool(not is_time and (counted or unique))
 
 
 def inliers(ordered: np.ndarray) -> np.ndarray:
-    """Without cells far from most cells, or from most distinct values: -9999 may be the commonest of all."""
+    """Sorted values less those far from most cells, or from most distinct ones: -9999 may be commonest."""
     low, high = -np.inf, np.inf
     for some in (ordered, ordered[np.append(True, ordered[1:] > ordered[:-1])]):
         some = some[:: len(some) // 10_000 + 1]
@@ -64,7 +27,7 @@ def inliers(ordered: np.ndarray) -> np.ndarray:
 
 
 def fit(values: np.ndarray, scaling: str, zeros: int = 0, sparse_from: float = 0.5) -> Recipe:
-    """Mean 0 and deviation 1, but flags stay 0 or 1, and a column with that share of zeros keeps them.
+    """A recipe for mean 0 and deviation 1. Flags stay 0 or 1, and a share `sparse_from` of zeros is kept.
 
     NaN is a gap, and `zeros` counts further zeros that `values` leaves out.
     """
@@ -107,7 +70,7 @@ def unscaled(z: np.ndarray, recipe: Recipe) -> np.ndarray:
     return z * recipe["scale"] + recipe["shift"]
 
 
-# Matrices. One is a dense array, or a CSC matrix if it is mostly zeros.
+# Matrices: dense arrays, or CSC if they are mostly zeros.
 
 
 def by_column(x: Any) -> Any:
@@ -145,36 +108,19 @@ def fit_matrix(x: Any, scaling: str) -> Recipe:
 
 def transformed(x: Any, recipe: Recipe, change: Any = scaled) -> Any:
     """The matrix with `change` applied to each column that has a scale."""
-    scales = {int(place): one for place, one in recipe["scales"].items()}
+    scales = {int(place): scale for place, scale in recipe["scales"].items()}
     if not sp.issparse(x):
         x = x.astype(np.result_type(x.dtype, np.float32), order="F")
-        for place, one in scales.items():
+        for place, scale in scales.items():
             with np.errstate(over="ignore"):
-                x[:, place] = change(stored(x, place), one)
+                x[:, place] = change(stored(x, place), scale)
         return x
-    x, shifted = x.copy(), [place for place, one in scales.items() if one["shift"]]
+    x, shifted = x.copy(), [place for place, scale in scales.items() if scale["shift"]]
     block = x[:, shifted].toarray()
-    for place, one in scales.items():
-        x.data[x.indptr[place] : x.indptr[place + 1]] = 0 if one["shift"] else change(stored(x, place), one)
+    for place, scale in scales.items():
+        x.data[x.indptr[place] : x.indptr[place + 1]] = (
+            0 if scale["shift"] else change(stored(x, place), scale)
+        )
     for number, place in enumerate(shifted):
         block[:, number] = change(block[:, number], scales[place])
     return x + sp.csc_array(block) @ sp.eye_array(x.shape[1], format="csr")[shifted]
-
-
-def check_matrix(x: Any, recipe: Recipe, name: str = "") -> None:
-    """Raise `drift.Differs` unless the columns are like those of training. `name` is a column of vectors."""
-    prefix, whole = (f"{name}, item", name) if name else ("column", "the feature matrix")
-    names = [f"{prefix} {place}" for place in range(x.shape[1])]
-    drift.check_order(names, drift.sums(x[: recipe["nodes"]]), np.array(recipe["sums"]))
-    columns = {}
-    for place, one in recipe["scales"].items():
-        if "usual" in one:
-            values = stored(x, int(place))
-            zeros = 0 if one["usual"]["nonzero"] else x.shape[0] - len(values)
-            columns[names[int(place)]] = drift.checked(
-                names[int(place)], np.append(values, np.zeros(zeros)), one["usual"]
-            )
-    drift.check_swaps(columns)
-    if "usual" in recipe:
-        drift.checked(whole, x.data if sp.issparse(x) else x[x != 0], recipe["usual"])
-        drift.check_frequencies(whole, drift.sums(x), np.array(recipe["sums"]))

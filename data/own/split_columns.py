@@ -1,7 +1,8 @@
-"""The split that a table gives: as a column of words, as masks, or in a file of its own."""
+"""The split that a table gives: as a column of words, as masks, by time, or in a file of its own."""
 
 import re
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,23 +10,19 @@ import pyarrow.compute as pc
 
 from common import csv_export
 from common.errors import UserError
-from data.graph import Graph
-from data.own import read_csv, task
-from data.own.cells import GAPS
-from data.own.columns import (
-    Column,
-    among,
-    bare,
-    codes,
-    first,
-    fold,
-)
-from data.own.edges import check_ids
+from data.graph import UNLABELLED, Graph
+from data.own import features, read_csv
+from data.own.cells import GAPS, decimal_mark
+from data.own.columns import Column, Table, among, bare, codes, first, fold
 from data.own.flags import Options
-from data.own.summary import listed
-from data.own.task import PARTS
+from data.own.ids import check_ids
+from data.own.summary import listed, shown
 from data.splits import Split
 
+PARTS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "dev": 1, "test": 2, "testing": 2}
+MASK = re.compile(  # train_mask, is_test, idx_val, train_mask_3
+    rf"(?:is|in|mask|idx)?({'|'.join(PARTS)})(?:masks?|set|split|flag|idx|index|indices|ids|nodes)?(\d*)"
+)
 TICKS = ("true", "1", "1.0", "yes", "x", "t")
 CROSSES = ("false", "0", "0.0", "no", "f", "")
 
@@ -33,13 +30,13 @@ CROSSES = ("false", "0", "0.0", "no", "f", "")
 def read_split(columns: list[Column], options: Options) -> tuple[list[Split], list[str]]:
     """The splits that columns of words or of masks give, and the names of those columns."""
     words = [column for column in columns if column.is_in([options.split_column or "split"])]
-    unnamed = [one for one in columns if not one.is_in(options.categorical) and names_parts(one)]
-    shipped = [split for one in words or unnamed for split in read_parts(one, np.arange(len(one.cells)))]
+    unnamed = [column for column in columns if not column.is_in(options.categorical) and names_parts(column)]
+    shipped = [split for c in words or unnamed for split in read_parts(c, np.arange(len(c.cells)))]
 
     masks: dict[str, dict[int, Column]] = defaultdict(dict)  # by the split's number, and then the part
     for column in columns:
-        if (found := task.MASK.fullmatch(bare(column.name))) and is_ticked(column):
-            masks[found[2]][PARTS[found[1]]] = column
+        if (match := MASK.fullmatch(bare(column.name))) and is_ticked(column):
+            masks[match[2]][PARTS[match[1]]] = column
     marks = [column.name for column in [*words, *unnamed]]
     for parts in masks.values():
         if len(parts) > 1 or any("mask" in fold(column.name) for column in parts.values()) or is_flag(parts):
@@ -68,14 +65,17 @@ def is_flag(parts: dict[int, Column]) -> bool:
 
 
 def read_masks(parts: dict[int, Column]) -> Split:
+    """The nodes in no mask train or test, whichever has no mask."""
     rows = len(next(iter(parts.values())).cells)
     masks = np.zeros((3, rows), dtype=bool)
     for part, column in parts.items():
         masks[part] = among(pc.utf8_lower(column.cells), TICKS).to_numpy()
         if (twice := masks.sum(0) > 1).any():
             raise column.fault(int(twice.argmax()), "puts the node in a second part of the split. Keep one.")
-    train, val, test = (np.flatnonzero(masks[part]) if part in parts else None for part in range(3))
-    return task.completed(train, val, test, rows)
+    if lacking := [part for part in (0, 2) if part not in parts]:
+        masks[lacking[0]] = ~masks.any(0)
+    train, val, test = map(np.flatnonzero, masks)
+    return train, val, test
 
 
 def read_parts(column: Column, nodes: np.ndarray) -> list[Split]:
@@ -88,6 +88,33 @@ def read_parts(column: Column, nodes: np.ndarray) -> list[Split]:
     part = np.array([*PARTS.values(), -1])[codes(cells, list(PARTS))]
     train, val, test = (np.sort(nodes[part == number]) for number in range(3))
     return [(train, val, test)]
+
+
+def by_time(nodes: Table, y: np.ndarray, options: Options, notes: list[str]) -> tuple[list[Split], str]:
+    """The oldest half of the labelled nodes train, and the newest quarter test. Equal times stay together."""
+    name = options.split_by or ""
+    if nodes.matrix is not None and name.isdecimal() and int(name) < nodes.matrix.shape[1]:
+        times = nodes.matrix @ (np.arange(nodes.matrix.shape[1]) == int(name)).astype(np.float64)
+    else:
+        column, recipe = nodes.require(name, "split_by"), {"name": name}
+        times = features.interpret(column, recipe, replace(options, categorical=()))
+        if recipe["kind"] not in ("date", "number"):
+            raise nodes.fault(f"column {shown(name)} is not dates or numbers that differ. Split by another.")
+        times = times[decimal_mark(column, times, set())] if isinstance(times, dict) else times
+    if undated := np.count_nonzero((y != UNLABELLED) & np.isnan(times)):
+        notes.append(f"labelled nodes left out of the split, as they have no {shown(name)}: {undated:,}")
+
+    labelled = np.flatnonzero((y != UNLABELLED) & ~np.isnan(times))
+    _, rank, counts = np.unique(times[labelled], return_inverse=True, return_counts=True)
+    if len(counts) < 3:
+        raise nodes.fault(
+            f"the labelled nodes have under three values of {shown(name)}. Split by another column."
+        )
+    shares = np.cumsum(counts) / len(labelled)
+    last_train = np.abs(shares[:-2] - 0.5).argmin()
+    last_val = max(last_train + 1, np.abs(shares[:-1] - 0.75).argmin())
+    part = np.searchsorted([last_train, last_val], rank)
+    return [(labelled[part == 0], labelled[part == 1], labelled[part == 2])], f"{shown(name)}, oldest first"
 
 
 def read_split_file(path: Path, graph: Graph, text_encoding: str | None) -> list[Split]:

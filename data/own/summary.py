@@ -1,4 +1,4 @@
-"""The few lines that tell a user how their graph was read, or what a file seems to be."""
+"""The few lines that tell a user how their graph was read."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -6,39 +6,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from common.errors import note
-from data.graph import UNLABELLED, Graph, adjacency
-from data.splits import Split
+from data.graph import UNLABELLED, Graph
+from data.splits import DRAWN, Split
 
-SIGNATURES = {  # how a file starts
-    b"PK\x03\x04": "an Excel workbook or a zip archive",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook",
-    b"PAR1\x15": "a Parquet file",
-    b"ARROW1": "a Feather file",
-    b"\x93NUMPY": "a single NumPy array",
-    b"\x89HDF": "an HDF5 file",
-    b"MATLAB 7.3": "a MATLAB 7.3 file, which is HDF5 (save it with -v7)",
-    b"SQLite format 3": "an SQLite database",
-    b"BZh91AY": "compressed with bzip2",
-    b"\xfd7zXZ": "compressed with xz",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd",
-    **dict.fromkeys([b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"], "a pickle, which could run code"),
-}
-
-told: set[Hashable] = set()
+summarised: set[Hashable] = set()
 
 
 @dataclass(frozen=True)
 class Loaded:
-    """What the reader of any format returns."""
+    """A graph as it was read, before a split is chosen."""
 
-    graph: Graph  # with no split yet
+    graph: Graph
     shipped: list[Split]
     origin: str  # of the shipped splits, for messages
     notes: list[str]  # how the files were read
-
-
-def seems_to_be(start: bytes) -> str | None:
-    return next((kind for signature, kind in SIGNATURES.items() if start.startswith(signature)), None)
 
 
 def shown(text: str) -> str:
@@ -54,7 +35,7 @@ def listed(names: Sequence[str], most: int = 6) -> str:
 def edge_note(source: np.ndarray, target: np.ndarray, graph: Graph) -> str:
     """What became of the listed edges."""
     loops = int(np.count_nonzero(source == target))
-    arcs = graph.adj.nnz if graph.directed else adjacency(source, target, graph.nodes, directed=True).nnz
+    arcs = (graph.adj if graph.listed_edges is None else graph.listed_edges).nnz
     changes = {
         "self-loops dropped": loops,
         "duplicates merged": len(source) - loops - arcs,
@@ -73,15 +54,15 @@ def homophily(graph: Graph) -> float | None:
     return np.count_nonzero(both & (here == there)) / np.count_nonzero(both) if both.any() else None
 
 
-def tell_once(subject: Hashable, graph: Graph, notes: list[str]) -> None:
-    """Once a process for each `subject`, however many seeds load it."""
-    if subject not in told:
-        told.add(subject)
+def summarise_once(subject: Hashable, graph: Graph, notes: list[str]) -> None:
+    """Print the summary once for each `subject`, however many seeds load it."""
+    if subject not in summarised:
+        summarised.add(subject)
         note(summary(graph, notes))
 
 
 def split_note(graph: Graph, origin: str) -> str:
-    source = f"from {origin}" if graph.split == "public" else f"{graph.split}, drawn from the seed"
+    source = f"{graph.split}, drawn from the seed" if graph.split in DRAWN else f"from {origin}"
     line = f"split: {len(graph.train):,} train, {len(graph.val):,} val, {len(graph.test):,} test ({source})"
     trained, present = (
         np.bincount(y + 1, minlength=graph.classes + 1)[1:] for y in (graph.y[graph.train], graph.y)
@@ -95,7 +76,7 @@ def summary(graph: Graph, notes: list[str]) -> str:
     linked = graph.degree > 0
     linked[graph.adj.indices] = True
     sizes = np.bincount(graph.y[graph.y != UNLABELLED], minlength=graph.classes)
-    classes = [f"{graph.label_names[one][:30]!r} {sizes[one]:,}" for one in np.argsort(-sizes, kind="stable")]
+    classes = [f"{graph.label_names[c][:30]!r} {sizes[c]:,}" for c in np.argsort(-sizes, kind="stable")]
     share = homophily(graph)
     name = f"{graph.name} (synthetic)" if graph.synthetic else graph.name
     lines = [

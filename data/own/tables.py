@@ -1,119 +1,135 @@
-"""A graph from a table of nodes and a table of edges: which column plays which part."""
+"""The one path from a table of nodes and a table of edges to a graph: which column plays which part."""
 
 import re
 from dataclasses import replace
-from functools import cache, partial
-from pathlib import Path
-from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from common.errors import UserError
-from data.graph import UNLABELLED, Graph, adjacency, text_array
-from data.own import features, read_csv, task, typed_tables
-from data.own.cells import GAPS
-from data.own.columns import (
-    Column,
-    Table,
-    among,
-    bare,
-    codes,
-    distinct,
-    first,
-    fold,
-    in_order,
-    share,
-)
-from data.own.edges import IDS, edge_ends, end_names, id_column, is_index, named_ids, numbered, whole_numbers
-from data.own.flags import Options, typed
+from data.graph import UNLABELLED, Graph, adjacency, listed_edges, text_array
+from data.own import checks, drift, features, labels, split_columns
+from data.own.columns import Column, Table, first, fold, in_order, share
+from data.own.edges import ROW, Edges, read_edges
+from data.own.encoding import VERSION, Encoding
+from data.own.flags import Options
+from data.own.ids import is_index
 from data.own.limits import within
-from data.own.scaling import Recipe
-from data.own.split_columns import read_split
-from data.own.summary import Loaded, edge_note, listed, shown
+from data.own.summary import Loaded, edge_note, listed
 
-# The usual names of the labels, as `bare` spells them.
-LABELS = ("label", "labels", "nodelabel", "class", "classlabel", "target", "mltarget", "y")
+LAYOUTS = {"csv": "tables of nodes and edges", "arrays": "arrays, such as an .npz"}
+SAVETXT = r"^\d\.\d{18}e\+0\d$"
 TOTAL = re.compile(r"(grand |sub)?totals?|sum|summe|gesamt|average|mean", re.IGNORECASE)
 
 
-def read(files: dict[str, Path], options: Options, known: dict | None, for_prediction: bool) -> Loaded:
-    """`known` is a checkpoint's encoding."""
-    trained = [recipe["name"] for recipe in known["columns"]] if known else []
-    table, edges = open_tables(files, options, trained)
-    notes = table.notes + edges.notes
-    if not known or known["version"] > 1:
-        table, edges = (replace(one, columns=list(map(whole_numbers, one.columns))) for one in (table, edges))
-    for option in ("drop", "keep", "categorical"):
-        for name in getattr(options, option):
-            if not known or name not in known["options"].get(option, ()):
-                table.require(name, option)
-    if not len(table.columns[0].cells):
-        raise table.fault("no rows follow the header. Export the table again.")
+def build(
+    tables: tuple[Table, Table], options: Options, known: Encoding | None, for_prediction: bool
+) -> Loaded:
+    """Fit an encoding to the tables, or apply a checkpoint's, which is `known`."""
+    nodes, links = tables
+    notes, layout = nodes.notes + links.notes, "csv" if nodes.matrix is None else "arrays"
+    check_request(nodes, layout, options, known)
+    if layout == "csv" and not (known and known.get("exponents_as_written")):
+        nodes, links = (
+            replace(table, columns=[*map(whole_numbers, table.columns)]) for table in (nodes, links)
+        )
+    where, has_edges = links.path, links.rows > 0
+    nodes, ids, edges = read_edges(nodes, links, options, notes)
+    del tables, links  # the edges' text can be large
+    last = nodes.rows - 1
+    if TOTAL.fullmatch(str(ids.cells[last]).rstrip(":")) and last not in np.append(
+        edges.source, edges.target
+    ):
+        raise ids.fault(last, "looks like a row of totals, not a node. Delete the row, or move it up.")
 
-    ends = edge_ends(edges, options, notes)
-    ids, options = id_column(table, ends, options, notes)
-    table, ids, source, target = numbered(table, ids, ends, options, notes)
-    del edges, ends
-    nodes = len(ids.cells)
-    if TOTAL.fullmatch(ids.cells[-1].as_py().rstrip(":")) and nodes - 1 not in np.append(source, target):
-        raise ids.fault(nodes - 1, "looks like a row of totals, not a node. Delete the row, or move it up.")
-
-    columns = other_columns(table, ids, notes)
-    spoken_for = set(map(fold, [*trained, *options.keep]))  # features, whatever they are called
-    labels = label_column(table, columns, options, spoken_for, for_prediction, notes)
-    columns = [column for column in columns if column is not labels and not column.is_in(options.drop)]
-    classes = known["classes"] if known else []
-    y = np.full(nodes, UNLABELLED, dtype=np.int64)
-    if labels and (known or not for_prediction or first(pc.not_equal(labels.cells, "")) >= 0):
-        y, classes = read_labels(labels, options, classes, for_prediction, notes)
+    columns = [column for column in other_columns(nodes, ids, notes) if not column.is_in(options.drop)]
+    trained = [recipe["name"] for recipe in known["columns"]] if known and layout == "csv" else []
+    free = [column for column in columns if not column.is_in([*trained, *options.keep])]  # for other parts
+    label_column, y, classes = read_labels(nodes, ids, free, options, known, for_prediction, notes)
     if options.split_column and not for_prediction:
-        table.require(options.split_column, "split_column")
-    shipped, marks = read_split([one for one in columns if fold(one.name) not in spoken_for], options)
-    columns = [column for column in columns if column.name not in marks]
-    columns.sort(key=lambda column: in_order(fold(column.name)))  # so their order in the file is no matter
-    x, recipes = read_features(table, columns, ids, options, known, notes)
-    origin = f"{table.path.name}, column {listed(marks)}"
-    del table, columns
+        nodes.require(options.split_column, "split_column")
+    shipped, marks = split_columns.read_split([c for c in free if c is not label_column], options)
+    origin = f"{nodes.path.name}, column {listed(marks, 3)}"
+    if options.split_by and not for_prediction:
+        shipped, origin = split_columns.by_time(nodes, y, options, notes)
 
+    columns = [column for column in columns if column is not label_column and column.name not in marks]
+    columns.sort(key=lambda column: in_order(fold(column.name)))  # so their order in the file is no matter
+    try:
+        x, recipes = features.read_features(nodes, columns, ids, options, known, notes)
+    except drift.Differs as error:
+        raise UserError(
+            f"the features of {nodes.path} differ from the checkpoint's: {error}. Check the columns' units, "
+            "names and order, or say --trust-columns if they are right."
+        ) from None
+
+    has_ids = layout == "csv" or ids.name != ROW or str(ids.cells[0]) != "0"
+    adj = adjacency(edges.source, edges.target, nodes.rows, options.directed)
     graph = Graph(
         "",
         x,
-        adjacency(source, target, nodes, options.directed),
+        adj,
         y,
         len(classes),
         directed=options.directed,
-        ids=text_array(ids.cells.to_pylist()),
+        ids=text_array(ids.cells.to_pylist()) if has_ids else None,
         class_names=tuple(classes) or None,
-        encoding={"layout": "csv", "columns": recipes, "options": options.remembered()},
+        listed_edges=listed_edges(edges.source, edges.target, adj, edges.weights),
     )
-    return Loaded(graph, shipped, origin, [edge_note(source, target, graph), *notes])
+    if has_edges and not options.trust_edges:
+        checks.check_edges(graph, where)
+    notes.insert(0, edge_note(edges.source, edges.target, graph))
+    keeps_direction = known.get("keeps_direction", True) if known else has_direction(edges, options)
+    if not keeps_direction and graph.listed_edges is not None:
+        notes[0] += "; their direction is not kept, as it only follows the order of the rows"
+        graph = replace(graph, listed_edges=None if edges.weights is None else graph.weighted_adj)
+    encoding = known or {
+        "version": VERSION,
+        "layout": layout,
+        "features": graph.features,
+        "classes": classes,
+        "directed": options.directed,
+        "keeps_direction": keeps_direction,
+        "options": options.remembered(),
+        **recipes,
+    }
+    return Loaded(replace(graph, encoding=encoding), shipped, origin, notes)
 
 
-def open_tables(files: dict[str, Path], options: Options, trained: list[str]) -> tuple[Table, Table]:
-    if "graphml" in files:
-        return typed_tables.read_graphml(files["graphml"])
-    if files["nodes"].suffix.lower() == ".parquet":
-        table = typed_tables.read_parquet(files["nodes"], "nodes")
-    else:
-        names = [options.id_column or "id", options.label_column or "label"]
-        table = read_csv.read_nodes(files["nodes"], names, {*IDS, *LABELS, *map(bare, trained)}, options)
-    if files["edges"].suffix.lower() == ".parquet":
-        return table, typed_tables.read_parquet(files["edges"], "edges")
-    ids = named_ids(table, options)
-
-    @cache
-    def is_node(text: str) -> bool:
-        if ids:
-            return ids.find([text]) >= 0
-        return text.isdecimal() or any(column.find([text]) >= 0 for column in table.columns[:50] if text)
-
-    return table, read_csv.read_edges(files["edges"], partial(end_names, options=options), is_node, options)
+def check_request(nodes: Table, layout: str, options: Options, known: Encoding | None) -> None:
+    """Refuse a table without rows, and flags or a checkpoint that do not fit it."""
+    if not nodes.rows:
+        raise nodes.fault("it has no nodes. Export the table again.")
+    within(nodes.rows, "nodes", nodes.path)
+    if known and known["layout"] != layout:
+        raise UserError(
+            f"the features of {nodes.path} differ from the checkpoint's, which came from "
+            f"{LAYOUTS[known['layout']]}. Give the graph in that form, or train on this one."
+        )
+    if options.missing and layout == "arrays":
+        raise UserError(f"--missing is for tables of nodes and edges, not for {nodes.path}. Leave it out.")
+    for option in ("drop", "keep", "categorical"):
+        for name in getattr(options, option):
+            is_number = layout == "arrays" and name.isdecimal() and option != "categorical"
+            if not is_number and not (known and name in known["options"].get(option, ())):
+                nodes.require(name, option)
 
 
-def other_columns(table: Table, ids: Column, notes: list[str]) -> list[Column]:
+def whole_numbers(column: Column) -> Column:
+    """The column with 12 where numpy.savetxt wrote 1.200000000000000000e+01."""
+    cells = column.cells
+    if pa.types.is_string(cells.type) and share(cells[:1], SAVETXT) and share(cells, SAVETXT) == 1:
+        numbers = cells.cast(pa.float64())
+        if pc.all(pc.equal(numbers, pc.floor(numbers))).as_py():
+            return replace(column, cells=numbers.cast(pa.int64()).cast(pa.string()))
+    return column
+
+
+def other_columns(nodes: Table, ids: Column, notes: list[str]) -> list[Column]:
+    """All columns but the ids and a row index."""
     columns = []
-    for place, column in enumerate(table.columns):
+    for place, column in enumerate(nodes.columns):
         if column.name == ids.name and (ids.name or not place):
             continue
         if is_index(column) and (column.name or not place):
@@ -125,112 +141,39 @@ def other_columns(table: Table, ids: Column, notes: list[str]) -> list[Column]:
     return columns
 
 
-def label_column(
-    table: Table,
-    columns: list[Column],
-    options: Options,
-    spoken_for: set[str],
-    optional: bool,
-    notes: list[str],
-) -> Column | None:
-    name = options.label_column or "label"
-    found = [column for column in columns if column.is_in([name])]
-    if not found and not options.label_column:
-        free = [
-            column
-            for column in columns
-            if fold(column.name) not in spoken_for and not column.is_in(options.drop)
-        ]
-        found = [column for column in free if bare(column.name) in LABELS]
-        if len(found) == 1:
-            notes.append(f"the labels are in {shown(found[0].name)} (see --label-column)")
-    if len(found) == 1 or optional:
-        return found[0] if len(found) == 1 else None
-    if table.get(name):
-        raise table.fault("the ids cannot be the labels too. Name another column with --label-column.")
-    raise table.lacks(name, "label_column")
-
-
 def read_labels(
-    column: Column, options: Options, known: list[str], for_prediction: bool, notes: list[str]
-) -> tuple[np.ndarray, list[str]]:
-    """y and the class names. `known` are a checkpoint's."""
-    cells, as_written = column.without(options.unlabelled), column.is_in(options.categorical)
-    if not as_written and all(re.fullmatch(r"-?\d+", name) for name in known):
-        whole = column.without([*options.unlabelled, *GAPS])
-        if share(pc.unique(whole), r"^-?\d+([.,]0+)?$") == 1:  # pandas writes 1.0 once a column has a gap
-            cells = pc.replace_substring_regex(whole, r"[.,]0+$", "")
-            cells = pc.if_else(among(cells, options.unlabelled), None, cells)
-    within(pc.count_distinct(cells).as_py(), "classes", f"{column.path}, column {shown(column.name)},")
-    names = distinct(cells)
-    y = codes(cells, names).astype(np.int64)
-
-    def fault(name: str, cause: str) -> UserError:
-        return column.fault(first(among(cells, [name])), cause)
-
-    if known:
-        y, new = task.as_in_training(y, names, known, notes)
-        if new and not for_prediction:
-            raise fault(new[0], f"is not one of the checkpoint's classes ({listed(known)}). Train again.")
-        return y, known
-    if len(names) < 2:
-        cause = "is the only class" if names else "is no label, and no row has one"
-        raise column.fault(int(y.argmax()), f"{cause}. Label nodes of at least two classes.")
-    if not as_written:
-        keep = f"--categorical {typed(column.name)}"
-        doubtful = [name for name in names if name in GAPS]
-        if len(names) > 2 and names[0] == "-1" and all(name.isdecimal() for name in names[1:]):
-            doubtful.append("-1")
-        if doubtful:
-            say = f"Say --unlabelled {typed(doubtful[0])}, or {keep} for a class."
-            raise fault(doubtful[0], f"could be a class or a missing label. {say}")
-        if doubt := task.not_classes(names, np.bincount(y[y >= 0]), column.name):
-            raise fault(doubt[0], f"{doubt[1]}, or say {keep} if each is a class.")
-        features.check_spelling(column, names)
-    return y, names
+    nodes: Table,
+    ids: Column,
+    free: list[Column],
+    options: Options,
+    known: Encoding | None,
+    for_prediction: bool,
+    notes: list[str],
+) -> tuple[Column | None, np.ndarray, list[str]]:
+    """The column of labels, y and the classes. For prediction, the column may be missing or empty."""
+    if not known:  # Neptune's ~label is the kind of node, which need not be the class
+        free = [column for column in free if not column.name.startswith("~")]
+    column, classes = labels.find_labels(nodes, free, options, notes), known["classes"] if known else []
+    if column and column.name == ids.name:
+        raise nodes.fault("the ids cannot be the labels too. Name another column with --label-column.")
+    if for_prediction and (column is None or first(pc.not_equal(column.cells, "")) < 0):
+        return column, np.full(nodes.rows, UNLABELLED, dtype=np.int64), classes
+    if column is None:
+        raise nodes.lacks(options.label_column or "label", "label_column")
+    y, names = labels.read_labels(column, nodes.classes, options, classes)
+    if not known:
+        return column, y, names
+    if not for_prediction and (new := [c for c, name in enumerate(names) if name not in classes]):
+        cause = f"is not one of the checkpoint's classes ({listed(classes)}). Train again."
+        raise column.fault(int(np.argmax(y == new[0])), cause)
+    return column, labels.renumbered(y, names, classes, notes), classes
 
 
-def read_features(
-    table: Table, columns: list[Column], ids: Column, options: Options, known: dict | None, notes: list[str]
-) -> tuple[Any, list[Recipe]]:
-    recipes, by_id = None, None
-    if known:
-        by_id = next((one for one in known["columns"] if one.get("ids") or ids.is_in([one["name"]])), None)
-        columns, recipes = as_in_training(
-            table, columns, [one for one in known["columns"] if one is not by_id]
-        )
-    pieces, recipes = features.read_features(columns, table.delimiter, options, recipes, notes)
-    if not any(piece.shape[1] for piece in pieces):
-        notes.append("no column is a feature, so each node's id is, one-hot")
-        within(len(ids.cells), "features", table.path)
-        recipes.append(dict(by_id or {"name": ids.name, "kind": "category", "ids": True, "coverage": 0}))
-        pieces = [features.indicators(ids, ids.cells, recipes[-1], False, notes)]
-        if not pieces[0].size:
-            raise ids.fault(
-                0, "is not a node of the checkpoint, whose features are its nodes' ids. Train again."
-            )
-    within(sum(piece.shape[1] for piece in pieces), "features", table.path)
-    by_kind = {kind: [one["name"] for one in recipes if one["kind"] == kind] for kind in features.KINDS}
-    notes[:0] = [f"{features.KINDS[kind]}: {listed(names)}" for kind, names in by_kind.items() if names]
-    return features.side_by_side(pieces), recipes
+def has_direction(edges: Edges, options: Options) -> bool:
+    """False if every edge runs the same way through the rows, as when each pair is listed once, sorted.
 
-
-def as_in_training(
-    table: Table, columns: list[Column], recipes: list[Recipe]
-) -> tuple[list[Column], list[Recipe]]:
-    """The columns of a checkpoint's recipes, in their order. Any other set of features is refused."""
-    here = {fold(column.name): column for column in columns}
-    used = [recipe["name"] for recipe in recipes if recipe["kind"] not in features.LEFT_OUT]
-    if lacking := [name for name in used if fold(name) not in here]:
-        raise table.fault(
-            f"the features differ from the checkpoint's, which also needs {listed(lacking)}. "
-            "Add the columns, or train on this graph."
-        )
-    expected = {fold(recipe["name"]) for recipe in recipes}
-    if extra := [column.name for name, column in here.items() if name not in expected]:
-        raise table.fault(
-            f"the features differ from the checkpoint's, which was trained without {listed(extra)}. "
-            f"Say --drop {' '.join(map(typed, extra[:6]))}, or train on this graph."
-        )
-    present = [recipe for recipe in recipes if fold(recipe["name"]) in here]
-    return [here[fold(recipe["name"])] for recipe in present], present
+    Such a direction gives away a node's row, and with it the class if the rows are sorted by class.
+    """
+    return options.directed or bool(
+        (edges.source < edges.target).any() and (edges.source > edges.target).any()
+    )

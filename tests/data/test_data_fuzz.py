@@ -16,6 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 from loopback import place, saved, zipped
+from own_files import BUGS
 from test_data_paper import EDGES, MAKERS, SPLITS, SYMMETRIC, N, X, Y, csv, split_file
 
 from common.errors import UserError
@@ -102,6 +103,7 @@ def outcome(read, files):
             graph, shipped = read(*paths)
         except UserError as error:
             assert folder in str(error) and "\n" not in str(error)
+            assert not isinstance(error.__context__, BUGS)  # `reading` turns any exception into a refusal
             return None
     graph.adj.check_format(full_check=True)
     x = sp.csr_array(graph.x)

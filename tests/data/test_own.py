@@ -30,13 +30,13 @@ ARCS = np.array([[0, 1, 2, 2, 5], [1, 0, 3, 3, 5]])
 @pytest.fixture(autouse=True)
 def fresh_process():
     own.recent.clear()
-    summary.told.clear()
+    summary.summarised.clear()
 
 
 @pytest.fixture
 def parses(monkeypatch):
-    calls, read = [], tables.read
-    monkeypatch.setattr(tables, "read", lambda *arguments: calls.append(1) or read(*arguments))
+    calls, read = [], tables.build
+    monkeypatch.setattr(tables, "build", lambda *arguments: calls.append(1) or read(*arguments))
     return calls
 
 
@@ -245,8 +245,8 @@ def test_old_entries_are_removed(cached, tmp_path, monkeypatch):
 
 
 def test_a_file_that_changes_during_the_load_is_not_kept(tmp_path, monkeypatch):
-    read = tables.read
-    monkeypatch.setattr(tables, "read", lambda *given: write(tmp_path, edges=EDGES + "f,g") and read(*given))
+    read = tables.build
+    monkeypatch.setattr(tables, "build", lambda *given: write(tmp_path, edges=EDGES + "f,g") and read(*given))
     assert "changed while it was being read" in refusal(write(tmp_path))
 
 
@@ -328,15 +328,15 @@ def test_arrays_with_text_labels_ids_and_a_split():
 @pytest.mark.parametrize(
     "changes, message",
     [
-        ({"edges": ARCS + 7}, "node 12"),
+        ({"edges": ARCS + 7}, "shifted by one"),
         ({"edges": ARCS[:, :2]}, "rows or columns"),
         ({"edges": np.zeros((3, 3))}, "shape"),
         ({"x": X[:5]}, "shape"),
         ({"x": X + np.inf}, "infinite"),
         ({"labels": Y * 0}, "two classes"),
-        ({"labels": Y / 3}, "whole numbers"),
-        ({"labels": None}, "shape"),
-        ({"train": [0, 1], "val": [1], "test": [2]}, "listed twice"),
+        ({"labels": np.arange(12) / 7}, "measurements"),
+        ({"labels": None}, "no column is called 'label'|no row has one"),
+        ({"train": [0, 1], "val": [1], "test": [2]}, "second part"),
         ({"train": [0, 1], "val": [2], "test": []}, "empty test set"),
         ({"ids": [1] * 12}, "12 different values"),
     ],
@@ -359,7 +359,7 @@ def test_pyg():
     split = {"train": [0, 3, 6, 9], "val": [1, 4, 7, 10], "test": [2, 5, 8, 11]}
     assert_same(graph, own.from_arrays(X, ARCS, Y, directed=True, **split))
     assert_same(own.from_pyg(geometric.transforms.ToSparseTensor()(source), seed=1, directed=True), graph)
-    with pytest.raises(UserError, match="it has no x"):
+    with pytest.raises(UserError, match="Give a PyG Data with an edge_index"):
         own.from_pyg(geometric.data.Data())
 
 
@@ -389,4 +389,5 @@ def test_check_graph(tmp_path, monkeypatch, capsys):
         check_graph.main(["--dataset", str(folder), "--export-split", "my graph/nodes.csv"])
     assert (folder / "nodes.csv").read_text("utf-8") == NODES
     check_graph.main(["--dataset", "synthetic", "--export-split", "split.csv"])
-    assert "--split-file" not in capsys.readouterr().out  # a named graph refuses it
+    again = data.load("synthetic", seed=5, split_file="split.csv")
+    assert again.task_hash == data.load("synthetic").task_hash and again.split == "file"

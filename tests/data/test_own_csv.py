@@ -233,11 +233,9 @@ def test_kinds_of_label(tmp_path):
 
 def test_names_leaks_words_and_measurements(tmp_path, capsys):
     rows = [f"{n},{'ab'[n % 2]},Person {n},{n % 2},{3 * (n == 5)},{n / 7}\n" for n in range(120)]
-    graph = data.load(
-        write(tmp_path, "id,label,name,code,word,size\n" + "".join(rows), "source,target\n1,2"), keep="code"
-    )
+    graph = data.load(write(tmp_path, "id,label,name,code,word,size\n" + "".join(rows), "a,b"), keep="code")
     summary = capsys.readouterr().err
-    assert re.search("left out, as most values occur once.*'name'", summary)
+    assert re.search("left out, as names.*'name'", summary)
     assert "labels can be read off column 'code'" in refusal(tmp_path)
     assert graph.features == 3 and dense(graph.x)[:, 2].tolist() == [n == 5 for n in range(120)]
     assert data.load(tmp_path, categorical=["name"], keep="code").features == 123

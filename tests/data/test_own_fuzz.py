@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from own_files import EDGES, NODES, assert_same, dense, table, write
+from own_files import BUGS, EDGES, NODES, assert_same, dense, table, write
 
 import data
 from common.errors import UserError
@@ -64,9 +64,7 @@ def outcome(path, **options):
         assert len(str(error).splitlines()) == 1
         assert any(name in str(error) for name in (path.name, "nodes.csv"))
         assert "cannot read" not in str(error) or path.suffix or path.name == "packed"  # a bug, caught
-        assert not isinstance(
-            error.__context__, ArithmeticError | NameError | AttributeError | AssertionError
-        )
+        assert not isinstance(error.__context__, BUGS)
         return None
     graph.adj.check_format(full_check=True)
     assert graph.x.shape[0] == graph.nodes == len(graph.y) == len(set(graph.node_ids)) and graph.features

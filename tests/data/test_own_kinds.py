@@ -13,26 +13,16 @@ import pytest
 import scipy.io
 import scipy.sparse as sp
 from own_files import assert_same, dense, refusal, write
+from planted import EDGES, MASKS, PART, N, X, Y, frame
 from sklearn.linear_model import LogisticRegression
 
 import data
 from common.errors import UserError
 from data import own
 
-N = 120
-RNG = np.random.default_rng(0)
-Y = RNG.permutation(N) % 3
-X = (RNG.normal(size=(N, 3)) + 3 * np.eye(3)[Y]).round(3)
-EDGES = np.array([(n, (n + step) % N) for n in range(N) for step in (1, 7)])
-PART = RNG.permutation(np.repeat([0, 1, 2], [30, 30, 60]))
-MASKS = {f"{name}_mask": number == PART for number, name in enumerate(("train", "val", "test"))}
+RNG = np.random.default_rng(1)
 TABLES = ["csv", "parquet", "graphml"]
 ARRAYS = ["npz", "pt", "mat"]
-
-
-def frame(**columns):
-    columns = {"id": range(N), "label": Y, "f0": X[:, 0], "f1": X[:, 1], "f2": X[:, 2]} | columns
-    return pd.DataFrame({name: cells for name, cells in columns.items() if cells is not None})
 
 
 @pytest.fixture
@@ -134,9 +124,9 @@ def test_nodes_numbered_by_row(saved, plain):
     assert_same(data.load(saved(id=None)), plain)
     assert data.load(saved(id=None, edges=EDGES + 1)).task_hash == plain.task_hash
     assert "--count-from 0 or" in refusal(folder := saved(id=None, edges=np.array([[3, 4]])))
-    assert data.load(folder, count_from=1).adj[2, 3] == 1
+    assert data.load(folder, count_from=1, trust_edges=True).adj[2, 3] == 1
     assert "may name 'rank' or the rows" in refusal(folder := saved(id=None, rank=RNG.permutation(N)))
-    assert data.load(folder, count_from=0).task_hash == plain.task_hash
+    assert data.load(folder, count_from=0, drop="rank").task_hash == plain.task_hash
     assert "--id-column new_id" in refusal(saved(id=np.arange(N) + 500, new_id=range(N)))
 
 
@@ -163,10 +153,16 @@ def test_weights(saved, tmp_path, form):
         (path / "edges.csv").write_text((path / "edges.csv").read_text().partition("\n")[2])
     else:
         path = saved(form, weight=weight)
-    assert re.search("60 of the 240 edges have a negative weight.*--negative-edges", refusal(path))
-    assert_same(data.load(path, negative_edges="drop"), own.from_arrays(X, EDGES[weight > 0], Y))
-    assert_same(data.load(path, negative_edges="keep"), own.from_arrays(X, EDGES[weight != 0], Y))
-    assert data.load(path, weight_column="none").edges == len(EDGES)
+    named = {"weight_column": "3"} if form == "headless" else {}
+    assert re.search("60 of the 240 edges have a negative weight.*--negative-edges", refusal(path, **named))
+    for choice, kept in {"drop": weight > 0, "keep": weight != 0}.items():
+        graph = data.load(path, negative_edges=choice, **named)
+        assert_same(graph, own.from_arrays(X, EDGES[kept], Y))
+        listed = sp.csr_array((weight[kept], EDGES[kept].T), (N, N)).toarray()
+        np.testing.assert_allclose(graph.arcs.toarray(), listed.T, rtol=1e-6)
+        np.testing.assert_allclose(graph.weighted_adj.toarray(), listed + listed.T, rtol=1e-6)
+    unweighted = data.load(path, weight_column="none")
+    assert unweighted.edges == unweighted.arcs.sum() == len(EDGES)
 
 
 @pytest.mark.parametrize("form", TABLES + ARRAYS)
@@ -207,13 +203,20 @@ def test_what_pyg_saves(tmp_path):
     source = geometric.data.Data(torch.tensor(X), torch.tensor(EDGES.T), y=torch.tensor(Y), **masks)
     expected = own.from_arrays(X, EDGES, Y, train=PART == 0, val=PART == 1, test=PART == 2)
     path = tmp_path / "data.pt"
-    for content in (source, [source], (source, None)):
+    undirected = geometric.transforms.ToUndirected()(source)  # which leaves a cache of PyG's in it
+    undirected.count, undirected.sizes = np.int64(3), np.arange(3)
+    for content in (source, [source], (source, None), undirected, undirected.sort(), undirected.to_dict()):
         torch.save(content, path)
         assert_same(data.load(path, seed=1), expected)
     geometric.data.InMemoryDataset.save([source], str(path))
     assert_same(data.load(path, seed=1), expected)
     geometric.data.InMemoryDataset.save([source, source], str(path))
     assert "several graphs" in refusal(path)
+    torch.save(source.to_dict() | {"x": X}, path)
+    assert "x is pickled" in refusal(path)
+    del source.x
+    torch.save(source, path)
+    assert_same(own.from_pyg(source), data.load(path))
     torch.save(geometric.data.HeteroData(), path)
     assert re.search("only tensors are unpickled|it has no edges", refusal(path))
 
@@ -257,13 +260,13 @@ def test_facebook100(tmp_path):
 def test_any_other_file_is_named_for_what_it_is(tmp_path):
     np.save(tmp_path / "a.npy", X)
     (tmp_path / "a.json").write_text(json.dumps({"nodes": []}))
-    (tmp_path / "a.gexf").write_text("<?xml?>\n<gexf>")
+    (tmp_path / "a.html").write_text("<html>")
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         archive.writestr("nodes.csv", "id")
     for ending, kind in {
         "npy": "single NumPy array",
-        "json": "JSON",
-        "gexf": "GEXF",
+        "json": "begins .{.nodes",
+        "html": "begins .<html>",
         "zip": "'nodes.csv'",
     }.items():
         assert re.search(f"seems to be .*{kind}.*GraphML", refusal(tmp_path / f"a.{ending}"))
@@ -367,26 +370,29 @@ def test_dates_that_nothing_settles(saved):
 IDS = {
     "a row number of the file sorted by label": np.argsort(np.argsort(Y)),
     "the same in tens, with holes": 10 * np.argsort(np.argsort(Y)) + 500 * Y,
-    "a drawn number of six digits": np.random.default_rng(0).choice(900_000, N, replace=False) + 100_000,
-    "an account number": RNG.integers(10**14, 10**15, N),
 }
 
 
-@pytest.mark.parametrize("form", ["csv", "parquet", "npz"])
+@pytest.mark.parametrize("form", ["csv", "npz"])
 @pytest.mark.parametrize("kind", IDS)
-def test_ids_are_no_features(saved, plain, form, kind, capsys):
-    assert_same(data.load(saved(form, f3=IDS[kind])), plain)
-    assert "as ids" in capsys.readouterr().err
-    assert data.load(saved(form, f3=IDS[kind]), keep="f3" if form in TABLES else "3").features == 4
+def test_numbers_that_could_be_ids_are_asked_about(saved, plain, form, kind):
+    path, name = saved(form, f3=IDS[kind]), "f3" if form in TABLES else "3"
+    assert f"--drop {name} for ids, or --keep {name}" in refusal(path)
+    assert_same(data.load(path, drop=name), plain)
+    assert data.load(path, keep=name).features == 4
 
 
-def test_measurements_are_not_taken_for_ids(saved):
+def test_no_measurement_is_dropped_as_an_id(saved):
     whole = {
-        "income": RNG.integers(10**5, 10**6, N),
+        "house_value": RNG.integers(10**5, 10**6, N),
+        "net_worth": RNG.integers(10**7, 10**8, N),
         "seen": RNG.integers(15e8, 17e8, N),
         "age": 18 + RNG.permutation(N) // 2,
     }
-    assert data.load(saved(**whole, customerNo=whole["income"])).features == 6
+    assert data.load(saved(**whole)).features == 7
+    path = saved(**whole, sales_rank=RNG.permutation(N), price_index=whole["house_value"])
+    assert "--keep price_index sales_rank" in refusal(path)
+    assert data.load(path, keep=["price_index", "sales_rank"]).features == 9
 
 
 COPIES = {
@@ -418,6 +424,11 @@ def test_the_search_for_copies_reads_only_training_labels(saved):
     assert data.load(saved(code=np.where(PART == 0, noise, Y), **MASKS)).features == 4
 
 
+def test_the_summary_names_each_column_that_gives_the_class_alone(saved, capsys):
+    data.load(saved(score=Y + RNG.normal(0, 0.01, N), sub=Y + 3 * (np.arange(N) % 3), noise=RNG.random(N)))
+    assert re.search("give the class alone .*: 'score', 'sub'\n", capsys.readouterr().err)
+
+
 def test_honest_features_are_no_copies(saved):
     assert (
         data.load(saved(separating=Y * 10 + RNG.random(N), hint=np.where(np.arange(N) % 4, Y, 0))).features
@@ -425,7 +436,7 @@ def test_honest_features_are_no_copies(saved):
     )
     rare = np.arange(2000) % 50 == 0
     x = np.column_stack([RNG.normal(size=2000), RNG.random(2000) < 0.99, RNG.random(2000) < 0.01])
-    assert own.from_arrays(x, EDGES, rare).features == 3
+    assert own.from_arrays(x, [], rare).features == 3
 
 
 # The task.
@@ -439,7 +450,7 @@ def test_honest_features_are_no_copies(saved):
         (np.array(["a, b", "b, c", "d"])[Y], "several labels"),
         (np.array(["[1]", "[1, 2]", "[3]"])[Y], "several labels"),
         (np.array(["a", "b", "a b"])[Y], "several labels"),
-        (np.repeat(range(13), [1, 2, 5, 9, 14, 19, 20, 19, 14, 9, 5, 2, 1]), "measurements"),
+        (np.concatenate([np.arange(N - 4) % 20, [40, 77, 300, 950]]), "measurements"),
         (20 + np.arange(N) % 24, "measurements"),
         (np.arange(N) % 15 / 4, "measurements"),
     ],
@@ -450,7 +461,16 @@ def test_labels_that_are_no_classes(saved, form, labels, cause):
 
 
 @pytest.mark.parametrize(
-    "names", [range(20), range(100, 2100, 100), ["Arts, crafts", "New York", "AC/DC"], ["(0, 5]", "(5, 9]"]]
+    "names",
+    [
+        range(30),
+        range(100, 3100, 100),
+        range(101, 116),
+        ["Arts, crafts", "New York", "AC/DC"],
+        ["(0, 5]", "(5, 9]"],
+        ["$0-$10,000", "$10,000-$50,000", "$50,000+"],
+        ["Europe, Western", "Europe, Eastern", "Asia, Western"],
+    ],
 )
 def test_labels_that_are_classes(saved, names):
     assert data.load(saved(label=np.resize(names, N))).classes == len(names)
@@ -502,7 +522,7 @@ def test_other_columns_than_in_training(saved, form, columns, message):
 def test_swapped_columns_of_like_range_among_other_nodes(tmp_path):
     def graph(columns):
         x = np.column_stack(list(columns.values()))
-        np.savez(tmp_path / "g.npz", x=x, y=np.arange(len(x)) % 2, edges=EDGES)
+        np.savez(tmp_path / "g.npz", x=x, y=np.arange(len(x)) % 2, edges=[])
         return tmp_path / "g.npz"
 
     encoding, new = data.load(graph(fresh(0, 1000))).encoding, fresh(1, 1000)
@@ -524,13 +544,48 @@ def test_other_nodes_of_the_same_population_and_a_few_outliers_are_fine():
         return np.column_stack(list(fresh(seed, nodes).values()))
 
     for seed in range(40):
-        trained = own.from_arrays(
-            stored(seed, [40, 400][seed % 2]), ([0], [1]), np.arange([40, 400][seed % 2]) % 2
-        )
+        trained = own.from_arrays(stored(seed, [40, 400][seed % 2]), [], np.arange([40, 400][seed % 2]) % 2)
         x = stored(100 + seed, [5, 12, 60, 900, 30][seed % 5])
         x[:2] *= 1000
-        new = own.from_arrays(x, ([0], [1]), np.arange(len(x)) % 2, scaling="none")
+        new = own.from_arrays(x, [], np.arange(len(x)) % 2, scaling="none")
         assert np.abs(own.from_memory(new, trained.encoding, {}).x).max() < 9
+
+
+@pytest.mark.parametrize("order", ["last", "first", "mixed"])
+def test_new_rows_are_checked_on_their_own(order):
+    def nodes(start, count, **changes):
+        rng = np.random.default_rng(start)
+        usual = {"year": rng.integers(2022, 2024, count), "tenure": rng.uniform(0, 9, count)}
+        columns = fresh(start, count) | usual | {"label": np.arange(count) % 2}
+        return pd.DataFrame(columns, pd.RangeIndex(start, start + count, name="id")).assign(**changes)
+
+    def predict(**changes):
+        both = pd.concat([old, nodes(400, 100, **changes)][:: -1 if order == "first" else 1])
+        both = both.sample(frac=1, random_state=0) if order == "mixed" else both
+        return own.from_python((both, edges), encoding=encoding)
+
+    old, edges = nodes(0, 400), pd.DataFrame({"source": [], "target": []})
+    encoding = own.from_python((old, edges)).encoding
+    assert predict(year=2031, tenure=lambda new: new.tenure / 100, f4=0).nodes == 500  # they have moved on
+    wrong = {"f1": lambda new: new.f1 * 100, "f0": lambda new: 2026 - new.f0, "year": 24}
+    for name, change in [*wrong.items(), *([] if order == "mixed" else [("f2", lambda new: new.f2 / 100)])]:
+        with pytest.raises(UserError, match=f"'{name}' of the new rows is mostly"):
+            predict(**{name: change})
+
+
+def test_version_2_of_the_encoding_is_asked_nothing_new(saved, tmp_path):
+    """A third column held weights, a first line 0,1 was an edge, and the edges of arrays named rows."""
+
+    def as_version_2(path):
+        return data.load(path).encoding | {"version": 2, "options": {}}
+
+    encoding = as_version_2(folder := saved())
+    (folder / "edges.csv").write_text("0,1,2\n1,2,0\n2,3,1\n")
+    assert data.load(folder, encoding=encoding).adj.nonzero()[0].tolist() == [0, 1, 2, 3]
+    np.savez(path := tmp_path / "g.npz", x=X, y=Y, edges=EDGES, node_ids=RNG.permutation(N))
+    assert (
+        data.load(path, encoding=as_version_2(path)).content_hash == own.from_arrays(X, EDGES, Y).content_hash
+    )
 
 
 def test_version_1_of_the_encoding_reads_as_it_did(saved):

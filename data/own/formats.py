@@ -1,0 +1,248 @@
+"""Every format and Python object as a table of nodes and a table of edges.
+
+Typed values become text, so that all tables are read by the same rules.
+"""
+
+import io
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from common.errors import UserError
+from data.own import array_files, arrays, ids, read_csv
+from data.own.columns import PADDING, Table, bare, fold, table_of
+from data.own.edges import end_names
+from data.own.files import Source, files_in
+from data.own.flags import Options
+from data.own.labels import LABELS
+from data.own.limits import bounded_blocks, check_unpacked, within
+from data.reading import reading
+
+PYG_KEYS = (
+    "x",
+    "edge_index",
+    "adj_t",
+    "edge_weight",
+    "y",
+    "train_mask",
+    "val_mask",
+    "valid_mask",
+    "test_mask",
+)
+
+
+def read(source: Source, options: Options, trained: Sequence[str]) -> tuple[Table, Table]:
+    """`trained` are the names of a checkpoint's columns, which help to find the header."""
+    if source.format in ("graphml", "gml", "gexf"):
+        return read_graph_file(source.path, source.format)
+    if source.format != "tables":
+        return arrays.tables(array_files.read(source), source.path)
+    nodes = ids.joined([read_nodes(path, options, trained) for path in source.parts[:-1]], options)
+    return nodes, read_edges(source.parts[-1], nodes, options)
+
+
+def read_nodes(path: Path, options: Options, trained: Sequence[str]) -> Table:
+    if path.suffix.lower() == ".parquet":
+        return read_parquet(path, "nodes")
+    if path.suffix.lower() == ".content":
+        return read_csv.read_content(path, options)
+    names = [options.id_column or "id", options.label_column or "label"]
+    return read_csv.read_nodes(path, names, {*ids.IDS, *LABELS, *map(bare, trained)}, options)
+
+
+def read_edges(path: Path, nodes: Table, options: Options) -> Table:
+    if path.suffix.lower() == ".parquet":
+        return read_parquet(path, "edges")
+    if next(bounded_blocks(path), b"").startswith(b"%%MatrixMarket"):
+        from scipy.io import mmread  # slow to import
+
+        with reading(path):
+            matrix = mmread(io.BytesIO(b"".join(bounded_blocks(path))), spmatrix=False)
+            return arrays.matrix_table(matrix, nodes.rows, path)
+    named = ids.named_column(nodes, options)
+
+    @cache
+    def is_node(text: str) -> bool:
+        if named and not options.count_from:
+            return named.find([text]) >= 0
+        return text.isdecimal() or any(column.find([text]) >= 0 for column in nodes.columns[:50] if text)
+
+    return read_csv.read_edges(path, partial(end_names, options=options), is_node, options)
+
+
+# Parquet and DataFrames.
+
+
+def read_parquet(path: Path, rows: str) -> Table:
+    import pyarrow.parquet
+
+    with reading(path):
+        for file in files_in(path):
+            about = pyarrow.parquet.read_metadata(file)
+            within(about.num_rows, rows, path)
+            size = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
+            check_unpacked(max(size, about.num_rows * about.num_columns), file.stat().st_size, file)
+        return from_arrow(pyarrow.parquet.read_table(path), path)
+
+
+def from_arrow(table: pa.Table, path: Path, unit: str = "row") -> Table:
+    """An index of pandas becomes the first column, unless it only counts the rows."""
+    for index in (table.schema.pandas_metadata or {}).get("index_columns", []):
+        if isinstance(index, str):
+            table = table.select([index, *(name for name in table.column_names if name != index)])
+        elif index["name"] or (index["start"], index["step"]) != (0, 1):  # pandas stores no range's values
+            numbers = index["start"] + index["step"] * np.arange(len(table))
+            table = table.add_column(0, index["name"] or "", pa.array(numbers))
+    columns, notes = {}, []
+    batches = table.to_batches(max_chunksize=1 << 15)  # text of over 2 GB does not fit one array
+    for name in table.column_names:
+        try:
+            columns[name] = pa.chunked_array([as_text(batch[name]) for batch in batches], pa.string())
+        except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
+            notes.append(f"left out, as neither numbers, text nor lists of them: {name[:40]!r}")
+    if not columns:
+        raise ValueError("it has no column of numbers or text")
+    return table_of(path, columns, unit, notes=notes)
+
+
+def as_text(values: pa.Array) -> pa.Array:
+    if pa.types.is_timestamp(values.type):
+        values = values.cast(pa.timestamp("us"), safe=False)
+    if pa.types.is_float64(values.type):
+        with suppress(pa.ArrowInvalid):  # ids stored as floats would be written as 1.0000000001e+10
+            values = values.cast(pa.int64())
+    if hasattr(values.type, "value_field"):  # any kind of list
+        lists = values.cast(pa.list_(pa.string()))
+        items = pc.replace_substring(lists.values, ",", " ").fill_null("nan")
+        joined = pc.binary_join(pa.ListArray.from_arrays(lists.offsets, items), ",")
+        values = pc.binary_join_element_wise("[", pc.if_else(lists.is_valid(), joined, None), "]", "")
+    return pc.utf8_trim(pc.utf8_normalize(values.cast(pa.string()), "NFC"), PADDING).fill_null("")
+
+
+# NetworkX, and the files that it reads.
+
+
+def read_graph_file(path: Path, kind: str) -> tuple[Table, Table]:
+    import networkx as nx  # slow to import
+
+    with reading(path):
+        content = b"".join(bounded_blocks(path))
+        if kind == "gml":
+            graph = nx.parse_gml(content.decode("utf-8-sig"), label=None)
+            names = nx.get_node_attributes(graph, "label")  # as a rule, the nodes' own names
+            return from_networkx(
+                nx.relabel_nodes(graph, names if len({*names.values()}) == len(graph) else {}), path
+            )
+        if kind == "gexf":
+            graph = nx.read_gexf(io.BytesIO(content))
+        else:  # graph-tool writes vectors under types of its own, and floats in hexadecimal
+            content = re.sub(rb'attr\.type="(vector_\w+|short)"', b'attr.type="string"', content)
+            content = re.sub(
+                rb"\b0x[\da-f.]+p[-+]\d+", lambda x: b"%r" % float.fromhex(x[0].decode()), content
+            )
+            graph = nx.read_graphml(io.BytesIO(content), force_multigraph=True)
+        # NetworkX adds any node that an edge names. Here that is for --unknown-nodes to decide.
+        listed = {node.get("id") for node in ElementTree.fromstring(content).iterfind(".//{*}node")}
+        return from_networkx(graph, path, unlisted=set(graph) - listed)
+
+
+def from_networkx(graph: Any, path: Path, unlisted: Any = ()) -> tuple[Table, Table]:
+    def table(leading: dict[str, list], records: list[dict], unit: str) -> Table:
+        defaults = graph.graph.get(f"{unit}_default", {})
+        columns = {name: list(map(cell, values)) for name, values in leading.items()}
+        for key in dict.fromkeys([*(key for record in records for key in record), *defaults]):
+            cells, name = [cell(record.get(key, defaults.get(key))) for record in records], str(key)
+            if cells != columns.get("id"):  # GML and GEXF repeat the id as a label
+                columns[f"attribute {name}" if fold(name) in leading else name] = cells
+        return from_arrow(
+            pa.table({name: pa.array(c, pa.string()) for name, c in columns.items()}), path, unit
+        )
+
+    nodes = {node: record for node, record in graph.nodes.items() if node not in unlisted}
+    edges = list(graph.edges(data=True))
+    if not graph.is_directed():  # so that no direction is made up
+        edges += [(target, source, record) for source, target, record in edges]
+    ends = {"source": [edge[0] for edge in edges], "target": [edge[1] for edge in edges]}
+    return table({"id": list(nodes)}, list(nodes.values()), "node"), table(
+        ends, [e[2] for e in edges], "edge"
+    )
+
+
+def cell(value: Any) -> str:
+    """An attribute as text. Dicts hold only drawing styles."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return "" if value is None or isinstance(value, dict) else str(value)
+
+
+# Objects in memory.
+
+
+def from_python(source: Any, name: str) -> tuple[Table, Table]:
+    """A pair of DataFrames, a NetworkX graph, or a PyG `Data`."""
+    if isinstance(source, tuple | list):
+        if len(source) != 2 or not all(hasattr(frame, "iloc") for frame in source):
+            raise UserError(
+                "a pair must hold two DataFrames, (nodes, edges). For arrays, use own.from_arrays."
+            )
+        return from_frame(source[0], f"{name}'s nodes"), from_frame(source[1], f"{name}'s edges")
+    if hasattr(source, "adjacency"):
+        return from_networkx(source, Path(name))
+    stored = {key: getattr(source, key, None) for key in PYG_KEYS}
+    if stored["edge_index"] is None and stored["adj_t"] is None:
+        raise UserError(
+            f"cannot make a graph of this {type(source).__name__}. Give a PyG Data with an edge_index, "
+            "a NetworkX graph, or two DataFrames as (nodes, edges)."
+        )
+    return arrays.tables(stored, Path(name))
+
+
+def from_frame(frame: Any, name: str) -> Table:
+    with reading(name):
+        return from_arrow(pa.Table.from_pandas(frame.rename(columns=str), nthreads=1), Path(name))
+
+
+def from_arrays(stored: dict[str, Any], name: str) -> tuple[Table, Table]:
+    """The arguments of `own.from_arrays` as tables. A DataFrame's index gives ids, and orders any Series."""
+    x, edges = stored["x"], stored["edges"]
+    if hasattr(x, "iloc"):
+        stored = {key: aligned(values, key, x.index) for key, values in stored.items()}
+        if stored["ids"] is None and x.index.is_unique and not np.array_equal(x.index, np.arange(len(x))):
+            stored["ids"] = x.index
+        if (
+            x.ndim == 2
+            and all(dtype.kind in "biuf" for dtype in x.dtypes)
+            and np.asarray(x[:1]).dtype == object
+        ):
+            stored["x"] = x.to_numpy(np.float64, na_value=np.nan)  # booleans among floats
+    if isinstance(edges, tuple) and len(edges) == 2 and len({*map(len, edges)}) == 1:
+        stored["edges"] = np.stack([arrays.plain(ends) for ends in edges], axis=1)
+    elif not hasattr(edges, "iloc") and arrays.plain(edges).shape == (2, 2):
+        raise UserError("edges of shape (2, 2) could be rows or columns: give a tuple, (sources, targets).")
+    is_named = hasattr(edges, "columns") and end_names(list(map(str, edges.columns)), Options())
+    if is_named:
+        stored["edges"] = edges.iloc[:, [list(map(str, edges.columns)).index(end) for end in is_named]]
+    nodes, table = arrays.tables(stored, Path(name))
+    if stored["ids"] is not None and not nodes.get("id"):
+        raise UserError(f"ids must hold {nodes.rows} different values, one for each node.")
+    return nodes, replace(from_frame(edges, name), count_from=table.count_from) if is_named else table
+
+
+def aligned(values: Any, key: str, index: Any) -> Any:
+    """Labels or a mask in the order of `index`, or a part of that index as row numbers."""
+    if key in ("train", "val", "test") and hasattr(values, "get_indexer") and index.is_unique:
+        return index.get_indexer(values)
+    is_by_node = hasattr(values, "iloc") and (key == "y" or np.asarray(values).dtype == bool)
+    if key in ("x", "edges") or not is_by_node or values.index.equals(index):
+        return values
+    if not (index.is_unique and values.index.is_unique and values.index.isin(index).all()):
+        raise UserError(f"the index of {key} is not that of x. Make them agree, or give {key}.to_numpy().")
+    return values.astype(object).reindex(index) if key == "y" else values.reindex(index, fill_value=False)

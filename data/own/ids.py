@@ -1,0 +1,115 @@
+"""Which column holds the nodes' ids, and several tables of nodes joined by it."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from data.own.columns import Column, Table, bare, codes, fold, share
+from data.own.flags import Options
+from data.own.summary import listed, shown
+
+IDS = ("id", "nodeid", "node", "nid", "vertexid", "vertex")  # the usual names, as `bare` spells them
+ID_NAME = re.compile(
+    r"((^|[\W_])(u?id|[ug]uid|key|idx|index|row|no|nr|num|number|code|serial|ref|account|acct|phone|tel)"
+    r"|(user|node|account|customer|row)(id|no|num|number))$",
+    re.IGNORECASE,
+)
+
+
+def has_id_name(name: str) -> bool:
+    return bool(ID_NAME.search(re.sub("(?<=[a-z])(?=[A-Z])", "_", name)))
+
+
+def could_be_ids(values: np.ndarray, name: str = "") -> bool:
+    """Are these whole numbers that hardly repeat, and are called like ids or count in even steps?"""
+    if np.nansum(values[:100] % 1) or np.nansum(values % 1):
+        return False
+    steps = np.diff(np.sort(values[~np.isnan(values)]))
+    if len(steps) < 19 or np.mean(steps == 0) > 0.1:
+        return False
+    return has_id_name(name) or (steps.all() and np.mean(steps == steps.min()) > 0.5)
+
+
+def is_index(column: Column) -> bool:
+    """Is this the column in which pandas or R wrote the rows' names?"""
+    return fold(column.name) in ("", "unnamed: 0", "__index_level_0__")
+
+
+def named_column(table: Table, options: Options) -> Column | None:
+    if options.id_column:
+        return table.require(options.id_column, "id_column")
+    usual = (column for name in IDS for column in table.columns if bare(column.name) == name)
+    return table.get("id") or next(usual, None)
+
+
+def columns_holding(table: Table, ends: pa.ChunkedArray, least: float) -> list[Column]:
+    """The columns of distinct values that hold at least this share of the nodes that the edges name."""
+    named = pc.unique(ends)
+    return [
+        column
+        for column in table.columns
+        if len(pc.unique(column.cells[:100])) == len(column.cells[:100])
+        and (pc.mean(pc.is_in(named, column.cells)).as_py() or 0) >= least
+        and len(pc.unique(column.cells)) >= 0.9 * len(column.cells)
+    ]
+
+
+def column_named_by(ends: pa.ChunkedArray, table: Table, options: Options, notes: list[str]) -> Column | None:
+    """The column of ids where none is called so: the one whose values the edges name."""
+    candidates = [column for column in columns_holding(table, ends, 0.8) if not column.is_in(options.keep)]
+    leading = table.columns[0]
+    if is_index(leading) and all(column is leading for column in candidates):
+        notes.append("the ids are in the first column, which has no name")
+        return leading
+    if not candidates:
+        return None
+    ids = candidates[0]
+    could_be_rank = ids is not leading and not has_id_name(ids.name) and share(ids.cells, r"^\d+$")
+    if could_be_rank or any(not column.cells.equals(ids.cells) for column in candidates):
+        raise table.fault(
+            f"no column is called 'id', and the edges may name {listed([c.name for c in candidates])} or the "
+            "rows. Say which with --id-column, or number the rows with --count-from 0."
+        )
+    notes.append(f"the ids are in {shown(ids.name)}")
+    return ids
+
+
+def check_ids(ids: Column) -> None:
+    if (row := ids.find([""])) >= 0:
+        raise ids.fault(row, "is an empty id. Give the node one, or delete the row.")
+    earliest = codes(ids.cells, ids.cells)
+    if (repeated := earliest != np.arange(len(earliest))).any():
+        row = int(repeated.argmax())
+        cause = f"is a duplicate id, first on {ids.unit} {ids.lines[earliest[row]]}. Keep one row a node."
+        raise ids.fault(row, cause)
+
+
+def joined(tables: list[Table], options: Options) -> Table:
+    """The first table, with the other tables' columns. A node that one of them lacks has gaps there."""
+    nodes = tables[0]
+    for table in tables[1:]:
+        ids = named_column(nodes, options) or nodes.columns[0]
+        keys = table.get(ids.name) or named_column(table, options)
+        if keys is None:
+            raise table.lacks(ids.name, "id_column")
+        check_ids(keys)
+        if (unknown := codes(keys.cells, ids.cells) < 0).any():
+            cause = (
+                f"is not an id in {nodes.path.name}. Correct it, or name first the table that has all nodes."
+            )
+            raise keys.fault(int(unknown.argmax()), cause)
+        rows = pc.index_in(ids.cells, keys.cells)
+        lines = np.append(keys.lines, 0)[rows.fill_null(-1).to_numpy()]
+        added = [
+            replace(column, cells=column.cells.take(rows).fill_null(""), lines=lines)
+            for column in table.columns
+            if column is not keys and not is_index(column)
+        ]
+        if len(added) == 1 and re.match("(target|label)s?\\.", table.path.name) and not options.label_column:
+            added = [replace(added[0], name="label")]
+        notes = [*nodes.notes, *table.notes, f"joined by id: {table.path.name}, with {table.rows:,} nodes"]
+        nodes = replace(nodes, columns=nodes.columns + added, notes=notes)
+    return nodes

@@ -7,24 +7,29 @@ The attacker solves a bilevel problem, one flip at a time:
 
     maximise over A   loss_atk(f(A, θ*))   where θ* is what training on A makes of the weights
 
-The paper minimises minus that loss. The meta-gradient ∂loss_atk/∂A goes through the training. It is exact
-here, and no N x N array exists. For the outline, read `metattack` and `greedy` first.
+The paper minimises minus that loss. The meta-gradient ∂loss_atk/∂A goes through the training.
+
+The first section is the whole method, on dense matrices with autograd. Edit it freely. The fast form that
+follows has the same gradient, derived by hand with no N x N array, and runs only while the two agree.
 
 Shapes: N nodes, L labelled nodes, f features, h hidden units, C classes, T steps of training.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 import flips
 from common import fingerprint
-from common.errors import UserError, run_script
+from common.errors import UserError, note, run_script
+from data import synthetic
 from data.graph import UNLABELLED, Graph, hash_arrays
 from engine import attack_cache, ops
 from engine.attack_cli import parser, run_command
@@ -44,10 +49,139 @@ ADAM_RATE = 0.01  # for the pseudo-labels and A-Meta
 TRAIN_SHARE = {"self": 0.0, "both": 0.5, "train": 1.0}  # λ, the labelled nodes' part of the attack loss
 
 CPU = torch.device("cpu")
-Weights = tuple[Tensor, Tensor]  # W1 (f, h) and W2 (h, C)
+Weights = list[Tensor]
+Chooser = Callable[["FlipConstraints", np.random.Generator], Pair | None]  # the next flip, if any is allowed
 
 
-# ---- The surrogate: softmax(Â² X W1 W2), a two-layer GCN without its ReLU ----
+# ---- The method ----
+
+
+def surrogate_logits(a: Tensor, x: Tensor, weights: Weights) -> Tensor:
+    """(N, C) Â Â X W1 W2: a two-layer GCN without its ReLU."""
+    w1, w2 = weights
+    h = a @ (x @ w1)
+    return a @ (h @ w2)
+
+
+def initial_weights(known: "AttackerData", rng: np.random.Generator) -> Weights:
+    """θ_0: W1 (f, h) and W2 (h, C)."""
+    features, classes = known.x.shape[1], len(known.targets)
+    return [known.uniform(features, HIDDEN, rng), known.uniform(HIDDEN, classes, rng)]
+
+
+def dense_meta_gradient(
+    adj: Tensor, x: Tensor, weights: Weights, labels: Tensor, train: Tensor, train_share: float
+) -> Tensor:
+    """(N, N) ∂loss_atk/∂A. `labels` are true where `train` is set, and pseudo-labels elsewhere."""
+    adj = adj.clone().requires_grad_()
+    looped = adj + torch.eye(len(adj), device=adj.device)
+    scale = looped.sum(1).rsqrt()
+    a = scale[:, None] * looped * scale  # Â = D^-1/2 (A + I) D^-1/2
+
+    # Train with momentum, keeping each step differentiable.
+    weights = [w.clone().requires_grad_() for w in weights]
+    velocities = [torch.zeros_like(w) for w in weights]
+    for _ in range(STEPS):
+        loss_train = F.cross_entropy(surrogate_logits(a, x, weights)[train], labels[train])
+        gradients = torch.autograd.grad(loss_train, weights, create_graph=True)
+        velocities = [MOMENTUM * v + gradient for v, gradient in zip(velocities, gradients, strict=True)]
+        weights = [w - LEARNING_RATE * v for w, v in zip(weights, velocities, strict=True)]
+
+    losses = F.cross_entropy(surrogate_logits(a, x, weights), labels, reduction="none")  # (N,)
+    loss_atk = train_share * losses[train].mean() + (1 - train_share) * losses[~train].mean()
+    return torch.autograd.grad(loss_atk, adj)[0]
+
+
+def flip_scores(gradient: Tensor, adj: Tensor) -> Tensor:
+    """(N, N) S(i, j) = (G_ij + G_ji)(1 - 2 A_ij): how much flipping a pair should raise the loss."""
+    return (gradient + gradient.T) * (1 - 2 * adj)
+
+
+def metattack(graph: Graph, attack: Attack, count: int, device: torch.device) -> Chooser:
+    """Meta-Self, Meta-Train and Meta-Both. Each flip trains a fresh surrogate, and takes the best pair."""
+    if fast_form_applies(graph, attack):
+        return fast_metattack(graph, attack, device)
+    known, labels = attacker_data(graph, device), pseudo_labels(graph, attack, device)
+    x, train = known.dense()
+    train_share = TRAIN_SHARE[attack.method.partition("-")[2]]
+
+    def next_flip(constraints: FlipConstraints, rng: np.random.Generator) -> Pair | None:
+        adj = to_tensor(constraints.adj().toarray(), x)
+        weights = initial_weights(known, rng)
+        gradient = dense_meta_gradient(adj, x, weights, labels, train, train_share)
+        return highest_allowed(require_finite(flip_scores(gradient, adj)), constraints)
+
+    return next_flip
+
+
+def greedy(graph: Graph, attack: Attack, next_flip: Chooser, done: Iterable[Pair] = ()) -> Iterator[Pair]:
+    """The flips that follow those `done`, until the constraints allow no more.
+
+    Flip k depends only on the flips before it and on the random stream (seed, k). So the list itself is
+    the checkpoint: an interrupted attack goes on to the same result, and a smaller budget is a prefix.
+    """
+    constraints = FlipConstraints(graph.adj, attack.degree_test)
+    for pair in done:
+        constraints.flip(pair)
+    while True:
+        k = len(constraints.history) + 1
+        chosen = next_flip(constraints, np.random.default_rng([attack.seed, k]))
+        if chosen is None:
+            return
+        constraints.flip(chosen)
+        yield chosen
+
+
+# ======== The fast form. It is written for the linear surrogate above, and is checked against it. ========
+
+MOST_DENSE_NODES = 5000  # a flip by autograd then takes about a minute
+
+
+def fast_form_applies(graph: Graph, attack: Attack) -> bool:
+    """Do both forms give the same scores on a small graph? If not, can the dense form make this attack?"""
+    toy, share = replace(synthetic.small(30, 3, 12), train=np.arange(9)), 0.3
+    known = attacker_data(toy, CPU, np.float64)
+    x, train = known.dense()
+    adj, labels = to_tensor(toy.adj.toarray(), x), torch.tensor(toy.y)
+    weights = initial_weights(known, np.random.default_rng(0))
+    scores = flip_scores(dense_meta_gradient(adj, x, weights, labels, train, share), adj)
+    with suppress(ValueError, RuntimeError):  # the edited weights have other shapes
+        surrogate = Surrogate(known, toy.adj)
+        fast_scores = meta_gradient(surrogate, weights, labels, share).dense() * (1 - 2 * adj)
+        if (scores - fast_scores).norm() <= 1e-7 * scores.norm():
+            return True
+    edited = "the fast form of Metattack no longer equals the first section of attacks.py"
+    if not attack.method.startswith("meta") or graph.nodes > MOST_DENSE_NODES:
+        raise UserError(
+            f"{edited}, which alone can make only the meta methods, on up to {MOST_DENSE_NODES:,} nodes. "
+            "Choose such a method and graph, or edit both forms alike."
+        )
+    note(f"{edited}, so that section runs. It is far slower.")
+    return False
+
+
+def fast_metattack(graph: Graph, attack: Attack, device: torch.device) -> Chooser:
+    """As `metattack`. It also makes the paper's approximations, A-Meta."""
+    kind, _, loss = attack.method.partition("-")
+    differentiate = {"meta": meta_gradient, "approx": approximate_gradient}[kind]
+    known, labels = attacker_data(graph, device), pseudo_labels(graph, attack, device)
+
+    @torch.inference_mode()
+    def next_flip(constraints: FlipConstraints, rng: np.random.Generator) -> Pair | None:
+        surrogate = Surrogate(known, constraints.adj())
+        weights = initial_weights(known, rng)
+        return best_flip(differentiate(surrogate, weights, labels, TRAIN_SHARE[loss]), constraints)
+
+    return next_flip
+
+
+def pseudo_labels(graph: Graph, attack: Attack, device: torch.device) -> Tensor:
+    """(N,) from the linear surrogate on the clean graph, so that an ablation keeps the same labels."""
+    surrogate = Surrogate(attacker_data(graph, device), graph.adj)
+    return surrogate.pseudo_labels(np.random.default_rng([attack.seed, 0]))
+
+
+# ---- The surrogate ----
 
 
 @dataclass(frozen=True)
@@ -58,6 +192,15 @@ class AttackerData:
     x: Matrix  # the same on the device
     train: np.ndarray  # (L,)
     targets: Tensor  # (C, L) Y, one-hot
+
+    def uniform(self, rows: int, columns: int, rng: np.random.Generator) -> Tensor:
+        """Weights in ±1 / sqrt(columns). Drawn on the host, so that every device starts alike."""
+        return to_tensor(rng.uniform(-1, 1, (rows, columns)) / np.sqrt(columns), self.targets)
+
+    def dense(self) -> tuple[Tensor, Tensor]:
+        """(N, f) X, and (N,) whether each node is a training node."""
+        x = to_tensor(sp.csr_array(self.host_x).toarray(), self.targets)
+        return x, ops.tensor(np.isin(np.arange(len(x)), self.train), x.device)
 
 
 def attacker_data(graph: Graph, device: torch.device = CPU, dtype: type = np.float32) -> AttackerData:
@@ -71,15 +214,6 @@ def attacker_data(graph: Graph, device: torch.device = CPU, dtype: type = np.flo
 def to_tensor(array: np.ndarray, like: Tensor) -> Tensor:
     """A host array with the device and precision of `like`."""
     return torch.as_tensor(array, dtype=like.dtype, device=like.device)
-
-
-def initial_weights(known: AttackerData, rng: np.random.Generator) -> Weights:
-    """θ_0, uniform in ±1 / sqrt(columns). Drawn on the host, so that every device starts alike."""
-
-    def draw(rows: int, columns: int) -> Tensor:
-        return to_tensor(rng.uniform(-1, 1, (rows, columns)) / np.sqrt(columns), known.targets)
-
-    return draw(known.x.shape[1], HIDDEN), draw(HIDDEN, len(known.targets))
 
 
 class Surrogate:
@@ -128,7 +262,8 @@ class Surrogate:
 
     def pseudo_labels(self, rng: np.random.Generator) -> Tensor:
         """(N,) for self-training: true labels on L, and elsewhere the answers of a trained surrogate."""
-        weights = initial_weights(self.known, rng)
+        features, classes = self.z.shape[1], len(self.known.targets)
+        weights = [self.known.uniform(features, HIDDEN, rng), self.known.uniform(HIDDEN, classes, rng)]
         shape = (HIDDEN, len(self.z))
         masks = (to_tensor(2.0 * (rng.random(shape) < 0.5), self.z) for _ in range(PSEUDO_LABEL_STEPS))
         w = self.adam_path(weights, masks, PSEUDO_LABEL_DECAY)[-1]
@@ -153,12 +288,6 @@ def unrolled_training(
     z: Tensor, targets: Tensor, weights: Weights
 ) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
     """Train on Z_L for T steps. Return W = W1 W2, and the function from ∂loss/∂W to ∂loss/∂Z_L.
-
-    It equals autograd through this loop, at a fraction of the cost:
-
-        for t in range(T):
-            v = μ v + grad(cross_entropy(Z_L W1 W2, Y), (W1, W2), create_graph=True)
-            W1, W2 = (W1, W2) - α v
 
     We follow the hidden layer H = Z_L W1 in place of W1. With K = Z_L Z_Lᵀ and E = softmax(H W2) - Y, the
     gradient of W1 moves H along K E W2ᵀ, and that of W2 is Hᵀ E. H and E are stored transposed, nodes last,
@@ -240,7 +369,7 @@ class Gradient:
     on_edges: np.ndarray  # G_ij + G_ji there
 
     def dense(self) -> Tensor:
-        """(N, N) G + Gᵀ, for tests and comparisons."""
+        """(N, N) G + Gᵀ, for comparisons."""
         half = self.left @ self.right.T + self.offset
         return half + half.T
 
@@ -421,8 +550,6 @@ def is_among(codes: np.ndarray, ascending: np.ndarray) -> np.ndarray:
 BLOCK_ROWS = 128  # the most that we score at once
 BLOCK_SCORES = 1 << 20
 
-Chooser = Callable[[FlipConstraints, np.random.Generator], Pair | None]  # the next flip, if any is allowed
-
 
 def best_flip(gradient: Gradient, constraints: FlipConstraints) -> Pair | None:
     """The winner of a full scan, though most pairs are never scored."""
@@ -454,6 +581,15 @@ def best_flip(gradient: Gradient, constraints: FlipConstraints) -> Pair | None:
     return best_pair
 
 
+def highest_allowed(scores: Tensor, constraints: FlipConstraints) -> Pair | None:
+    """The best pair of an (N, N) matrix of scores. The top few nearly always hold it."""
+    for most in (min(1000, scores.numel()), scores.numel()):
+        best = scores.flatten().topk(most).indices.cpu().numpy()
+        if pair := first_allowed(constraints, *np.divmod(best, len(scores))):
+            return pair
+    return None
+
+
 def best_removal(gradient: Gradient, constraints: FlipConstraints) -> tuple[float, Pair | None]:
     i, j = gradient.edges
     allowed = constraints.may_remove(i, j)
@@ -474,44 +610,6 @@ def best_addition(
             k = np.where(allowed, scores[r, c], -np.inf).argmax()
             return float(scores[r[k], c[k]]), (int(rows[r[k]]), int(columns[c[k]]))
     return None
-
-
-# ---- The attack: flip the best pair, and start again ----
-
-
-def metattack(graph: Graph, attack: Attack, count: int, device: torch.device) -> Chooser:
-    """Meta-Self, Meta-Train, Meta-Both and their approximations. Each flip trains a fresh surrogate."""
-    kind, loss = attack.method.split("-")
-    differentiate = {"meta": meta_gradient, "approx": approximate_gradient}[kind]
-    known = attacker_data(graph, device)
-    labels = Surrogate(known, graph.adj).pseudo_labels(np.random.default_rng([attack.seed, 0]))
-
-    @torch.inference_mode()
-    def next_flip(constraints: FlipConstraints, rng: np.random.Generator) -> Pair | None:
-        surrogate = Surrogate(known, constraints.adj())
-        weights = initial_weights(known, rng)
-        gradient = differentiate(surrogate, weights, labels, TRAIN_SHARE[loss])
-        return best_flip(gradient, constraints)
-
-    return next_flip
-
-
-def greedy(graph: Graph, attack: Attack, next_flip: Chooser, done: Iterable[Pair] = ()) -> Iterator[Pair]:
-    """The flips that follow those `done`, until the constraints allow no more.
-
-    Flip k depends only on the flips before it and on the random stream (seed, k). So the list itself is
-    the checkpoint: an interrupted attack goes on to the same result, and a smaller budget is a prefix.
-    """
-    constraints = FlipConstraints(graph.adj, attack.degree_test)
-    for pair in done:
-        constraints.flip(pair)
-    while True:
-        k = len(constraints.history) + 1
-        chosen = next_flip(constraints, np.random.default_rng([attack.seed, k]))
-        if chosen is None:
-            return
-        constraints.flip(chosen)
-        yield chosen
 
 
 # ---- The controls ----
@@ -599,17 +697,25 @@ class Method:
     memory_needed: Callable[[Graph, Attack], int] = lambda graph, attack: 0
     # What else the flips depend on, beside the code, the graph and its training nodes.
     depends_on: Callable[[Graph, Attack, int], dict[str, Any]] = lambda graph, attack, count: {}
+    # A few numbers that its code determines. An attack that magnifies rounding is replayed by these.
+    probe: Callable[[Graph, Attack, int], list[float]] | None = None
 
 
 def all_labels(graph: Graph, attack: Attack, count: int) -> dict[str, Any]:
     return {"labels_hash": hash_arrays(graph.y)}
 
 
+def adaptive_probe(graph: Graph, attack: Attack, count: int) -> list[float]:
+    return adaptive_attack.probe(graph, attack, count, FlipConstraints(graph.adj))
+
+
+REPLAYED = 12  # flips of a list that other code made
+
 METHODS = {
     **dict.fromkeys(flips.META, Method(metattack, memory_needed=memory_needed)),
     "dice": Method(dice, needs_training_nodes=False, pairs=dice_pairs, depends_on=all_labels),
     "random": Method(random_flips, needs_training_nodes=False),
-    "adaptive": Method(adaptive, depends_on=adaptive_attack.depends_on),
+    "adaptive": Method(adaptive, depends_on=adaptive_attack.depends_on, probe=adaptive_probe),
 }
 
 
@@ -619,6 +725,20 @@ def identity(graph: Graph, attack: Attack, count: int) -> dict[str, Any]:
     about = method.depends_on(graph, attack, count)
     code = fingerprint.of(method.chooser, greedy) + about.get("code", "")  # a method may run more code
     return about | {"attack": attack.name, "code": code}
+
+
+def replays(graph: Graph, attack: Attack, pairs: np.ndarray, about: dict[str, Any]) -> bool:
+    """Would this code choose these flips? It repeats a few, from the first to the last."""
+    method = METHODS[attack.method]
+    if method.probe:
+        return "probe" in about and np.allclose(
+            method.probe(graph, attack, len(pairs)), about["probe"], 1e-3, 0
+        )
+    next_flip = method.chooser(graph, attack, len(pairs), CPU)
+    return all(
+        set(next(greedy(graph, attack, next_flip, pairs[:k].tolist()), ())) == set(pairs[k])
+        for k in np.unique(np.linspace(0, len(pairs) - 1, REPLAYED, dtype=int))
+    )
 
 
 def generate(
@@ -636,9 +756,11 @@ def generate(
             f"{graph.name}. Ask for 0 to {most:,}."
         )
 
-    def go_on(done: list[Pair]) -> Iterator[Pair]:
+    def go_on(done: list[Pair], about: dict[str, Any]) -> Iterator[Pair]:
         if estimate:
             attack_cache.require_memory(graph, attack, method.memory_needed(graph, attack), device)
+        if method.probe:
+            about["probe"] = method.probe(graph, attack, count)
         return greedy(graph, attack, method.chooser(graph, attack, count, device), done)
 
     return attack_cache.first_flips(graph, attack, count, identity(graph, attack, count), go_on, device)

@@ -10,41 +10,33 @@ import importlib
 import json
 import math
 import re
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 import data
-from common import csv_export
+from common import csv_export, own_code, runs
 from common.errors import Unavailable, UserError
-from common.files import ROOT, cache_dir, write_text
+from common.files import ROOT, cache_dir, digest, write_text
 from data.graph import Graph, adjacency, hash_arrays
 
 FORMAT = 1
 HEADER = ["source", "target", "action"]
 COMMITTED = ROOT / "results" / "flips"
-SAME_FLIPS = COMMITTED / "same-flips.json"  # the earlier versions of each attack that give today's flips
-ATTACKS_SCRIPT = "attacks"
 
 PUBLISHED = ("prognn", "dagcn")
 META = ("meta-self", "meta-train", "meta-both", "approx-self", "approx-train", "approx-both")
 GREEDY = (*META, "dice", "random")  # made one flip at a time, so that a smaller budget is a prefix
 METHODS = (*GREEDY, "adaptive")
 VICTIMS = ("gcn", "mowst-star", "dagcn")
-# The name of each attack in a spec, and the flags of attacks.py that make it.
-PLAIN_ATTACKS = {
-    **{method: f"--method {method}" for method in GREEDY},
-    **{f"adaptive-{victim}": f"--method adaptive --victim {victim}" for victim in VICTIMS},
-}
-ATTACKS = {
-    **PLAIN_ATTACKS,
-    **{f"{name}+degree": f"{flags} --degree-test" for name, flags in PLAIN_ATTACKS.items()},
-}
+VICTIM_CHOICES = f"{', '.join(VICTIMS)}, or your own FILE.py:CLASS"
 
 Pair = tuple[int, int]
 
@@ -62,19 +54,39 @@ class Attack:
         name = f"{self.method}-{self.victim}" if self.victim else self.method
         return f"{name}+degree" if self.degree_test else name
 
+    @property
+    def flags(self) -> str:
+        """Those of attacks.py that make it."""
+        victim = f" --victim {self.victim}" if self.victim else ""
+        return f"--method {self.method}{victim}{' --degree-test' * self.degree_test}"
+
+    @property
+    def is_known(self) -> bool:
+        if self.method == "adaptive":
+            return self.victim in VICTIMS or own_code.is_own(self.victim or "")
+        return self.method in GREEDY and not self.victim
+
 
 def attack_named(name: str, seed: int = 0) -> Attack:
-    method, _, degree = name.partition("+")
+    method = name.removesuffix("+degree")
+    degree = method != name
     if method.startswith("adaptive-"):
-        return Attack("adaptive", bool(degree), seed, method.removeprefix("adaptive-"))
-    return Attack(method, bool(degree), seed)
+        return Attack("adaptive", degree, seed, method.removeprefix("adaptive-"))
+    return Attack(method, degree, seed)
+
+
+NAMES = (*GREEDY, *(f"adaptive-{victim}" for victim in VICTIMS))
+# The name of each of our attacks in a spec, and the flags of attacks.py that make it.
+ATTACKS = {name + degree: attack_named(name + degree).flags for degree in ("", "+degree") for name in NAMES}
 
 
 def require_known(attack: Attack) -> None:
     if attack.method not in METHODS:
         raise UserError(f"unknown method {attack.method!r}: choose from {', '.join(METHODS)}.")
-    if attack.name not in ATTACKS:
-        raise UserError(f"--method adaptive and --victim {'|'.join(VICTIMS)} go together. Give both.")
+    if not attack.is_known:
+        raise UserError(
+            f"--method adaptive and --victim go together. Give both; the victims are {VICTIM_CHOICES}."
+        )
 
 
 def perturb(graph: Graph, spec: str) -> tuple[Graph, str]:
@@ -83,12 +95,12 @@ def perturb(graph: Graph, spec: str) -> tuple[Graph, str]:
     `spec` is a CSV file, a published graph such as `prognn:0.2`, or our own list such as `meta-self:0.05`.
     """
     require_undirected(graph)
-    named = re.fullmatch(r"([a-z][a-z+-]+):([^/\\]*)", spec)
+    named = re.fullmatch(r"([a-z][a-z+-]+|adaptive-.+):([^/\\]*)", spec)
     if not named or Path(spec).is_file():
         return apply(graph, read(Path(spec), graph)), Path(spec).name
     attack = named[1]
-    if attack not in (*PUBLISHED, *ATTACKS):
-        known = ", ".join([*PUBLISHED, *PLAIN_ATTACKS])
+    if attack not in PUBLISHED and not attack_named(attack).is_known:
+        known = ", ".join([*PUBLISHED, *NAMES])
         raise UserError(f"--perturb {spec}: no such file or attack. The attacks are {known}.")
     try:
         rate = float(named[2])
@@ -253,54 +265,68 @@ def find(graph: Graph, attack: str, rate: float) -> np.ndarray:
     The cache's come before the committed ones, and the lowest seed with enough flips wins.
     """
     count = budget(graph, rate)
-    # Imported by name, so that an edit to an attack does not enter the trainers' fingerprints.
-    identity = importlib.import_module(ATTACKS_SCRIPT).identity(graph, attack_named(attack), count)
-    folders = (cache_folder(graph), COMMITTED)
-    for path in (path for folder in folders for path in stored(folder, graph, identity)):
-        if len(pairs := read(path, graph)) >= count:
-            return pairs[:count]
+    identity = attacks_script().identity(graph, attack_named(attack), count)
+    folders = [cache_folder(graph), COMMITTED]
+    for pairs, _ in standing(folders, graph, identity, count):
+        return pairs[:count]
 
     problem = f"no {attack} list of {count} flips exists for this graph and split"
     alike = {key: identity[key] for key in ("attack", "budget") if key in identity}
-    if any(provenance(path)["flips"] >= count for folder in folders for path in stored(folder, graph, alike)):
+    if any(about["flips"] >= count for folder in folders for _, about in stored(folder, graph, alike)):
         problem = f"the stored {attack} flips of this graph were made with other code, settings or labels"
     which = f"--dataset {graph.name}" if graph.ids is None else "<your graph's options>"
     raise Unavailable(
         f"{problem}. Give --perturb a list's file, or make one with the same split options and seed: "
-        f"python attacks.py {which} {ATTACKS[attack]} --rate {rate:g}"
+        f"python attacks.py {which} {attack_named(attack).flags} --rate {rate:g}"
     )
 
 
-def stored(folder: Path, graph: Graph, identity: dict[str, Any]) -> list[Path]:
-    """The lists in a folder for this graph and split that agree with `identity`: by seed, longest first."""
-    wanted = identity | made_for(graph)
-    found = []
-    for path in folder.glob("*.csv"):
-        with suppress(UserError, KeyError, TypeError):  # a damaged list must not hide the others
+def attacks_script() -> ModuleType:
+    """Imported late, since it imports this module and PyTorch."""
+    return importlib.import_module("attacks")
+
+
+def standing(
+    folders: list[Path], graph: Graph, identity: dict[str, Any], least: int
+) -> Iterator[tuple[np.ndarray, dict[str, Any]]]:
+    """The pairs and provenance of each stored list of at least so many flips that stands for this attack."""
+    apart_from_code = {key: value for key, value in identity.items() if key != "code"}
+    for folder in folders:
+        for path, about in stored(folder, graph, apart_from_code):
+            try:
+                pairs = read(path, graph)
+            except UserError:  # a damaged list must not hide the others
+                continue
+            if len(pairs) >= least and is_todays(pairs, about, graph, identity["code"]):
+                yield pairs, about
+
+
+def is_todays(pairs: np.ndarray, about: dict[str, Any], graph: Graph, code: str) -> bool:
+    """Did this code make the list? One from another commit counts too if a replay agrees with it."""
+    if about.get("code") == code:
+        return True
+    if str(about.get("commit")).rstrip("+") == str(runs.commit()).rstrip("+"):  # so the user has edited it
+        return False
+    verdict = cache_folder(graph) / "replays" / digest([code, about, hash_arrays(pairs)])
+    if not verdict.is_file():
+        attack = attack_named(about["attack"], about["seed"])
+        write_text(verdict, str(attacks_script().replays(graph, attack, pairs, about)))
+    return verdict.read_text(encoding="utf-8") == "True"
+
+
+def stored(folder: Path, graph: Graph, wanted: dict[str, Any]) -> list[tuple[Path, dict[str, Any]]]:
+    """The lists in a folder for this graph and split that agree with `wanted`: by seed, longest first."""
+    lists = []
+    for path in sorted(folder.glob("*.csv")):
+        with suppress(UserError, KeyError, TypeError):
             about = provenance(path)
-            if all(agrees(key, about[key], value) for key, value in wanted.items()):
-                found.append((about["seed"], -about["flips"], path))
-    return [path for *_, path in sorted(found)]
+            if all(agrees(about[key], value) for key, value in (wanted | made_for(graph)).items()):
+                lists.append((about["seed"], -about["flips"], path, about))
+    return [(path, about) for *_, path, about in sorted(lists)]
 
 
-def agrees(key: str, then: Any, now: Any) -> bool:
-    """Does one entry of a stored list's provenance mean the same as today's?"""
-    if key == "code":
-        return then == now or any(now == one["code"] and then in one["earlier"] for one in same_flips())
-    if is_dataclass(now):  # a setting that was added since defaults to its old meaning
-        return {one.name: one.default for one in fields(now)} | then == vars(now)
+def agrees(then: Any, now: Any) -> bool:
+    """Is an entry of a list's provenance as it would be today? Settings that were added since are free."""
+    if isinstance(now, dict) and isinstance(then, dict):
+        return all(now.get(name, value) == value for name, value in then.items())
     return then == now
-
-
-def same_flips() -> list[dict[str, Any]]:
-    """As experiments/renew_flips.py wrote it."""
-    try:
-        return json.loads(SAME_FLIPS.read_bytes())
-    except FileNotFoundError:
-        return []
-    except ValueError:
-        raise UserError(f"{SAME_FLIPS} is damaged. Restore it from git.") from None
-
-
-def as_json(identity: dict[str, Any]) -> dict[str, Any]:
-    return json.loads(json.dumps(identity, default=asdict))

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -26,21 +25,20 @@ def first_flips(
     attack: Attack,
     count: int,
     identity: dict[str, Any],
-    go_on: Callable[[list[Pair]], Iterator[Pair]],
+    go_on: Callable[[list[Pair], dict[str, Any]], Iterator[Pair]],
     device: torch.device,
 ) -> tuple[np.ndarray, dict[str, Any]]:
-    """(count, 2) flips, and how they were made. `go_on` gives those that follow the cached ones."""
+    """(count, 2) flips, and how they were made. `go_on` gives the rest, and may add to that account."""
     identity = identity | {"seed": attack.seed}
-    done, about = cached(graph, identity)
-    about |= flips.as_json(identity)
+    stored = flips.standing([flips.cache_folder(graph)], graph, identity, 1)
+    done, about = next(stored, (flips.as_array([]), {}))
+    about |= identity
     if len(done) >= count:
         return done[:count], about
     if len(done):
         note(f"going on from {len(done):,} cached flips")
 
-    path = (
-        flips.cache_folder(graph) / f"{attack.name}-seed{attack.seed}-{digest(flips.as_json(identity))}.csv"
-    )
+    path = flips.cache_folder(graph) / f"{runs.safe(attack.name)}-seed{attack.seed}-{digest(identity)}.csv"
     pairs: list[Pair] = [(i, j) for i, j in done.tolist()]
     started = time.perf_counter()
 
@@ -48,12 +46,12 @@ def first_flips(
         return (time.perf_counter() - started) / (len(pairs) - len(done))
 
     def checkpoint() -> None:
-        if len(pairs) > max(len(done), length(path, graph)):  # a twin may be ahead
+        if len(pairs) > max(len(done), length(path, graph)):  # another process may be ahead
             about.update(seconds_per_flip=float(f"{seconds_per_flip():.3g}"), commit=runs.commit())
             about.update(device=device.type, threads=torch.get_num_threads())
             flips.write(path, graph, flips.as_array(pairs), about)
 
-    more = go_on(pairs.copy())
+    more = go_on(pairs.copy(), about)
     saved = time.perf_counter()
     try:
         for pair in islice(more, count - len(done)):
@@ -71,16 +69,8 @@ def first_flips(
     return flips.as_array(pairs), about
 
 
-def cached(graph: Graph, identity: dict[str, Any]) -> tuple[np.ndarray, dict[str, Any]]:
-    """The longest sound list so far, and its provenance."""
-    for path in flips.stored(flips.cache_folder(graph), graph, identity):
-        with suppress(UserError):
-            return flips.read(path, graph), flips.provenance(path)
-    return flips.as_array([]), {}
-
-
 def length(path: Path, graph: Graph) -> int:
-    """Of a list on the disk. One that is missing or damaged counts as empty, and so is replaced."""
+    """The flips in a stored list. One that is missing or damaged counts as empty, and so is replaced."""
     try:
         return len(flips.read(path, graph)) if flips.provenance(path) else 0
     except UserError:

@@ -23,7 +23,7 @@ def parser(description: str | None = None) -> cli.Parser:
     budget.add_argument("--flips", type=cli.natural, metavar="N", help="the budget as a number of flips")
     add = parser.add_argument
     add("--method", choices=flips.METHODS, default="meta-self", help="default: meta-self")
-    add("--victim", choices=flips.VICTIMS, help="the model that --method adaptive aims at")
+    add("--victim", metavar="METHOD", help=f"what --method adaptive aims at: {flips.VICTIM_CHOICES}")
     add("--degree-test", action="store_true", help="keep the degree distribution plausible")
     add("--save", type=Path, metavar="CSV", help="write the flips here as well as to the cache")
     add("--seed", type=cli.natural, default=0, metavar="R", help="seed r also draws split r (default: 0)")
@@ -89,7 +89,7 @@ def advice(args: argparse.Namespace, graph: Graph, attack: Attack, pairs: np.nda
 
 
 def gives(spec: str, graph: Graph, pairs: np.ndarray) -> bool:
-    """Not where a lower seed has a list, nor for the flips of an edited copy of attacks.py."""
+    """Does `--perturb spec` give these flips? Not if a lower seed has a list, or a copied script made them."""
     try:
         return flips.perturb(graph, spec)[0].content_hash == flips.apply(graph, pairs).content_hash
     except Unavailable:

@@ -15,9 +15,11 @@ gradient in p needs no second derivative (equilibrium propagation, Scellier and 
 Only Â is relaxed. DaGCN's virtual neighbours and DSKNN graph stay those of the clean graph during the search.
 """
 
+from collections import deque
+from collections.abc import Iterator
 from copy import deepcopy
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import asdict, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -25,7 +27,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from common import fingerprint
+from baselines.own import PlainModule
 from common.errors import UserError
 from data.graph import Graph
 from engine import ops, presets, runner, training
@@ -58,10 +60,13 @@ class Candidates:
         self.pattern = Pattern(both.indptr, both.indices, adj.shape, device)
         self.number, self.present = (ops.tensor(part, device) for part in np.divmod(both.data, 2))
 
-    def operator(self, p: Tensor) -> Sparse:
-        rows, columns = self.pattern.rows, self.pattern.columns
+    def weights(self, p: Tensor) -> Tensor:
+        """The entries of A + I."""
         flipped = torch.cat([p.new_zeros(1), p]).index_select(0, self.number)  # 0 numbers the other entries
-        weight = self.present + (1 - 2 * self.present) * flipped
+        return self.present + (1 - 2 * self.present) * flipped
+
+    def operator(self, p: Tensor) -> Sparse:
+        rows, columns, weight = self.pattern.rows, self.pattern.columns, self.weights(p)
         scale = p.new_zeros(self.pattern.shape[0]).index_add(0, rows, weight).rsqrt()
         values = weight * scale.index_select(0, rows) * scale.index_select(0, columns)
         return Sparse(self.pattern, values, symmetric=True)
@@ -79,11 +84,22 @@ class Rows(Sparse):
 
 
 class Relaxed(Inputs):
-    """The clean inputs, with another Â."""
+    """The clean inputs, with each candidate flipped by its share `p`: in Â, and as weighted edges."""
 
-    def __init__(self, clean: Inputs, relaxed: Sparse):
+    def __init__(self, clean: Inputs, candidates: Candidates, p: Tensor):
         vars(self).update(vars(clean), x=clean.x)
-        self.relaxed, self.kept, self.low_memory = relaxed, {}, False
+        self.candidates, self.p = candidates, p
+        self.relaxed, self.kept, self.low_memory = candidates.operator(p), {}, False
+
+    @property
+    def edge_index(self) -> Tensor:
+        pattern = self.candidates.pattern
+        return torch.stack([pattern.columns, pattern.rows])[:, pattern.rows != pattern.columns].long()
+
+    @property
+    def edge_weight(self) -> Tensor:
+        pattern = self.candidates.pattern
+        return self.candidates.weights(self.p)[pattern.rows != pattern.columns]
 
     def operator(self, kind: str = "gcn") -> Sparse:
         if kind != "gcn":
@@ -99,7 +115,7 @@ class Relaxed(Inputs):
 
 def victim_of(graph: Graph, attack: Attack) -> tuple[Trainer, Any]:
     """Its trainer, and its default settings with VICTIM_FLAGS. A user's own search never enters them."""
-    trainer, selecting = trainer_for(VICTIM_METHODS[str(attack.victim)])
+    trainer, selecting = trainer_for(VICTIM_METHODS.get(str(attack.victim), str(attack.victim)))
     given = selecting | VICTIM_FLAGS.get(str(attack.victim), {})
     return trainer, presets.resolve(trainer, graph, None, given).settings
 
@@ -107,25 +123,50 @@ def victim_of(graph: Graph, attack: Attack) -> tuple[Trainer, Any]:
 def depends_on(graph: Graph, attack: Attack, budget: int) -> dict[str, Any]:
     """A list is optimised as a whole, for one budget and one victim. Validation picks the victim's epoch."""
     trainer, s = victim_of(graph, attack)
-    code = victim_code(trainer, s)
-    return {"budget": budget, "task_hash": graph.task_hash, "victim_settings": s, "code": code}
-
-
-def victim_code(trainer: Trainer, s: Any) -> str:
-    """The fingerprint of its model and training. Unlike a run's, it leaves out the command line."""
-    walk = fingerprint.Walk(Path(trainer.script))
-    walk.words |= fingerprint.words_in(*vars(s).values())
-    walk.reach("", "TRAINER")
-    return walk.finish()
+    return {
+        "budget": budget,
+        "task_hash": graph.task_hash,
+        "victim_settings": asdict(s),
+        "code": trainer.code(s),
+    }
 
 
 def ranking(graph: Graph, attack: Attack, budget: int, constraints: Any, device: torch.device) -> np.ndarray:
     """(pairs, 2) the last sample, the most flipped first. `constraints` are attacks.py's, before any flip."""
     trainer, s = victim_of(graph, attack)
+    ((codes, p),) = deque(ascent(graph, attack, trainer, s, budget, constraints, device), maxlen=1)
+    order = p.argsort(descending=True, stable=True).cpu().numpy()
+    return np.stack(np.divmod(codes[order], graph.nodes), 1)
+
+
+def probe(graph: Graph, attack: Attack, budget: int, constraints: Any) -> list[float]:
+    """Numbers that tell whether the attack or its victim has changed.
+
+    Another CPU's rounding gives other flips, so they come from the first steps, after brief training.
+    """
+    trainer, s = victim_of(graph, attack)
+    brief = replace(s, **{name: 4 for name in ("epochs", "cvae_steps") if hasattr(s, name)})
+    steps = ascent(graph, attack, trainer, brief, budget, constraints, torch.device("cpu"))
+    *_, (_, p) = islice(steps, WARM_UP + 2)
+    return [p.sum().item(), p.norm().item(), p.max().item(), STEPS, LAST_SAMPLE]
+
+
+def ascent(
+    graph: Graph,
+    attack: Attack,
+    trainer: Trainer,
+    s: Any,
+    budget: int,
+    constraints: Any,
+    device: torch.device,
+) -> Iterator[tuple[np.ndarray, Tensor]]:
+    """Train the victim. Then give the sample's codes, and how far each is flipped, after each step."""
     rng = np.random.default_rng([attack.seed, 0])
     g, free, _ = runner.train(trainer, graph, s, attack.seed, runner.Options(device=device))
     with torch.no_grad():
         answers = free.eval()(g).argmax(1).index_copy(0, g.train, g.y_train)
+    if isinstance(free, PlainModule):
+        free.read_weights()
     nudged = deepcopy(free.train())
     groups = [{**group, "maximize": True} for group in free.parameter_groups()]  # its loss is subtracted
     optimiser = training.optimiser_for(groups + nudged.parameter_groups(), replace(s, lr=WEIGHT_RATE))
@@ -137,18 +178,20 @@ def ranking(graph: Graph, attack: Attack, budget: int, constraints: Any, device:
             candidates = Candidates(graph.adj, codes, device)
         p.requires_grad_()
         optimiser.zero_grad()
-        relaxed = Relaxed(g, candidates.operator(p))
+        relaxed = Relaxed(g, candidates, p)
         loss_gap(free, nudged, relaxed, answers, seed=int(rng.integers(2**31))).backward()
         optimiser.step()
-        assert p.grad is not None
+        if p.grad is None:
+            raise UserError(
+                f"{attack.victim} passes no gradient to the edges. It must read their weights, uncached."
+            )
         gradient, p = p.grad, p.detach()
         if not gradient.isfinite().all():
             raise UserError(f"{attack.victim}'s gradient is NaN or infinite. Scale the features down.")
         if step >= WARM_UP:
             fastest = gradient.topk(min(budget, len(p))).values.abs().mean().clamp_min(1e-20)
             p = project(p + STEP_SIZE * gradient / fastest, budget)
-    order = p.argsort(descending=True, stable=True).cpu().numpy()
-    return np.stack(np.divmod(codes[order], graph.nodes), 1)
+        yield codes, p.detach()
 
 
 def loss_gap(free: Network, nudged: Network, g: Inputs, answers: Tensor, seed: int) -> Tensor:

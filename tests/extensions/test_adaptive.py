@@ -1,6 +1,6 @@
 """The adaptive attack: its relaxed graph against the real one, its projection, and its lists."""
 
-import shutil
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import attacks
 import flips
+import models
 from attacks import CPU, Attack
 from common import files
 from common.errors import Unavailable
@@ -48,9 +49,9 @@ def test_the_relaxed_loss_is_the_victims_own_and_has_the_right_gradient(victim):
     (g, model), candidates = trained(GRAPH, victim), Candidates(GRAPH.adj, CODES, CPU)
 
     def loss(p):
-        return model(Relaxed(g, candidates.operator(p))).double().square().sum()
+        return model(Relaxed(g, candidates, p)).double().square().sum()
 
-    assert torch.allclose(model.loss(Relaxed(g, candidates.operator(torch.zeros(4)))), model.loss(g))
+    assert torch.allclose(model.loss(Relaxed(g, candidates, torch.zeros(4))), model.loss(g))
     p = torch.full((4,), 0.5, requires_grad=True)
     (gradient,) = torch.autograd.grad(loss(p), p)
     slopes = torch.stack([(loss(p + step) - loss(p - step)) / 0.004 for step in 0.002 * torch.eye(4)])
@@ -61,6 +62,9 @@ def test_whole_flips_give_the_attacked_graphs_operator():
     relaxed = Candidates(GRAPH.adj, CODES, CPU).operator(torch.tensor([1.0, 1, 0, 1]))
     attacked = Inputs(flips.apply(GRAPH, PAIRS[[0, 1, 3]]))
     assert torch.allclose(relaxed.dense(), attacked.operator().dense())
+    edges = Relaxed(Inputs(GRAPH), Candidates(GRAPH.adj, CODES, CPU), torch.tensor([1.0, 1, 0, 1]))
+    adj = torch.zeros(GRAPH.nodes, GRAPH.nodes).index_put(tuple(edges.edge_index), edges.edge_weight)
+    assert np.array_equal(adj, attacked.graph.adj.toarray())
 
 
 @given(seed=st.integers(0, 99), budget=st.integers(1, 20))
@@ -121,29 +125,21 @@ def test_a_list_for_another_victim_is_not_taken_for_todays(monkeypatch):
         flips.write(path, GRAPH, pairs, about | {"victim_settings": stored})
         return flips.find(GRAPH, "adaptive-gcn", 0.1)
 
-    def without(name):
-        return {key: value for key, value in settings.items() if key != name}
-
-    for other in (settings | {"lr": 0.5}, without("hidden")):  # a missing setting has its default
-        with pytest.raises(Unavailable, match="other code, settings"):
-            found_with(other)
-    assert np.array_equal(found_with(without("oversample")), pairs)
-    monkeypatch.setattr(adaptive_attack, "victim_code", lambda trainer, s: "edited")
     with pytest.raises(Unavailable, match="other code, settings"):
-        found_with(settings)
+        found_with(settings | {"lr": 0.5})
+    del settings["oversample"]  # as if it had been added since
+    assert np.array_equal(found_with(settings), pairs)
 
 
-def test_the_victims_fingerprint_follows_its_model_and_not_its_comments(tmp_path):
-    trainer, s = USUAL_VICTIM(GRAPH, ON_GCN)
-    models = (files.ROOT / "models.py").read_text(encoding="utf-8")
-
-    def code(name, text):
-        (tmp_path / name).mkdir()
-        (tmp_path / name / "models.py").write_text(text, encoding="utf-8")
-        script = shutil.copy(trainer.script, tmp_path / name)
-        return adaptive_attack.victim_code(replace(trainer, script=script), s)
-
-    assert code("same", models + "# a comment\n") == adaptive_attack.victim_code(trainer, s)
-    assert code("edited", models.replace('"gcn": GCN', '"gcn": SAGE')) != adaptive_attack.victim_code(
-        trainer, s
-    )
+@pytest.mark.parametrize("edited", [None, "attack", "victim"])
+def test_a_list_from_another_commit_counts_only_if_its_probe_is_todays(monkeypatch, edited):
+    monkeypatch.setattr(adaptive_attack, "STEPS", 12)
+    pairs, about = attacks.generate(GRAPH, ON_GCN, flips.budget(GRAPH, 0.1))
+    (path,) = flips.cache_folder(GRAPH).glob("*.csv")
+    flips.write(path, GRAPH, pairs, about | {"code": "other", "commit": "another"})
+    if edited == "attack":
+        monkeypatch.setattr(adaptive_attack, "NUDGE", 0.3)
+    if edited == "victim":
+        monkeypatch.setattr(models.GCN, "loss", lambda self, g: self(g, g.train).square().mean())
+    with pytest.raises(Unavailable, match="other code") if edited else nullcontext():
+        assert np.array_equal(flips.find(GRAPH, "adaptive-gcn", 0.1), pairs)

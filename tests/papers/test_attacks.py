@@ -42,7 +42,7 @@ def calls(monkeypatch):
     made, greedy = Calls(), attacks.greedy
 
     @wraps(greedy)
-    def counting(graph, attack, next_flip, done):
+    def counting(graph, attack, next_flip, done=()):
         def counted(constraints, rng):
             if len(constraints.history) == made.stop:
                 raise KeyboardInterrupt
@@ -273,7 +273,7 @@ def edit(tmp_path, monkeypatch):
 
 EDITS = [
     ("LEARNING_RATE = 0.1", "LEARNING_RATE = 0.001"),
-    ("e = p - targets", "e = targets - p"),
+    ("h = a @ (x @ w1)", "h = (a @ (x @ w1)).tanh()"),
     ("[attack.seed, k]", "[attack.seed, k + 5]"),
     ("Method(metattack,", "Method(random_flips,"),
 ]
@@ -294,9 +294,24 @@ def test_an_edit_to_metattack_retires_its_cached_flips(graph, edit, old, new):
     assert np.array_equal(flips.find(graph, "meta-self", 0.05), before)
 
 
+def test_the_dense_form_alone_chooses_the_same_flips(graph, edit, capsys):
+    fast = generate(graph, 4)
+    assert "slower" not in capsys.readouterr().err
+    dense = edit("e = p - targets", "e = targets - p").generate(graph, Attack(), 4)[0]
+    assert np.array_equal(np.sort(dense), np.sort(fast)) and "so that section runs" in capsys.readouterr().err
+
+
+def test_an_edited_surrogate_is_refused_where_the_dense_form_cannot_follow(graph, edit, monkeypatch):
+    edited = edit("return a @ (h @ w2)", "return h @ w2")
+    with pytest.raises(UserError, match="only the meta methods"):
+        edited.generate(graph, Attack("approx-self"), 1)
+    monkeypatch.setattr(edited, "MOST_DENSE_NODES", 59)
+    with pytest.raises(UserError, match="up to 59 nodes"):
+        edited.generate(graph, Attack(), 1)
+
+
 def test_an_edit_to_metattack_retires_its_committed_flips(real, edit):
     graph = real("cora-lcc")
-    flips.perturb(graph, "meta-self:0.05")
     edit(*EDITS[0])
     with pytest.raises(Unavailable, match="other code"):
         flips.perturb(graph, "meta-self:0.05")
@@ -323,4 +338,5 @@ def test_a_list_that_the_first_release_cached_is_used_and_continued(calls):
         shutil.copy(ROOT / "tests" / "fixtures" / "9ec2f3b" / name, flips.cache_folder(graph))
     stored = flips.read(flips.cache_folder(graph) / "flips.csv", graph)
     assert np.array_equal(flips.find(graph, "meta-self", 20.5 / graph.edges), stored)
+    calls.clear()  # of the replay, whose verdict is kept
     assert np.array_equal(generate(graph, 21)[:20], stored) and calls == [20]

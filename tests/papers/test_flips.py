@@ -15,10 +15,8 @@ from common.errors import Unavailable, UserError
 from common.files import ROOT
 from data import synthetic
 from data.graph import adjacency
-from experiments import renew_flips
 
 PAIRS = np.array([[0, 2], [2, 1], [4, 0]])  # on the path below: add, remove, add
-STALE = "results/flips is stale: run python -m experiments.renew_flips"
 
 
 @pytest.fixture
@@ -166,35 +164,21 @@ def test_published_graphs_need_their_own_split(real):
 def test_the_committed_lists_fit_their_graphs_and_stand_for_todays_attacks(real, path):
     about = flips.provenance(path)
     graph = real(about["dataset"])
-    assert not renew_flips.committed(path).differences, STALE
     attacked, _ = flips.perturb(graph, f"{about['attack']}:{round(about['flips'] / graph.edges, 2)}")
     assert abs(attacked.adj - graph.adj).nnz == 2 * about["flips"] and attacked.degree.min() > 0
 
 
-@pytest.mark.parametrize("method", ["meta-self", "dice", "random"])
-def test_the_greedy_attacks_fingerprints_are_on_record(graph, method):
-    """This much needs no real graph."""
-    code = attacks.identity(graph, flips.Attack(method), 1)["code"]
-    assert code in [one["code"] for one in flips.same_flips() if one["attack"] == method], STALE
-
-
-def test_renewing_vouches_only_for_lists_that_replay(tmp_path, monkeypatch):
+def test_a_list_of_other_code_counts_if_it_replays_and_is_no_edit_of_this_commit(tmp_path, monkeypatch):
     monkeypatch.setattr(flips, "COMMITTED", tmp_path / "committed")
-    monkeypatch.setattr(flips, "SAME_FLIPS", tmp_path / "committed" / "same-flips.json")
     graph, path = data.load("synthetic"), flips.COMMITTED / "list.csv"
-    pairs, about = attacks.generate(graph, flips.Attack("random"), flips.budget(graph, 0.01))
+    pairs, about = attacks.generate(graph, flips.Attack("random"), flips.budget(graph, 0.02))
     monkeypatch.setenv("GRAPH_CACHE", str(tmp_path / "empty"))
+    earlier = about | {"code": "other", "commit": "another"}
 
-    flips.write(path, graph, pairs, about | {"code": "before a harmless edit"})
-    with pytest.raises(Unavailable, match="other code"):
-        flips.find(graph, "random", 0.01)
-    renew_flips.main([])
-    assert np.array_equal(flips.find(graph, "random", 0.01), pairs)
-
-    flips.write(path, graph, pairs[::-1], about | {"code": "before a real edit"})
-    with pytest.raises(UserError, match="do not give list.csv"):
-        renew_flips.main([])
-    assert np.array_equal(flips.read(path, graph), pairs[::-1])
-    renew_flips.main(["--remake"])
-    assert np.array_equal(flips.read(path, graph), pairs)
-    assert not flips.agrees("code", "before a real edit", about["code"])
+    flips.write(path, graph, pairs, earlier)
+    assert np.array_equal(flips.find(graph, "random", 0.02), pairs)
+    last_differs = np.r_[pairs[:-1], [[0, graph.nodes - 1]]]
+    for stored, provenance in ((last_differs, earlier), (pairs, about | {"code": "other"})):
+        flips.write(path, graph, stored, provenance)
+        with pytest.raises(Unavailable, match="other code"):
+            flips.find(graph, "random", 0.02)

@@ -31,37 +31,30 @@ def set_up(graph, dtype=np.float64, device="cpu"):
     return surrogate, weights, surrogate.pseudo_labels(np.random.default_rng(1))
 
 
-def dense_gradient(graph, weights, labels, share, exact=True):
-    """The definition, in double precision, with everything left to autograd."""
+def dense_gradient(graph, weights, labels, share):
+    """G + Gᵀ by the first section of attacks.py, in double precision."""
+    x, train = attacks.attacker_data(graph, dtype=np.float64).dense()
+    adj, weights = torch.tensor(graph.adj.toarray()).double(), [w.cpu().double() for w in weights]
+    g = attacks.dense_meta_gradient(adj, x, weights, labels.cpu(), train, share)
+    return g + g.T
+
+
+def dense_approximation(graph, weights, labels):
+    """A-Meta's definition for λ = 0.5, with everything left to autograd and torch's Adam."""
+    x, train = attacks.attacker_data(graph, dtype=np.float64).dense()
     adj = torch.tensor(graph.adj.toarray(), dtype=torch.float64, requires_grad=True)
-    x = torch.tensor(graph.x if isinstance(graph.x, np.ndarray) else graph.x.toarray()).double()
     looped = adj + torch.eye(graph.nodes)
     scale = looped.sum(1) ** -0.5
     a = scale[:, None] * looped * scale
-    z, labels = a @ a @ x, labels.cpu()
-    rest = np.setdiff1d(np.arange(graph.nodes), graph.train)
-    w = [part.cpu().double().clone().requires_grad_() for part in weights]
-
-    def loss(nodes):
-        return F.cross_entropy((z @ w[0] @ w[1])[nodes], labels[nodes])
-
-    def attack_gradient():
-        (g,) = torch.autograd.grad(
-            share * loss(graph.train) + (1 - share) * loss(rest), adj, retain_graph=True
-        )
-        return g + g.T
-
-    total, velocity, adam = 0, [0, 0], torch.optim.Adam(w, lr=0.01)
+    w = [part.cpu().clone().requires_grad_() for part in weights]
+    total, adam = 0, torch.optim.Adam(w, lr=0.01)
     for _ in range(100):
-        grads = torch.autograd.grad(loss(graph.train), w, create_graph=exact)
-        if exact:
-            velocity = [0.9 * v + g for v, g in zip(velocity, grads, strict=True)]
-            w = [part - 0.1 * v for part, v in zip(w, velocity, strict=True)]
-        else:
-            total += attack_gradient()
-            w[0].grad, w[1].grad = grads
-            adam.step()
-    return attack_gradient() if exact else total
+        losses = F.cross_entropy(a @ a @ x @ w[0] @ w[1], labels.cpu(), reduction="none")
+        loss_train = losses[train].mean()
+        total += torch.autograd.grad((loss_train + losses[~train].mean()) / 2, adj, retain_graph=True)[0]
+        w[0].grad, w[1].grad = torch.autograd.grad(loss_train, w, retain_graph=True)
+        adam.step()
+    return total + total.T
 
 
 def assert_same(gradient, expected, graph, tolerance):
@@ -97,7 +90,7 @@ def test_meta_gradient_with_dense_features_and_an_isolated_node():
 def test_approximate_gradient_equals_dense_autograd(device):
     graph = toy()
     surrogate, weights, labels = set_up(graph, device=device)
-    expected = dense_gradient(graph, weights, labels, 0.5, exact=False)
+    expected = dense_approximation(graph, weights, labels)
     assert_same(attacks.approximate_gradient(surrogate, weights, labels, 0.5), expected, graph, 1e-9)
 
 

@@ -19,7 +19,7 @@ from typing import Any
 import torch
 
 import data
-from common import settings
+from common import own_code, settings
 from common.errors import UNAVAILABLE, Unavailable, UserError, note, run_script
 from common.files import ROOT
 from common.runs import Record
@@ -115,22 +115,18 @@ class Rerun:
             raise Unavailable(f"it was made on {record['device']}, which draws other random numbers")
         if record["settings"].get("time_limit"):
             raise Unavailable("it had a --time-limit, so what it trained depended on the clock")
-        self.trainer, _ = search_space.trainer_of(record["method"])
-        self.s = settings.create(self.trainer.settings_class, record["settings"])  # never today's preset
+        trainer, _ = search_space.trainer_of(record["method"])
+        s = settings.create(trainer.settings_class, record["settings"])  # never today's preset
         seed, directed = record["seed"], bool(record.get("directed"))
         clean = data.load(record["dataset"], seed, record["split"], directed=directed)
         torch.set_num_threads(args.threads or record["threads"])
         memory = "low" if record.get("low_memory") and args.memory == "auto" else args.memory
-        self.options = runner.Options(device=device, memory=memory, perturb=record["perturb"])
-        chosen = Resolved(self.s, record["preset"], record["changed"])
-        self.planned, self.graph = runner.planned(self.trainer, clean, chosen, seed, self.options)
-
-    def record(self) -> Record:
-        return runner.train_and_score(self.trainer, self.graph, self.s, self.planned, self.options).record
+        options = runner.Options(device=device, memory=memory, perturb=record["perturb"])
+        self.run = runner.Run(trainer, clean, Resolved(s, record["preset"], record["changed"]), seed, options)
 
     def at_epoch(self, wanted: int) -> Record:
         """Both accuracies after that epoch of the last phase. Empty if today's run stops before it."""
-        state, y = training.RunState(), self.graph.y
+        state, run = training.RunState(), self.run
         latest: list[Any] = []
         by_phase: dict[int, Record] = {}
 
@@ -144,18 +140,16 @@ class Rerun:
                 with torch.no_grad():
                     prediction = model.predict(g)
                 by_phase[state.phases] = {
-                    f"{part}_acc": runner.score(prediction, y, getattr(self.graph, part), "accuracy", {})[
-                        "acc"
-                    ]
-                    for part in PARTS
+                    f"{part}_acc": runner.score(prediction, run.graph.y, nodes, "accuracy", {})["acc"]
+                    for part, nodes in zip(PARTS, (run.graph.val, run.graph.test), strict=True)
                 }
 
-        s = self.s
-        if s.patience and not self.trainer.preliminary_phases(s):  # a near tie can end the patience too
+        s = run.s
+        if s.patience and not run.trainer.preliminary_phases(s):  # a near tie can end the patience too
             s = replace(s, patience=max(s.patience, wanted))
         state.probe, state.watch = probe, watch
         with training.tracking(state):
-            runner.train(self.trainer, self.graph, s, self.planned["seed"], self.options)
+            runner.train(run.trainer, run.graph, s, run.seed, run.options)
         return by_phase.get(state.phases, {})
 
 
@@ -202,8 +196,11 @@ def led_by(cell: Cell, device: torch.device) -> Cell:
 def check(cell: Cell, device: torch.device, args: argparse.Namespace) -> list[str]:
     """Both accuracies, stored and new, and the outcome."""
     try:
-        rerun = Rerun(cell.records[0], device, args)
-        new = rerun.record()
+        with own_code.only(()):
+            rerun = Rerun(cell.records[0], device, args)
+            new = rerun.run.train().record
+    except own_code.NotNamed:
+        return ["", "", f"{SKIPPED}: it runs a user's own file"]
     except UserError as error:
         return ["", "", f"{SKIPPED if isinstance(error, Unavailable) else DIFFERS}: {error}"]
     scores = (f"{cell[f'{part}_acc']:.2f} -> {new[f'{part}_acc']:.2f}" for part in PARTS)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import models
-from baselines import pyg
+from baselines import own, pyg
 from baselines.adagcn import AdaGCN
 from baselines.aero import AERO
 from baselines.deep import DeepGNN
@@ -17,6 +17,7 @@ from baselines.jaccard import JaccardGCN
 from baselines.moe import MoEGCN, MoESAGE
 from baselines.propagation import APPNP, DAGNN, GCNII, GPRGNN, OmegaGCN
 from baselines.tunedgnn import TunedGCN, TunedSAGE
+from common import own_code
 from engine.inputs import Inputs
 from engine.network import Network
 
@@ -43,14 +44,16 @@ BASELINE_MODELS: dict[str, Builder] = {
 
 
 class WithPyG(ChainMap[str, Any]):
-    """Tables of names that also answer to pyg:LAYER."""
+    """Tables of names that also answer to pyg:LAYER, and to a class in a user's file."""
 
-    more = (f"{pyg.PREFIX}LAYER",)
+    more = (f"{pyg.PREFIX}LAYER", "FILE.py:CLASS")
 
     def __contains__(self, name: Any) -> bool:
-        return super().__contains__(name) or str(name).startswith(pyg.PREFIX)
+        return super().__contains__(name) or str(name).startswith(pyg.PREFIX) or own_code.is_own(str(name))
 
     def __missing__(self, name: str) -> Builder:
+        if own_code.is_own(name):
+            return own.network_named(name)
         if not name.startswith(pyg.PREFIX):
             raise KeyError(name)
         return partial(pyg.PyGNetwork, layer=pyg.layer_named(name.removeprefix(pyg.PREFIX)))

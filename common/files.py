@@ -22,7 +22,7 @@ def cache_dir() -> Path:
 
 def runs_dir() -> Path:
     """The default output folder: runs/ in a checkout, ./runs when installed as a package."""
-    return (Path.cwd() if ROOT.parent.name == "mowst_dagcn" else ROOT) / "runs"
+    return (Path.cwd() if (ROOT / "__init__.py").is_file() else ROOT) / "runs"  # only the wheel has that file
 
 
 @contextmanager

@@ -1,13 +1,12 @@
 """A hash of the code that a result depends on, so that an edit never returns the old number.
 
-It starts from a script or a function, and follows each name that the code mentions through the project's own
-modules, in any folder. Whatever a module does on being imported counts too. Comments, docstrings, help texts
-and layout do not, and nor does the reading of a graph: what that produced is in the graph's hash.
-Where code finds other code in a way that cannot be followed, every file nearby counts.
+From a script or a function, follow each name that it mentions through the project's modules and the user's,
+and hash the top-level statements reached. What a module does on being imported counts too. A table of MODELS
+counts only for the entries that are named, and a setting only if something reads it, so a new model or
+setting leaves other runs alone. Comments, docstrings, help texts and layout never count.
 """
 
 import ast
-import hashlib
 import inspect
 import os
 import re
@@ -16,61 +15,78 @@ import sys
 import sysconfig
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import cache
-from itertools import product
 from pathlib import Path
 from typing import Any
 
+from common import own_code
 from common.errors import UserError
 from common.files import ROOT, digest
 
 STARTED = time.time() - time.thread_time()  # Python was already running by then
-EVERYTHING = "*"
-MAIN = "__main__"
-INERT_DECORATORS = {"dataclass", "cache", "lru_cache", "contextmanager", "torch"}  # they register nothing
-PLUMBING = {"common", "engine", "flips"}  # these read the graph and name the models, but import none of them
 LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+EVERYTHING = "*"
+PLUMBING = ("common", "engine")  # they name models and read graphs on behalf of every method
+NOT_TRAINING = ("engine.cli", "flips")  # what these make of a command is in the record's other fields
+INERT_DECORATORS = {"dataclass", "cache", "lru_cache", "contextmanager", "torch"}  # they register nothing
 OF_THE_SPLIT = {"y", "y_train", "y_val", "train", "val"}  # attributes of `Inputs` and `Graph`
+# Code that may run what it does not name. Then every file nearby counts.
 OPAQUE = re.compile(
-    r"""
-    (?<![\w.]) (globals | eval | exec | __import__) \(
+    r"""(?<![\w.]) (globals | eval | exec | __import__) \( | import_module\( (?! '[\w.]+'\) )
     | __subclasses__ | __init_subclass__ | metaclass= | run_path | run_module | spec_from_file_location
-    | import_module\( (?! '[\w.]+'\) )  # of a computed name
-    | (for [\w,()\ ]+ in\  | list\( | sorted\( ) [\w.]* MODELS  # all models
-    | MODELS\. (keys | values | items)
-    | MODELS\[ (?! [\w.'\[\]-]+ \] )  # a model of a computed name
-    """,
+    | (for [\w,()\ ]+ in\  | list\( | sorted\( ) [\w.]* MODELS | MODELS (\.keys | \.values | \.items)
+    | MODELS\[ (?! [\w.'\[\]-]+ \] )""",
     re.VERBOSE,
 )
 
 Dotted = tuple[str, ...]  # ops.dropout is ("ops", "dropout")
 
 
+@dataclass(frozen=True)
+class Code:
+    hash: str
+    attributes: frozenset[str] | None  # all that it reads, of anything; None if that cannot be told
+    reads_split: bool = True
+
+    def reads(self, setting: str) -> bool:
+        return self.attributes is None or setting in self.attributes
+
+
 def of_run(script: str | Path, settings: Mapping[str, Any]) -> str:
-    """Of a whole script. A table of MODELS counts only for entries that the settings or the code name."""
-    walk = Walk(Path(script))
-    walk.words |= words_in(*settings.values())
-    walk.reach("", EVERYTHING)
-    walk.reach("", MAIN)
-    return walk.finish()
+    """Of a script that runs with these settings, which name its models."""
+    return code_of_run(script, settings).hash
+
+
+def code_of_run(script: str | Path, settings: Mapping[str, Any]) -> Code:
+    forget_reloaded()
+    texts = [value for value in settings.values() if isinstance(value, str)]
+    codes = [code_from(Path(script), EVERYTHING, frozenset(words_in(*texts)))]
+    for path, name in map(own_code.located, own_code.named_in(settings)):
+        with suppress(OSError, SyntaxError):  # an old record's file may be gone
+            statements_of(path, own_code.module_name(path))
+            codes.append(code_from(path, name, frozenset()))
+    read = [code.attributes for code in codes if code.attributes is not None]
+    return Code(
+        digest([code.hash for code in codes]), frozenset().union(*read) if len(read) == len(codes) else None
+    )
 
 
 def of(*definitions: Any) -> str:
     """Of some top-level functions and classes: the key of whatever they compute and cache."""
-    hashes = [walk_from(definition).finish() for definition in definitions]
-    if (script := running_script()).endswith(".py") and patches_a_module(script):
+    hashes = [code_of(definition).hash for definition in definitions]
+    script = running_script()
+    if script.endswith(".py") and patches_the_project(Path(script)):
         hashes.append(of_run(script, {}))
     return digest(hashes)
 
 
 def of_call(function: Any, g: Any, s: Any) -> str:
-    """Of `function(g, s)`: its code, the graph, and as much of the settings and the split as it mentions."""
-    walk = walk_from(function)
-    walk.finish()
-    everywhere = {name for piece in walk.reached for name in piece.attributes}
-    settings = {name: value for name, value in asdict(s).items() if name in everywhere or walk.in_doubt}
-    split = g.graph.task_hash if walk.attributes & OF_THE_SPLIT or walk.in_doubt else None
+    """Of `function(g, s)`: its code, the graph, and as much of the settings and the split as it reads."""
+    code = code_of(function)
+    settings = {name: value for name, value in asdict(s).items() if code.reads(name)}
+    split = g.graph.task_hash if code.reads_split else None
     return digest([of(function), g.graph.content_hash, settings, split])
 
 
@@ -78,284 +94,293 @@ def pin(script: str | Path) -> None:
     """Read a script's files now, so that an edit from here on counts for the next command, not for this."""
     known = set(PARSED)
     of_run(script, {})
-    if str(script) != running_script():
-        return
-    for path in sorted(PARSED.keys() - known):
+    for path in sorted(PARSED.keys() - known) if str(script) == running_script() else ():
         if STARTED < path.stat().st_mtime <= time.time():  # Python may have read it before the edit, or after
             raise UserError(f"{path} was saved while the script was starting. Run the command again.")
 
 
 def running_script() -> str:
-    return getattr(sys.modules[MAIN], "__file__", None) or ""
+    return getattr(sys.modules["__main__"], "__file__", None) or ""
 
 
-def walk_from(definition: Any) -> "Walk":
+def code_of(definition: Any) -> Code:
+    forget_reloaded()
     definition = inspect.unwrap(definition)
-    walk = Walk(Path(inspect.getfile(definition)))
-    walk.reach("", definition.__qualname__.partition(".")[0])
-    return walk
+    name = definition.__qualname__.partition(".")[0]
+    return code_from(Path(inspect.getfile(definition)), name, frozenset())
 
 
 @cache
-def patches_a_module(script: str) -> bool:
-    """Does it replace part of a module of the project's, as `train_dagcn.CVAE = Mine` does?"""
-    if not Path(script).is_file() or (script.startswith(LIBRARIES) and not script.startswith(str(ROOT))):
+def patches_the_project(script: Path) -> bool:
+    """Does the script replace part of one of our modules, as `train_dagcn.CVAE = Mine` does?"""
+    if not script.is_file() or (str(script).startswith(LIBRARIES) and not script.is_relative_to(ROOT)):
         return False
-    walk = Walk(Path(script))
-    for pieces in list(walk.modules.values()):
-        imported = [(name, target) for one in pieces for name in one.imports for target in one.imports[name]]
-        patched = {name for piece in pieces for name in piece.patches}
-        if any(name in patched and walk.is_ours(target) for name, target in imported):
+    walk = Walk(script)
+    for statements in list(walk.modules.values()):
+        patched = {name for statement in statements for name in statement.patches}
+        imports = [pair for statement in statements for pair in statement.imports]
+        if any(name in patched and walk.modules_along(target) for name, target in imports):
             return True
     return False
 
 
-def words_in(*values: Any) -> set[str]:
-    return {word for value in values if isinstance(value, str) for word in re.split("[ ,+]", value)}
+def words_in(*texts: str) -> set[str]:
+    return {word for text in texts for word in re.split("[,+]", text.replace(" ", ","))} - {""}
+
+
+# ---- Following names from statement to statement ----
 
 
 @dataclass(eq=False)
-class Piece:
-    """A top-level statement, or one entry of a table of models."""
+class Statement:
+    """A top-level statement, one entry of a table of models, or the declaration of one setting."""
 
-    hash: str
+    text: str
+    binds: set[str] = field(default_factory=set)  # nothing, if it acts when its module is imported
+    model: str = ""  # the entry's key
+    setting: str = ""  # the setting's name
     mentions: set[Dotted] = field(default_factory=set)
-    imports: dict[str, list[Dotted]] = field(default_factory=dict)  # what each name that it binds stands for
-    words: set[str] = field(default_factory=set)
-    binds: set[str] = field(default_factory=set)
-    key: str = ""  # of the entry
-    always: bool = False  # it acts when its module is imported
-    opaque: bool = False  # it may run code that it does not name
+    imports: list[tuple[str, Dotted]] = field(default_factory=list)  # a name, and what it stands for
     attributes: set[str] = field(default_factory=set)  # that it reads, of anything
+    words: set[str] = field(default_factory=set)  # in its strings
     patches: set[str] = field(default_factory=set)  # the names of which it sets an attribute
 
 
+@cache
+def code_from(start: Path, name: str, words: frozenset[str]) -> Code:
+    """All that `name` in the file `start` can run, if the models called `words` are asked for."""
+    walk = Walk(start)
+    walk.reach("", name)
+    if name == EVERYTHING:  # a run is also trained and scored
+        walk.follow(("engine", "runner", "Run"), "")
+    walk.take_named_models(words)
+
+    own = [statement for statement, module in walk.reached.items() if not module.startswith(PLUMBING)]
+    attributes = {name for statement in walk.reached for name in statement.attributes}
+    texts = {
+        module: [
+            statement.text
+            for statement in statements
+            if statement in walk.reached and (not statement.setting or statement.setting in attributes)
+        ]
+        for module, statements in walk.modules.items()
+    }
+    hashed = {module: lines for module, lines in texts.items() if lines}
+    if any(OPAQUE.search(statement.text) for statement in own):
+        return Code(digest([hashed, all_files_in(walk.start.parent), all_files_in(ROOT)]), None)
+    reads_split = any(statement.attributes & OF_THE_SPLIT for statement in own)
+    return Code(digest(hashed), frozenset(attributes), reads_split)
+
+
 class Walk:
-    """Collects the pieces that can be reached from one file, whose module is called ""."""
+    """Collects the statements that can be reached from one file, whose module is called ""."""
 
     def __init__(self, start: Path):
-        self.start = start = start.resolve()
-        elsewhere = [Path(one).absolute() for one in sys.path if not one.startswith(LIBRARIES)]
-        folders = [start.parent, ROOT, *(one for one in elsewhere if one.name != "site-packages")]
-        if start.parent.parent == ROOT and (start.parent / "__init__.py").is_file():
-            del folders[0]  # a package's files are not importable by their bare names
-        self.folders = [str(one) for one in dict.fromkeys(folders) if one.is_dir()]
-        self.modules: dict[str, list[Piece]] = {"": parse(start)}
-        self.reached: set[Piece] = set()
+        self.start = start.resolve()
+        on_path = [Path(entry).absolute() for entry in sys.path if not entry.startswith(LIBRARIES)]
+        self.folders = [ROOT, *(folder for folder in on_path if folder.name != "site-packages")]
+        if not (self.start.is_relative_to(ROOT) and (self.start.parent / "__init__.py").is_file()):
+            self.folders.insert(0, self.start.parent)  # as Python does for a script
+        self.folders = [folder for folder in dict.fromkeys(self.folders) if folder.is_dir()]
+        self.modules = {"": statements_of(self.start)}
+        self.reached: dict[Statement, str] = {}  # with its module
         self.asked: set[tuple[str, str, Dotted]] = set()
-        self.entries: list[tuple[str, Piece]] = []  # that wait to be named
-        self.words: set[str] = set()  # these three are gathered outside the plumbing
-        self.attributes: set[str] = set()
-        self.in_doubt = False
+        self.models: list[tuple[str, Statement]] = []  # entries of the tables reached
         self.run_import("")
 
-    def load(self, module: str) -> bool:
-        """Is this one of the project's modules, or the user's? The first call takes in its import."""
-        if module not in self.modules:
-            names = (f"{module.replace('.', '/')}{ending}" for ending in ("/__init__.py", ".py"))
-            paths = (f"{folder}/{name}" for folder, name in product(self.folders, names))
-            path = next(filter(os.path.isfile, paths), None)  # pathlib would take most of a walk's time
-            self.modules[module] = parse(Path(path).resolve(), module) if path else []
-            self.run_import(module)
-        return bool(self.modules[module])
-
-    def is_ours(self, dotted: Dotted) -> bool:
-        """Loads the module, and the packages that it is in."""
-        found = [self.load(".".join(dotted[:end])) for end in range(1, len(dotted) + 1)]
-        return any(found)
+    def modules_along(self, dotted: Dotted) -> dict[str, Dotted]:
+        """Import the modules that a name such as engine.ops.dropout passes. With each, the name's rest."""
+        along = {}
+        for end in range(1, len(dotted) + 1):
+            module = ".".join(dotted[:end])
+            if module not in self.modules:
+                stems = [os.path.join(folder, *dotted[:end]) for folder in self.folders]  # pathlib is slow
+                paths = [stem + ending for stem in stems for ending in ("/__init__.py", ".py")]
+                path = next(filter(os.path.isfile, paths), None) if module not in NOT_TRAINING else None
+                self.modules[module] = statements_of(Path(path).resolve(), module) if path else []
+                self.run_import(module)
+            if self.modules[module]:
+                along[module] = dotted[end:]
+        return along
 
     def run_import(self, module: str) -> None:
-        for piece in self.modules[module]:
-            if piece.always:
-                self.take(module, piece)
-            elif piece.binds & piece.imports.keys():
-                self.load_imports(piece)
+        for statement in self.modules[module]:
+            if not statement.binds:
+                self.take(module, statement)
+            for name, target in statement.imports:
+                if name in statement.binds and target[0] != "data":
+                    self.modules_along(target)
 
-    def load_imports(self, piece: Piece) -> None:
-        for target in (target for targets in piece.imports.values() for target in targets):
-            if target[:1] != ("data",):  # of which only what a model calls will count
-                self.is_ours(target)
-
-    def reach(self, module: str, name: str, attributes: Dotted = ()) -> None:
-        """Take whatever gives `name` its value in `module`."""
-        if (key := (module, name, attributes)) in self.asked:
+    def reach(self, module: str, name: str, rest: Dotted = ()) -> None:
+        """Take whatever gives `name` its value in `module`. `rest` are the attributes asked of it."""
+        if (module, name, rest) in self.asked:
             return
-        self.asked.add(key)
-        pieces = self.modules[module]
-        if name == EVERYTHING:
-            pieces = [piece for piece in pieces if MAIN not in piece.binds]
-        else:
-            pieces = [piece for piece in pieces if name in piece.binds]
-        for piece in pieces:
-            if piece.key:
-                self.entries.append((module, piece))
-                continue
-            self.take(module, piece)
-            for target in piece.imports.get(name, []):
-                self.follow((*target, *attributes), module)
+        self.asked.add((module, name, rest))
+        for statement in self.modules[module]:
             if name == EVERYTHING and module:  # as in getattr(package, name), which finds its imports too
-                for bound in piece.binds:
+                for bound in statement.binds - {"__main__"}:
                     self.reach(module, bound)
+            elif name == EVERYTHING or name in (statement.binds or dict(statement.imports)):
+                if statement.model:
+                    self.models.append((module, statement))
+                    continue
+                self.take(module, statement)
+                for target in (target for bound, target in statement.imports if bound == name):
+                    self.follow((*target, *rest), module)
 
     def follow(self, dotted: Dotted, asker: str) -> None:
-        """Take what an absolute name such as engine.ops.dropout stands for."""
-        if dotted[:1] == ("data",) and is_plumbing(asker):
+        if dotted[0] == "data" and asker.startswith(PLUMBING):  # what it read is in the graph's hash
             return
-        for end in range(1, len(dotted) + 1):
-            if self.load(module := ".".join(dotted[:end])):
-                name, *attributes = dotted[end:] or (EVERYTHING,)
-                self.reach(module, name, tuple(attributes))
+        for module, rest in self.modules_along(dotted).items():
+            self.reach(module, rest[0] if rest else EVERYTHING, rest[1:])
 
-    def take(self, module: str, piece: Piece) -> None:
-        if piece in self.reached:
+    def take(self, module: str, statement: Statement) -> None:
+        if statement in self.reached:
             return
-        self.reached.add(piece)
-        self.load_imports(piece)
-        if not is_plumbing(module):
-            self.words |= piece.words
-            self.attributes |= piece.attributes
-            self.in_doubt |= piece.opaque
-        for target in piece.imports.get(EVERYTHING, []):
-            self.follow(target, module)
-        for name, *attributes in piece.mentions:
-            self.reach(module, name, tuple(attributes))
-            for target in piece.imports.get(name, []):  # an import inside a function
-                self.follow((*target, *attributes), module)
+        self.reached[statement] = module
+        for bound, target in statement.imports:  # those inside a function too
+            if bound == EVERYTHING:
+                self.follow(target, module)
+            elif target[0] != "data":
+                self.modules_along(target)
+        for name, *rest in statement.mentions:
+            self.reach(module, name, tuple(rest))
+            for target in (target for bound, target in statement.imports if bound == name):
+                self.follow((*target, *rest), module)
 
-    def is_named(self, key: str) -> bool:
-        """In full, or by a stem, as in f"moe-{kind}"."""
-        return key in self.words or key[: key.find("-") + 1] in self.words - {""}
-
-    def finish(self) -> str:
-        while named := [
-            one for one in self.entries if one[1] not in self.reached and self.is_named(one[1].key)
-        ]:
-            for module, piece in named:
-                self.take(module, piece)
-        code = {
-            module: [piece.hash for piece in pieces if piece in self.reached]
-            for module, pieces in self.modules.items()
-        }
-        if self.in_doubt:
-            code[EVERYTHING] = [all_files_in(self.start.parent), all_files_in(ROOT)]
-        return digest({module: hashes for module, hashes in code.items() if hashes})
+    def take_named_models(self, asked: frozenset[str]) -> None:
+        """Those that the settings or the code name: in full, or by a stem, as in f"moe-{kind}"."""
+        while True:
+            own = [statement for statement, module in self.reached.items() if not module.startswith(PLUMBING)]
+            words = asked.union(*(statement.words for statement in own))
+            named = [
+                (module, entry)
+                for module, entry in self.models
+                if entry not in self.reached and {entry.model, entry.model.partition("-")[0] + "-"} & words
+            ]
+            if not named:
+                return
+            for module, entry in named:
+                self.take(module, entry)
 
 
-def is_plumbing(module: str) -> bool:
-    return module.partition(".")[0] in PLUMBING
-
-
-@cache
 def all_files_in(folder: Path) -> str:
-    paths = filter(
-        Path.is_file, [*folder.glob("*.py"), *folder.glob("[!.]*/*.py"), *folder.glob("[!.]*/*/*.py")]
-    )
+    paths = [*folder.glob("*.py"), *folder.glob("[!.]*/*.py"), *folder.glob("[!.]*/*/*.py")]
     return digest(
-        {path.relative_to(folder).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest() for path in paths}
+        {str(path.relative_to(folder)): path.read_bytes().hex() for path in paths if path.is_file()}
     )
 
 
-PARSED: dict[Path, tuple[Any, list[Piece]]] = {}
+# ---- From a file to its statements ----
+
+PARSED: dict[Path, tuple[str, Any, list[Statement]]] = {}  # its module, that one's spec, and its statements
 
 
-def parse(path: Path, module: str = "") -> list[Piece]:
-    """Read once, as Python does, so that an edit during a run counts for the next. A reload reads again."""
-    in_root = path.is_relative_to(ROOT)
-    dotted = path.relative_to(ROOT).with_suffix("").parts if in_root and not module else module.split(".")
-    package = tuple(dotted if module and path.stem == "__init__" else dotted[:-1])
-    spec = getattr(sys.modules.get(".".join(dotted) or path.stem), "__spec__", None)
-    if path not in PARSED or PARSED[path][0] is not spec:
+def spec_of(module: str) -> Any:
+    return getattr(sys.modules.get(module), "__spec__", None)
+
+
+def forget_reloaded() -> None:
+    """A file is read once, as Python reads it, so that an edit during a run counts for the next."""
+    for path in [path for path, (module, spec, _) in PARSED.items() if spec_of(module) is not spec]:
+        del PARSED[path]
+        code_from.cache_clear()
+
+
+def statements_of(path: Path, module: str = "") -> list[Statement]:
+    if path not in PARSED:
+        if not module:
+            in_root = path.is_relative_to(ROOT)
+            module = ".".join(path.relative_to(ROOT).with_suffix("").parts) if in_root else path.stem
+        package = tuple(module.split(".")[: None if path.stem == "__init__" else -1])
         tree = without_prose(ast.parse(path.read_bytes(), path))
         read = {
             node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and type(node.ctx) is ast.Load
         }
-        PARSED[path] = spec, [piece for node in tree.body for piece in pieces_of(node, package, read)]
-    return PARSED[path][1]
+        PARSED[path] = (
+            module,
+            spec_of(module),
+            [part for node in tree.body for part in split(node, package, read)],
+        )
+    return PARSED[path][2]
 
 
-def pieces_of(node: ast.stmt, package: Dotted, read: set[str]) -> Iterator[Piece]:
-    """`read` are the names that the module mentions anywhere."""
-    if isinstance(node, ast.Import | ast.ImportFrom):
-        for alias in node.names:  # one piece a name, so that importing another changes nothing
-            node.names = [alias]
-            piece = summarise(node, package)
-            piece.binds, piece.always = set(piece.imports), alias.name == "*"
-            yield piece
-    elif isinstance(node, ast.FunctionDef | ast.ClassDef):
-        piece = summarise(node, package)
-        decorators = {re.split(r"[.(]", ast.unparse(one))[0] for one in node.decorator_list}
-        piece.binds, piece.always = {node.name}, not decorators <= INERT_DECORATORS
-        yield piece
-    elif names := assigned_names(node):
-        yield from assignment(node, names, package, read)
-    else:
-        piece = summarise(node, package)
-        is_main = isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'"
-        piece.binds, piece.always = ({MAIN}, False) if is_main else (set(piece.imports), True)
-        yield piece
+def split(node: ast.stmt, package: Dotted, read: set[str]) -> Iterator[Statement]:
+    """The statements that one top-level node counts as. `read` are the names that its module mentions."""
+    match node:
+        case ast.Import() | ast.ImportFrom():
+            for alias in node.names:  # one for each name, so that importing another changes nothing
+                node.names = [alias]
+                statement = summarised(node, package)
+                statement.binds = {name for name, _ in statement.imports} - {EVERYTHING}
+                yield statement
+        case ast.FunctionDef() | ast.ClassDef():
+            for line in list(node.body):
+                match line:
+                    case ast.AnnAssign(ast.Name(name), _, ast.Call(ast.Name("setting"), [default, *_])):
+                        node.body.remove(line)
+                        yield summarised(default, package, binds={node.name}, setting=name)
+            decorators = {re.split(r"[.(]", ast.unparse(decorator))[0] for decorator in node.decorator_list}
+            yield summarised(node, package, binds={node.name} if decorators <= INERT_DECORATORS else set())
+        case ast.Assign([ast.Name(name)], ast.Dict() as table) | ast.AnnAssign(
+            ast.Name(name), _, ast.Dict() as table
+        ) if name.endswith("MODELS") and all(isinstance(key, ast.Constant) for key in table.keys):
+            for key, value in zip(table.keys, table.values, strict=True):
+                yield summarised(value, package, binds={name}, model=str(getattr(key, "value", "")))
+        case ast.If() if ast.unparse(node.test) == "__name__ == '__main__'":
+            yield summarised(node, package, binds={"__main__"})
+        case _:
+            names = assigned_names(node)
+            for_its_effect = any(isinstance(inner, ast.Call) for inner in ast.walk(node)) and not names & read
+            yield summarised(node, package, binds=set() if for_its_effect else names)
 
 
 def assigned_names(node: ast.stmt) -> set[str]:
     """Of `a = ...` or `a, b = ...`. None for a statement that changes something else, as `a.b = ...` does."""
-    if not isinstance(node, ast.Assign | ast.AnnAssign):
-        return set()
-    targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-    flat = [one for target in targets for one in getattr(target, "elts", [target])]
-    names = {one.id for one in flat if isinstance(one, ast.Name)}
-    return names if len(names) == len(flat) else set()
+    targets = [node.target] if isinstance(node, ast.AnnAssign) else []
+    targets += node.targets if isinstance(node, ast.Assign) else []  # type: ignore[arg-type]
+    flat = [inner for target in targets for inner in getattr(target, "elts", [target])]
+    return {target.id for target in flat} if all(isinstance(target, ast.Name) for target in flat) else set()
 
 
-def assignment(node: Any, names: set[str], package: Dotted, read: set[str]) -> Iterator[Piece]:
-    table = node.value
-    is_table = isinstance(table, ast.Dict) and all(name.endswith("MODELS") for name in names)
-    if is_table and all(isinstance(key, ast.Constant) and key.value for key in table.keys):
-        for key, value in zip(table.keys, table.values, strict=True):
-            entry = summarise(value, package)
-            entry.binds, entry.key, entry.hash = names, key.value, digest([key.value, entry.hash])
-            yield entry
-        return
-    piece = summarise(node, package)
-    calls = any(isinstance(one, ast.Call) for one in ast.walk(node))
-    piece.binds, piece.always = names, calls and not names & read  # a call whose result nobody reads
-    yield piece
-
-
-def summarise(node: ast.AST, package: Dotted) -> Piece:
-    piece = Piece(digest(plain(node)), opaque=bool(OPAQUE.search(ast.unparse(node))))
-    inner = set()
-    for one in ast.walk(node):  # outer nodes come first
-        if isinstance(one, ast.Attribute):
-            piece.attributes.add(one.attr)
-        if isinstance(one, ast.Import):
-            for alias in one.names:
-                dotted = tuple(alias.name.split("."))
-                piece.imports.setdefault(alias.asname or dotted[0], []).append(
-                    dotted if alias.asname else dotted[:1]
-                )
-                piece.imports.setdefault(alias.name + ".", []).append(dotted)  # loaded, and bound to no name
-        elif isinstance(one, ast.ImportFrom):
-            base = package[: len(package) - one.level + 1] if one.level else ()
-            base += tuple(one.module.split(".")) if one.module else ()
-            for alias in one.names:
-                target = base if alias.name == "*" else (*base, alias.name)
-                piece.imports.setdefault(alias.asname or alias.name, []).append(target)
-        elif isinstance(one, ast.Call) and ast.unparse(one.func).endswith("import_module"):
-            if one.args and isinstance(one.args[0], ast.Constant):
-                piece.imports.setdefault(EVERYTHING, []).append(tuple(str(one.args[0].value).split(".")))
-        elif isinstance(one, ast.Constant):
-            piece.words |= words_in(one.value)
-        elif isinstance(one, ast.Name | ast.Attribute) and one not in inner:
-            attributes: Dotted = ()
-            is_set = isinstance(one, ast.Attribute) and isinstance(one.ctx, ast.Store)
-            while isinstance(one, ast.Attribute):
-                attributes, one = (one.attr, *attributes), one.value
-                if isinstance(one, ast.Name | ast.Attribute):
-                    inner.add(one)
-            if isinstance(one, ast.Name):
-                piece.mentions.add((one.id, *attributes))
-                if is_set:
-                    piece.patches.add(one.id)
-    return piece
+def summarised(node: ast.AST, package: Dotted, **kind: Any) -> Statement:
+    statement = Statement("", **kind)
+    statement.text = f"{statement.model}{statement.setting}: {ast.unparse(node)}"
+    within_a_name = set()
+    for inner in ast.walk(node):  # outer nodes come first
+        match inner:
+            case ast.Import(aliases):
+                for alias in aliases:
+                    dotted = tuple(alias.name.split("."))
+                    statement.imports.append(
+                        (alias.asname, dotted) if alias.asname else (dotted[0], dotted[:1])
+                    )
+                    statement.imports.append((alias.name + ".", dotted))  # imported, and bound to no name
+            case ast.ImportFrom(module, aliases, level):
+                base = package[: len(package) - level + 1] if level else ()
+                base += tuple(module.split(".")) if module else ()
+                for alias in aliases:
+                    target = base if alias.name == EVERYTHING else (*base, alias.name)
+                    statement.imports.append((alias.asname or alias.name, target))
+            case ast.Call(function, [ast.Constant(str(name)), *_]) if "import_module" in ast.unparse(
+                function
+            ):
+                statement.imports.append((EVERYTHING, tuple(name.split("."))))
+            case ast.Call(ast.Name("getattr"), [_, ast.Constant(str(name)), *_]):
+                statement.attributes.add(name)
+            case ast.Constant(str(text)):
+                statement.words |= words_in(text)
+            case ast.Name() | ast.Attribute() if inner not in within_a_name:
+                is_set = isinstance(inner, ast.Attribute) and isinstance(inner.ctx, ast.Store)
+                attributes: Dotted = ()
+                while isinstance(inner, ast.Attribute):
+                    attributes, inner = (inner.attr, *attributes), inner.value
+                    within_a_name.add(inner)
+                statement.attributes.update(attributes)
+                if isinstance(inner, ast.Name):
+                    statement.mentions.add((inner.id, *attributes))
+                    statement.patches.update([inner.id] * is_set)
+    return statement
 
 
 def without_prose(tree: ast.Module) -> ast.Module:
@@ -363,21 +388,5 @@ def without_prose(tree: ast.Module) -> ast.Module:
         if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
             del node.body[0]
         elif isinstance(node, ast.Call):
-            node.keywords = [one for one in node.keywords if one.arg != "help"]
-            if isinstance(node.func, ast.Name) and node.func.id == "setting":
-                del node.args[1:2]
+            node.keywords = [keyword for keyword in node.keywords if keyword.arg != "help"]
     return tree
-
-
-def plain(node: Any) -> Any:
-    """A tree as lists, without the empty fields in which versions of Python differ."""
-    if isinstance(node, ast.Constant):
-        return repr(node.value)
-    if isinstance(node, ast.JoinedStr):
-        return ["f", *(plain(part) for part in node.values if getattr(part, "value", None) != "")]
-    if isinstance(node, ast.AST):
-        return [
-            type(node).__name__,
-            *([name, plain(value)] for name, value in ast.iter_fields(node) if value),
-        ]
-    return list(map(plain, node)) if isinstance(node, list) else node

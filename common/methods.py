@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 # All that a stored file may name.
@@ -10,8 +11,15 @@ SCRIPTS = ("train_baseline", "train_mowst", "train_dagcn", "train_tutor", "train
 
 def mixture(method: str) -> tuple[str | None, list[str]]:
     """The variant and the experts that a name of train_mowst.py's lists. Any other name has no variant."""
-    found = re.fullmatch("mowst-(alone-|average-|star-|joint-|held-out-|)(.+)", method)
-    return (found[1], found[2].split("+")) if found else (None, [])
+    parts = re.fullmatch("mowst-(alone-|average-|star-|joint-|held-out-|)(.+)", method)
+    return (parts[1], parts[2].split("+")) if parts else (None, [])
+
+
+def recorded(method: str) -> str:
+    """The name in records: a user's class goes by its file's name, however the path was spelt."""
+    for name in mixture(method)[1] or [method]:
+        method = method.replace(name, Path(name).name) if ".py:" in name else method
+    return method
 
 
 def script_of(method: str) -> tuple[str, dict[str, str]]:
@@ -21,7 +29,7 @@ def script_of(method: str) -> tuple[str, dict[str, str]]:
     variant, experts = mixture(method)
     if variant is None:
         return "train_baseline", {"model": method}
-    chosen = {"experts": ",".join(experts)} if experts[1:] else {"strong": experts[0]}
+    chosen = {"experts": ",".join(experts)} if len(experts) > 1 else {"strong": experts[0]}
     return "train_mowst", {**chosen, "variant": variant.removesuffix("-") or "in-turn"}
 
 

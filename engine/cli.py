@@ -21,12 +21,13 @@ from engine.trainer import Trainer
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, description: str | None):
+    def __init__(self, description: str | None, add_help: bool = True):
         super().__init__(
             usage="%(prog)s [options]",
             description=description,
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
+            add_help=add_help,
         )
 
     def error(self, message: str) -> NoReturn:
@@ -142,19 +143,8 @@ def check_output(path: Path, flag: str, args: argparse.Namespace, *others: Path 
             )
 
 
-def main(trainer: Trainer, description: str | None, argv: list[str] | None = None) -> None:
-    args = parser_for(trainer, description).parse_args(argv)
-    if args.tuned_from and args.preset not in (None, "tuned"):
-        raise UserError(f"--tuned-from replaces --preset {args.preset}. Leave one of them out.")
-    if args.test_curve and args.no_test:
-        raise UserError("--test-curve scores the test set, which --no-test forbids. Leave one of them out.")
-    fingerprint.pin(trainer.script)
-    device = set_up_machine(args)
-    if args.save:
-        check_output(args.save, "--save", args, args.perturb)
-    if args.log_dir:
-        check_writable(args.log_dir / "curve.csv", "--log-dir")
-    options = runner.Options(
+def run_options(args: argparse.Namespace, device: torch.device) -> runner.Options:
+    return runner.Options(
         out=args.out,
         device=device,
         memory=args.memory,
@@ -165,6 +155,37 @@ def main(trainer: Trainer, description: str | None, argv: list[str] | None = Non
         test_curve=args.test_curve,
         log_dir=args.log_dir,
     )
+
+
+def parse(
+    trainer: Trainer, description: str | None, argv: list[str] | None
+) -> tuple[Trainer, argparse.Namespace]:
+    """The flags, and the trainer that has them all: a user's own model brings more."""
+    first = Parser(None, add_help=False)
+    for name in trainer.method_fields:
+        first.add_argument(settings.flag(name), default="")
+    trainer = trainer.with_own_models(vars(first.parse_known_args(argv)[0]))
+    try:
+        return trainer, parser_for(trainer, description).parse_args(argv)
+    except argparse.ArgumentError as error:
+        raise UserError(
+            f"{error.argument_name} means something else here. Rename your model's keyword."
+        ) from None
+
+
+def main(trainer: Trainer, description: str | None, argv: list[str] | None = None) -> None:
+    trainer, args = parse(trainer, description, argv)
+    if args.tuned_from and args.preset not in (None, "tuned"):
+        raise UserError(f"--tuned-from replaces --preset {args.preset}. Leave one of them out.")
+    if args.test_curve and args.no_test:
+        raise UserError("--test-curve scores the test set, which --no-test forbids. Leave one of them out.")
+    fingerprint.pin(trainer.script)
+    device = set_up_machine(args)
+    if args.save:
+        check_output(args.save, "--save", args, args.perturb)
+    if args.log_dir:
+        check_writable(args.log_dir / "curve.csv", "--log-dir")
+    options = run_options(args, device)
     graph, given = load_graph(args, args.first_seed), settings.given(args, trainer.settings_class)
     chosen = presets.resolve(trainer, graph, args.preset, given, args.out, args.tuned_from)
     if args.show:
@@ -174,12 +195,8 @@ def main(trainer: Trainer, description: str | None, argv: list[str] | None = Non
         return
 
     def save(trained: runner.Trained) -> None:
-        checkpoint.save(args.save, trainer, trained, own.options(args))
-        contents = trainer.saved_note(trained.model)
-        note(
-            f"saved the model of seed {args.first_seed} to {args.save}"
-            + (f". {contents}" if contents else "")
-        )
+        remarks = checkpoint.save(args.save, trainer, trained, own.options(args))
+        note(f"saved the model of seed {args.first_seed} to {args.save}{remarks and '. ' + remarks}")
 
     records: list[runs.Record] = []
     for seed in range(args.first_seed, args.first_seed + args.seeds):
@@ -201,5 +218,6 @@ def main(trainer: Trainer, description: str | None, argv: list[str] | None = Non
                 f"warning: {record['method']} recorded no test curve. That needs test nodes, and a last "
                 "phase that validates the whole model, which a mixture of experts trained apart lacks."
             )
-    lines = [summary.of(records, presets.standard(graph)), *trainer.summary(records)]
-    print("\n".join(lines), file=sys.stderr if args.json else sys.stdout)
+    if replacements := chosen.replacements():
+        note(replacements)
+    print(summary.with_details(records, graph, trainer), file=sys.stderr if args.json else sys.stdout)

@@ -15,7 +15,7 @@ from filelock import FileLock
 
 import data
 import flips
-from common import runs
+from common import methods, runs
 from common.errors import UserError
 from common.files import digest, runs_dir
 from common.runs import Record
@@ -27,6 +27,7 @@ from engine.network import Network
 from engine.presets import Resolved, built_in, graph_hash
 from engine.scoring import METRICS, Prediction, accuracy
 from engine.trainer import Curve, Trainer
+from predictions import quality
 
 PARTS = ("train", "val", "test")
 
@@ -113,7 +114,7 @@ class Run:
         graph, options = self.graph, self.options
         record = {
             "format": runs.FORMAT,
-            "method": self.trainer.method_name(self.s),
+            "method": methods.recorded(self.trainer.method_name(self.s)),
             "dataset": graph.name,
             "own": not built_in(graph),
             "synthetic": graph.synthetic,
@@ -133,9 +134,9 @@ class Run:
             "device": options.device.type,
             "backend": ops.backend,
         }
-        return record | {
-            "id": digest([record, graph.arcs_hash, options.test, self.grouped, options.test_curve])
-        }
+        counted = record | {"settings": self.trainer.settings_that_count(self.s)}
+        scope = [graph.arcs_hash, options.test, self.grouped, options.test_curve]
+        return record | {"id": digest([counted, *scope])}
 
     def stored(self, quiet: bool = True) -> Record | None:
         """The finished record with this run's id under `options.out`, if there is one."""
@@ -197,6 +198,8 @@ class Run:
         graph, trainer = self.graph, self.trainer
         groups = alignment.groups(g, graph.y, nodes, self.seed) if self.grouped else {}
         figures = score(prediction, graph.y, nodes, self.s.metric, groups, trainer.figures)
+        if self.grouped or not built_in(graph) or quality.is_lopsided(graph.y[graph.train]):
+            figures["quality"] = quality.figures(prediction.on_host().at(nodes), graph.y[nodes])
         if trainer.routing and (curve := trainer.routing(model, g, nodes)):
             figures["routing"] = scored(curve, graph.y[nodes])
         if graph.name.startswith("ogbn-") and built_in(graph) and prediction.chances is None:
@@ -251,8 +254,6 @@ def score(
         figures["answered"] = {
             name: round(n / len(y), 4) for name, n in zip(prediction.parts, counts, strict=True)
         }
-    if metric == "balanced-accuracy":
-        figures["commonest"] = percent(np.bincount(labels[nodes]).max() / len(nodes))
     if groups:
         masks = {name: ops.tensor(mask, device) for name, mask in groups.items()}
         figures["groups"] = {name: summary(prediction.at(mask), y[mask]) for name, mask in masks.items()}

@@ -2,15 +2,17 @@
 
 import importlib
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from common import fingerprint, methods
+from common import fingerprint, methods, own_code, released
+from common.errors import UserError
 from common.runs import Record
+from common.settings import flag
 from data.graph import Graph
 from engine.inputs import Inputs
 from engine.network import Network
@@ -53,6 +55,38 @@ class Trainer:
         """The fingerprint of all that a run with these settings executes."""
         return fingerprint.of_run(self.script, asdict(s))
 
+    def settings_that_count(self, s: Any) -> dict[str, Any]:
+        """The settings that tell a method's runs apart: all but those at their default and never read."""
+        code = fingerprint.code_of_run(self.script, asdict(s))
+        return {
+            setting.name: value
+            for setting in fields(s)
+            if ((value := getattr(s, setting.name)) != setting.default or code.reads(setting.name))
+            and setting.name not in self.method_fields
+        }
+
+    def with_own_models(self, values: Mapping[str, Any]) -> "Trainer":
+        """This trainer, with the keywords of any mine.py:Net that `values` name among its settings."""
+        names = own_code.named_in({key: values[key] for key in self.method_fields if key in values})
+        if not names or hasattr(self.settings_class, "own_defaults"):
+            return self
+        kinds = [own_code.load(name) for name in names]
+        extended = replace(self, settings_class=own_code.with_keywords(self.settings_class, *kinds))
+        if "model" not in self.method_fields or issubclass(kinds[0], Network):
+            return extended
+        keywords = own_code.keywords(kinds[0])
+        unread = tuple(name for name in released.NETWORKS if name not in (*keywords, "weighted"))
+
+        def refuse_unread(s: Any, graph: Graph, given: Mapping[str, Any]) -> Any:
+            for name in given.keys() & unread:
+                flags = ", ".join(map(flag, keywords)) or "none"
+                raise UserError(
+                    f"{names[0]} has no keyword {name}. Add it there. Its own flags are: {flags}."
+                )
+            return self.finalise(s, graph, given)
+
+        return replace(extended, finalise=refuse_unread, ignored_settings=lambda s: unread)
+
 
 def trainer_for(method: str) -> tuple[Trainer, dict[str, str]]:
     """The trainer of a method such as mowst-star-gcn, and the settings that select the method in it.
@@ -60,4 +94,4 @@ def trainer_for(method: str) -> tuple[Trainer, dict[str, str]]:
     Imported by name, so that an edit to one trainer does not enter the fingerprints of the others.
     """
     script, selecting = methods.script_of(method)
-    return importlib.import_module(script).TRAINER, selecting
+    return importlib.import_module(script).TRAINER.with_own_models(selecting), selecting

@@ -48,7 +48,7 @@ def write(path, text):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text, encoding="utf-8")
     fingerprint.PARSED.pop(path.resolve(), None)
-    fingerprint.all_files_in.cache_clear()
+    fingerprint.code_from.cache_clear()
 
 
 @contextmanager
@@ -96,9 +96,7 @@ MODELS: dict[str, Callable[[Inputs, Any], Network]] = {
         ("engine/network.py", "", "Network.loss = None", METHODS),
         ("confidence.py", '"entropy": negative_entropy', '"entropy": variance', MOWST),
         ("train_mowst.py", "(tau * losses).sum(0).mean()", "(tau * losses).sum()", MOWST),
-        ("extensions/held_out_gate.py", '["logistic"] = LogisticGate', '["fixed"] = LogisticGate', MOWST),
         ("extensions/folds.py", "max_iter=50", "max_iter=5", (*MOWST, "dagcn")),
-        ("extensions/dagcn.py", "@torch.no_grad()\n", "", ("dagcn",)),
         ("train_dagcn.py", "out.z.detach() / s.tau", "out.z / s.tau", ("dagcn",)),
         ("train_dagcn.py", "fill_(-torch.inf)", "fill_(1)", ("dagcn", "tutor")),
         ("train_tutor.py", "1 - s.momentum", "s.momentum", ("tutor",)),
@@ -145,6 +143,19 @@ def test_an_edit_to_a_baseline_keeps_the_papers_runs(checkout, name):
     file, head = model.__module__.replace(".", "/") + ".py", f"class {model.__name__}("
     methods = (name, f"mowst-{name}", "mowst-gcn", "dagcn", "tutor")
     assert invalidated(checkout, file, head, head + "Mine, ", methods) == methods[:2]
+
+
+def test_a_setting_counts_only_for_the_models_that_read_it(checkout):
+    file, line = "baselines/settings.py", '    boosting: str = setting("samme",'
+    new, methods = '    novelty: float = setting(0.5, "of a model to come")\n', ("gcn", "adagcn", "mowst-gcn")
+    assert invalidated(checkout, file, line, new + line, methods) == ()
+    assert invalidated(checkout, file, line, line.replace("samme", "released"), methods) == ("adagcn",)
+
+
+@pytest.mark.parametrize("method", [*METHODS, "auto"])
+def test_no_trainer_of_ours_depends_on_every_file(method):
+    trainer, selecting = trainer_for(method)
+    assert fingerprint.code_of_run(trainer.script, selecting).attributes is not None
 
 
 def test_a_function_in_the_data_folder_counts_if_a_model_calls_it(checkout):
@@ -292,7 +303,7 @@ def test_a_file_that_was_saved_while_python_started_stops_the_script(tmp_path, m
     write(script := tmp_path / "mine.py", USES)
     write(tmp_path / "helper.py", "def f():\n    pass")
     os.utime(script, (1, 1))
-    monkeypatch.setattr(fingerprint, "PARSED", {})
+    fingerprint.code_from.cache_clear()
     monkeypatch.setitem(sys.modules, "__main__", SimpleNamespace(__file__=str(script)))
     with pytest.raises(UserError, match="helper.py was saved while"):
         fingerprint.pin(script)

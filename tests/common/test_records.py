@@ -47,6 +47,7 @@ def test_an_edited_script_never_returns_the_old_number(trainer, tmp_path):
 
     def record():
         fingerprint.PARSED.pop(path, None)  # as in a new process
+        fingerprint.code_from.cache_clear()
         return trainer(SimpleNamespace(**runpy.run_path(str(path))), *GCN[1:]).records[0]
 
     first = record()

@@ -89,7 +89,7 @@ def advice(args: argparse.Namespace, graph: Graph, attack: Attack, pairs: np.nda
 
 
 def gives(spec: str, graph: Graph, pairs: np.ndarray) -> bool:
-    """Does `--perturb spec` give these flips? Not if a lower seed has a list, or a copied script made them."""
+    """Does `--perturb spec` give these flips? Not if a lower seed has a list, or a copy made these."""
     try:
         return flips.perturb(graph, spec)[0].content_hash == flips.apply(graph, pairs).content_hash
     except Unavailable:

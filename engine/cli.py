@@ -135,7 +135,11 @@ def check_output(path: Path, flag: str, args: argparse.Namespace, *others: Path 
     check_writable(path, flag)
     if path.exists():
         source = Path(args.dataset).expanduser()
-        files = own.files_of(source).values() if args.dataset not in data.NAMES and source.exists() else []
+        files = (
+            own.files_of(source, **own.options(args)).values()
+            if args.dataset not in data.NAMES and source.exists()
+            else []
+        )
         read = [Path(file).expanduser() for file in (*files, args.split_file, *others) if file]
         if any(file.exists() and path.samefile(file) for file in read):
             raise UserError(

@@ -28,7 +28,7 @@ from engine.inputs import Inputs
 from engine.presets import Resolved
 from experiments import search_space
 from reports import cells, markup
-from reports.cells import Cell, get_path
+from reports.cells import Runs, get_path
 
 SECONDS = 10
 # Other rounding flips a few close nodes, or moves the best epoch. docs/reproducing.md argues for these.
@@ -79,11 +79,11 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     return args
 
 
-def seconds(cell: Cell) -> float:
+def seconds(cell: Runs) -> float:
     return statistics.median(cell.values("seconds"))
 
 
-def choose(found: list[Cell], words: list[str], under: float | None) -> list[Cell]:
+def choose(found: list[Runs], words: list[str], under: float | None) -> list[Runs]:
     """Cheapest first. Words of one kind add up; kinds narrow each other."""
     kinds = {kind: {cell[kind] for cell in found} & set(words) for kind in KINDS}
     for word in set(words).difference(*kinds.values()):
@@ -95,7 +95,7 @@ def choose(found: list[Cell], words: list[str], under: float | None) -> list[Cel
     raise UserError("no tested cell is left to check. Raise --under, or give --only other words.")
 
 
-def quick(found: list[Cell]) -> list[Cell]:
+def quick(found: list[Runs]) -> list[Runs]:
     """The cheapest run of each method of QUICK, as its preset has it, and of an attacked graph."""
     plain = sorted((cell for cell in found if not (cell["changed"] or cell.additions)), key=seconds)
     kinds = {name: cells.select(plain, method=name, perturb="") for name in QUICK}
@@ -153,7 +153,7 @@ class Rerun:
         return by_phase.get(state.phases, {})
 
 
-def allowance(cell: Cell, part: str, tolerance: float) -> float:
+def allowance(cell: Runs, part: str, tolerance: float) -> float:
     """In points. BatchNorm amplifies rounding, as does training on from an epoch that a near tie chose."""
     points = tolerance * max(1, FEWEST / get_path(cell.records[0], f"details.{part}.nodes"))
     in_phases = "best_epoch" not in cell["details"] or cell["settings"].get("pretrain", "none") != "none"
@@ -162,7 +162,7 @@ def allowance(cell: Cell, part: str, tolerance: float) -> float:
     return points
 
 
-def excesses(cell: Cell, new: Record, tolerance: float) -> dict[str, str]:
+def excesses(cell: Runs, new: Record, tolerance: float) -> dict[str, str]:
     """The parts whose accuracy differs by more than is allowed, and by how much."""
     found = {}
     for part in PARTS:
@@ -172,7 +172,7 @@ def excesses(cell: Cell, new: Record, tolerance: float) -> dict[str, str]:
     return found
 
 
-def outcome(cell: Cell, rerun: Rerun, new: Record, tolerance: float) -> str:
+def outcome(cell: Runs, rerun: Rerun, new: Record, tolerance: float) -> str:
     if new["task"] != cell["task"]:
         return f"{DIFFERS}: the graph, split or attack is another"
     if not (beyond := excesses(cell, new, tolerance)):
@@ -188,12 +188,12 @@ def outcome(cell: Cell, rerun: Rerun, new: Record, tolerance: float) -> str:
     return f"{DIFFERS}: {', '.join(beyond.values())}"
 
 
-def led_by(cell: Cell, device: torch.device) -> Cell:
+def led_by(cell: Runs, device: torch.device) -> Runs:
     """With the seeds of this kind of device first, as no other can repeat them."""
-    return Cell(tuple(sorted(cell.records, key=lambda record: record["device"] != device.type)))
+    return Runs.of(sorted(cell.records, key=lambda record: record["device"] != device.type))
 
 
-def check(cell: Cell, device: torch.device, args: argparse.Namespace) -> list[str]:
+def check(cell: Runs, device: torch.device, args: argparse.Namespace) -> list[str]:
     """Both accuracies, stored and new, and the outcome."""
     try:
         with own_code.only(()):
@@ -207,7 +207,7 @@ def check(cell: Cell, device: torch.device, args: argparse.Namespace) -> list[st
     return [*scores, outcome(cell, rerun, new, args.tolerance)]
 
 
-def label(cell: Cell) -> str:
+def label(cell: Runs) -> str:
     tag = cell["tag"] and f"--tag {cell['tag']}"
     return cells.printable(" ".join(filter(None, [cell["method"], cell["preset"], cell.flags, tag])))
 
@@ -221,14 +221,19 @@ def main(argv: list[str] | None = None) -> int:
     found = cells.arrange(cells.read(args.folder)).tested
     chosen = quick(choose(found, args.only, math.inf)) if args.quick else choose(found, args.only, args.under)
     if args.list:
-        show([["graph", "cell", "seconds"], *([c.place.name, label(c), f"{seconds(c):.1f}"] for c in chosen)])
+        show(
+            [
+                ["graph", "cell", "seconds"],
+                *([c.condition.name, label(c), f"{seconds(c):.1f}"] for c in chosen),
+            ]
+        )
         return 0
 
     device, rows = cli.set_up_machine(args), []
     note(f"cells to train again: {len(chosen)}, in about {sum(map(seconds, chosen)):.0f} s")
     for n, cell in enumerate((led_by(cell, device) for cell in chosen), 1):
-        rows.append([cell.place.name, label(cell), str(cell["seed"]), *check(cell, device, args)])
-        note(f"[{n}/{len(chosen)}] {label(cell)} on {cell.place.name}: {rows[-1][-1]}")
+        rows.append([cell.condition.name, label(cell), str(cell["seed"]), *check(cell, device, args)])
+        note(f"[{n}/{len(chosen)}] {label(cell)} on {cell.condition.name}: {rows[-1][-1]}")
     show([["graph", "cell", "seed", "validation", "test", "stored -> now"], *rows])
     counts = {word: sum(row[-1].startswith(word) for row in rows) for word in (SAME, CLOSE, DIFFERS, SKIPPED)}
     print("; ".join(f"{word}: {count}" for word, count in counts.items() if count))

@@ -78,7 +78,7 @@ def test_a_doctored_accuracy_fails(made, check, part):
 def test_batch_norm_and_several_phases_widen_the_tolerance_to_the_spread_of_the_seeds():
     def allowed(tolerance=1, details=None, **changed):
         details = {"test": {"nodes": 1000}} | ({"best_epoch": 9} if details is None else details)
-        cell = cells.Cell(tuple(seeds(tests=[78, 80, 82], changed=changed, details=details)))
+        cell = cells.Runs.of(seeds(tests=[78, 80, 82], changed=changed, details=details))
         return recheck.allowance(cell, "test", tolerance)
 
     assert allowed() == allowed(pretrain="none") == 1

@@ -13,14 +13,13 @@ from scipy.sparse.csgraph import shortest_path
 import data
 import ooc
 import plots
-import report
 import train_dagcn
 from common import runs
 from common.errors import UserError
 from data.graph import adjacency
 from engine import alignment, presets, runner
 from engine.inputs import Inputs
-from reports import cells
+from reports import cells, export, items
 
 CPU = torch.device("cpu")
 
@@ -67,7 +66,7 @@ def test_lines_table_record_and_figures_agree(brief, tmp_path, capsys):
     as_cora = [
         seeds()[0] | one | {"dataset": "cora", "split": "public", "changed": {}} for one in cell.records
     ]
-    text = report.page(report.tables_of(cells.arrange(as_cora)), [], [])
+    text = "".join(map(export.markdown, items.tables(cells.arrange(as_cora)).values()))
     assert f"| {np.mean([line['uc_test'] for line in lines[::3]]):.0f} ±" in text and "*633*" in text
     assert f"| {formula:.3f} " in text
 

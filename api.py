@@ -15,7 +15,7 @@ import argparse
 import importlib
 import inspect
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,7 +29,7 @@ import checkpoints
 import data
 import predict
 from baselines import MODELS
-from common import files, fingerprint, methods, runs
+from common import files, fingerprint, methods, own_code, runs
 from common.errors import UserError, note
 from data import own
 from data.graph import Graph
@@ -123,12 +123,14 @@ def fit(
     memory: str = "auto",
     **settings: Any,
 ) -> Model:
-    """Train one seed of mowst, mowst-star, dagcn, auto, gcn, pyg:GATv2Conv or any other method.
+    """Train one seed of mowst, mowst-star, dagcn, auto, gcn, pyg:GATv2Conv, mine.py:Net or any other method.
 
     Each keyword is a trainer's flag, such as `epochs` or `drop`. It always trains, and stores the record only
     if given `out`.
     """
+    own_code.module_at.cache_clear()  # so that an edit to the user's model counts
     trainer, selecting = find_trainer(method)
+    trainer = trainer.with_own_models(selecting | settings)
     if contradicted := [name for name in selecting if settings.get(name, selecting[name]) != selecting[name]]:
         raise UserError(
             f"{method} already sets {contradicted[0]}={selecting[contradicted[0]]!r}. Leave it out."
@@ -164,13 +166,20 @@ def fit(
 
 
 def load(
-    path: str | os.PathLike, graph: Any, *, device: str = "auto", memory: str = "auto", **reading: Any
+    path: str | os.PathLike,
+    graph: Any,
+    *,
+    model: str | Sequence[str] = (),
+    device: str = "auto",
+    memory: str = "auto",
+    **reading: Any,
 ) -> Model:
     """A saved model, on the graph of its training or on that graph with new nodes.
 
+    `model` names a class of your own that it needs, such as mine.py:Net: no other file is run.
     `reading` are predict.py's flags for your own files, such as `delimiter`.
     """
-    saved = checkpoints.read(Path(path).expanduser())
+    saved = checkpoints.read(Path(path).expanduser(), [model] if isinstance(model, str) else model)
     source = os.fspath(graph) if isinstance(graph, os.PathLike) else graph
     with machine(device, memory) as chosen_device:
         restored = predict.restore(saved, predict.load_graph(saved, source, reading), chosen_device, memory)
@@ -183,21 +192,24 @@ def find_trainer(method: str) -> tuple[Trainer, dict[str, str]]:
     """The trainer of a method, and the settings that select the method in it."""
     if method in MOWST:
         return trainer_for("mowst-gcn")[0], MOWST[method]
-    if methods.script_of(method)[0] == "train_baseline" and method not in MODELS:
+    if (
+        methods.script_of(method)[0] == "train_baseline"
+        and method not in MODELS
+        and not own_code.is_own(method)
+    ):
         names = ", ".join([*MOWST, "dagcn", "tutor", "auto", *sorted(MODELS)])
-        raise UserError(f"there is no method {method!r}. Choose from {names}, or pyg:LAYER.")
+        raise UserError(f"there is no method {method!r}. Choose from {names}, pyg:LAYER or FILE.py:CLASS.")
     return trainer_for(method)
 
 
 def as_graph(graph: Any, seed: int, split: str | None, reading: dict[str, Any]) -> Graph:
     if isinstance(graph, str | os.PathLike):
         return data.load(os.fspath(graph), seed, split, **reading)
-    if split is not None:
-        raise UserError("split is for a name or a path. A Graph or a Data brings its own: leave split out.")
     if not isinstance(graph, Graph):
-        return own.from_pyg(graph, seed=seed, **reading)
-    if reading:
-        raise UserError(f"a Graph has been read already. Give {', '.join(reading)} to data.load instead.")
+        return own.from_python(graph, seed, split, **reading)
+    if reading or split:
+        given = ", ".join(reading or ["split"])
+        raise UserError(f"a Graph has been read already. Give {given} to data.load instead.")
     return graph
 
 
@@ -214,4 +226,4 @@ def machine(device: str, mode: str) -> Iterator[torch.device]:
 
 # Read now, as Python did: a script that is edited later must not lend its fingerprint to the code in memory.
 for script in methods.SCRIPTS:
-    fingerprint.of_run(inspect.getfile(importlib.import_module(script)), {})
+    fingerprint.pin(inspect.getfile(importlib.import_module(script)))

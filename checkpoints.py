@@ -1,12 +1,11 @@
 """From a file that `--save` wrote back to a model. Nothing in the file is trusted: it may be anyone's."""
 
 import importlib
-import importlib.util
 import json
-import sys
 import zipfile
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from common import methods, released, runs, settings
+from common import methods, own_code, released, runs, settings
 from common.errors import Unavailable, UserError, note
 from common.files import digest
 from data.graph import Graph
@@ -48,6 +47,7 @@ class Checkpoint:
     reading: dict
     record: dict
     thresholds: dict | None  # older checkpoints have none
+    own_models: tuple = ()  # the classes, such as mine.py:Net, that the user lets it load
 
     def is_sound(self) -> bool:
         def are_nodes(part: Any) -> bool:
@@ -71,7 +71,7 @@ class Checkpoint:
         return UserError(f"{self.path} is damaged: {how}. Copy it again, or train again with --save.")
 
 
-def read(path: Path) -> Checkpoint:
+def read(path: Path, own_models: Sequence[str] = ()) -> Checkpoint:
     if not path.is_file():
         raise UserError(f"--checkpoint {path} is not a file. Give one that a trainer wrote with --save.")
     try:
@@ -80,10 +80,11 @@ def read(path: Path) -> Checkpoint:
         content = tensor_files.load(path, "checkpoint")
     except tensor_files.Unreadable as error:
         raise UserError(f"{error}. Give a file that a trainer wrote with --save.") from None
-    saved = Checkpoint(path, *(content.get(field.name) for field in fields(Checkpoint)[1:]))  # type: ignore[arg-type]
+    saved = Checkpoint(path, *(content.get(field.name) for field in fields(Checkpoint)[1:-1]))  # type: ignore[arg-type]
     if not saved.is_sound():
         raise saved.damaged("a field is missing or of the wrong kind")
-    return saved
+    record = saved.record | {"settings": own_code.relocated(saved.record["settings"], own_models)}
+    return replace(saved, record=record, own_models=tuple(own_models))
 
 
 def is_packed(path: Path) -> bool:
@@ -96,29 +97,30 @@ def is_packed(path: Path) -> bool:
 
 def trainer_of(saved: Checkpoint, script: Path | None = None) -> Trainer:
     """One of our trainers, or the script that the user names. A checkpoint never chooses other code."""
-    if script is None:
-        if saved.trainer not in methods.SCRIPTS:
-            raise UserError(
-                f"{saved.path} was made by a script called {saved.trainer[:60]!r}, which is not one of the "
-                "trainers. If that is your own copy of one, give its path with --trainer."
-            )
-        return importlib.import_module(saved.trainer).TRAINER
-    spec = importlib.util.spec_from_file_location("own_trainer", script)
-    if not (script.is_file() and spec and spec.loader):
+    if script is None and saved.trainer not in methods.SCRIPTS:
+        raise UserError(
+            f"{saved.path} was made by a script called {saved.trainer[:60]!r}, which is not one of the "
+            "trainers. If that is your own copy of one, give its path with --trainer."
+        )
+    if script and not (script.is_file() and script.suffix == ".py"):
         raise UserError(f"--trainer {script} is not a Python file. Give the script that trained the model.")
-    sys.path.insert(0, str(script.resolve().parent))  # as when it ran as a script
-    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    module = own_code.module_at(script.resolve()) if script else importlib.import_module(saved.trainer)
     if not isinstance(getattr(module, "TRAINER", None), Trainer):
         raise UserError(f"--trainer {script} defines no TRAINER. Give the script that trained the model.")
-    return module.TRAINER
+    with own_code.only(saved.own_models):
+        return module.TRAINER.with_own_models(saved.record["settings"])
 
 
 def settings_of(saved: Checkpoint, trainer: Trainer) -> Any:
     try:
-        stored = released.completed(saved.record["method"], saved.record["settings"], trainer.settings_class)
-        s = settings.create(trainer.settings_class, stored)
-        nested = trainer.nested_settings(s)
+        with own_code.only(saved.own_models):
+            stored = released.completed(
+                saved.record["method"], saved.record["settings"], trainer.settings_class
+            )
+            s = settings.create(trainer.settings_class, stored)
+            nested = trainer.nested_settings(s)
+    except own_code.NotNamed:
+        raise
     except UserError as error:
         raise misfit(saved, trainer, str(error).split(". ")[0].rstrip(".")[:200]) from None
     for holder, name in product([s, *nested], REPEATS):
@@ -174,7 +176,7 @@ def rebuild(
     # A model has fewer numbers than its file has bytes, but for any that follow this graph's size.
     numbers = saved.path.stat().st_size + 8 * (graph.nodes + graph.adj.nnz)
     too_large = misfit(saved, trainer, "its settings describe a far larger model than it holds")
-    with AllocationLimit(numbers, too_large):
+    with own_code.only(saved.own_models), AllocationLimit(numbers, too_large):
         model = trainer.build(g, s)
 
     if checkpoint.hashes(graph, 1)["edges"] != saved.hashes["edges"] and checkpoint.is_tied(trainer, g, s):
@@ -183,7 +185,7 @@ def rebuild(
             f"training, and {graph.name} has other edges, nodes or node order. Train on this graph."
         )
     try:
-        with AllocationLimit(numbers, too_large):  # a model may build parts as it loads them
+        with own_code.only(saved.own_models), AllocationLimit(numbers, too_large):  # loading may build parts
             model.load_state_dict(saved.weights)
     except RuntimeError:
         raise misfit(saved, trainer, "its weights have other names or shapes") from None

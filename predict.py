@@ -23,12 +23,11 @@ import data
 import flips
 import routing
 from checkpoints import ABSENT, Checkpoint
-from common import csv_export, methods
+from common import csv_export, methods, own_code
 from common.errors import Unavailable, UserError, note, printable, run_script
 from common.files import atomic
 from data import own
 from data.graph import UNLABELLED, Graph, no_nodes
-from data.own import scaling
 from engine import checkpoint, cli, runner
 from engine.ops import tensor
 from engine.predictor import Predictor, told_apart
@@ -36,11 +35,9 @@ from engine.scoring import METRICS, Prediction, accuracy
 from predictions import quality
 from predictions.thresholds import Decision, Rule
 
-FILE_FLAGS = ("delimiter", "decimal", "text_encoding")  # they describe one file, so they do not carry over
-
 
 def load_graph(saved: Checkpoint, dataset: Any, given: dict[str, Any]) -> Graph:
-    """A name, a path, a `Graph` or a PyG `Data`, with the features and classes of training.
+    """The graph at a name or a path, or in a Python object, with the features and classes of training.
 
     `given` are the flags for users' files.
     """
@@ -58,7 +55,7 @@ def load_graph(saved: Checkpoint, dataset: Any, given: dict[str, Any]) -> Graph:
             )
         return graph
 
-    for name in FILE_FLAGS:
+    for name in own.flags.FILE_FLAGS:
         if name in saved.reading and name not in given:
             note(f"warning: training read its files with {own.flag(name)} {saved.reading[name]!r}. "
                  "Give that flag again if these files are saved in the same way.")  # fmt: skip
@@ -79,7 +76,7 @@ def load_graph(saved: Checkpoint, dataset: Any, given: dict[str, Any]) -> Graph:
 
 
 def named_encoding(saved: Checkpoint) -> dict[str, Any]:
-    """So that a named graph can be extended as arrays. Its features are not scaled, but they are compared."""
+    """An encoding for a named graph that was extended as arrays: its features are compared, not scaled."""
     encoding = {
         "version": own.VERSION,
         "layout": "arrays",
@@ -89,8 +86,7 @@ def named_encoding(saved: Checkpoint) -> dict[str, Any]:
     }
     if saved.record["dataset"] in data.NAMES and not saved.record["own"]:
         with suppress(Unavailable):
-            x = scaling.by_column(data.load(saved.record["dataset"]).x)
-            encoding |= {"matrix": scaling.fit_matrix(x, "none"), "left_out": []}
+            encoding |= own.as_stored_encoding(data.load(saved.record["dataset"]).x)
     return encoding
 
 
@@ -124,6 +120,11 @@ def restore(
         note(f"training had --perturb {saved.record['perturb'][:60]!r}; this graph is without those flips.")
     s = checkpoints.settings_of(saved, trainer)
     g, model = checkpoints.rebuild(saved, trainer, graph, device, memory)
+    with own_code.only(saved.own_models):
+        if trainer.code(s) != saved.record["code"]:
+            note(
+                f"{Path(trainer.script).name}, or code that it uses, has changed since it trained this model."
+            )
     if thresholds is None:
         note(
             f"{saved.path} is from an earlier release, so its table has no roles or labels, and --coverage, "
@@ -235,6 +236,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     add("--embeddings", type=Path, metavar="FILE", help="write what the last layer reads, as .csv or .npy")
     add("--perturb", default="", metavar="FLIPS", help="a CSV from attacks.py, or a name such as prognn:0.2")
     add("--trainer", type=Path, metavar="SCRIPT", help="your own copy of a trainer, if one made the model")
+    add("--model", nargs="+", default=[], metavar="FILE.py:CLASS", help="your own model, if it needs one")
     which = parser.add_mutually_exclusive_group().add_argument
     which("--nodes", nargs="+", metavar="ID", help="answer for these nodes only")
     which("--nodes-file", type=Path, metavar="FILE", help="the same, from a file with one id a line")
@@ -277,19 +279,23 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
 def main(argv: list[str] | None = None) -> None:
     args = parse(argv)
     device = cli.set_up_machine(args)
+    inputs = [
+        args.checkpoint,
+        f"{args.checkpoint}{checkpoint.IDS}",
+        args.perturb,
+        args.trainer,
+        args.nodes_file,
+    ]
+    inputs += [own_code.located(name)[0] for name in args.model]
     for flag, path in {"--csv": args.csv, "--embeddings": args.embeddings}.items():
         if path:
-            cli.check_output(path, flag, args, args.checkpoint, args.perturb, args.trainer, args.nodes_file)
+            cli.check_output(path, flag, args, *inputs)
     if args.csv and args.embeddings and args.csv.resolve() == args.embeddings.resolve():
         raise UserError(f"--csv and --embeddings both name {args.csv}. Give each a file of its own.")
-    saved = checkpoints.read(args.checkpoint)
+    saved = checkpoints.read(args.checkpoint, args.model)
     graph = load_graph(saved, args.dataset, own.options(args))
     predictor = restore(saved, graph, device, args.memory, args.trainer, args.perturb)
-    trainer, s, record = predictor.trainer, predictor.s, saved.record
-    if trainer.code(s) != record["code"]:
-        note(
-            f"{Path(trainer.script).name}, or code that it imports, has changed since it trained this model."
-        )
+    s, record = predictor.s, saved.record
 
     nodes, work = query(predictor, args), None
     if args.routing:

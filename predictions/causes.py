@@ -10,6 +10,8 @@ from tqdm import tqdm
 
 from data import own
 from data.graph import Graph
+from data.own import scaling
+from data.own.encoding import column_recipes
 from predictions.quality import Row
 
 PASSES = 40  # over the graph, for one ranking of columns or of neighbours
@@ -103,6 +105,25 @@ def without_edges(graph: Graph, node: int, neighbours: np.ndarray) -> Graph:
     return replace(graph, adj=(graph.adj - graph.adj * (cut + cut.T)).sorted_indices())
 
 
+def values_of(graph: Graph, node: int) -> dict[str, str | None]:
+    """A node's cells in the user's terms, decoded from its features. None is a gap, or a vector."""
+    row = sp.csr_array(graph.x[[node]]).toarray()[0].astype(float)
+    of_arrays = (graph.encoding or {}).get("matrix", {}).get("scales", {})
+
+    def decoded(recipe: scaling.Recipe, z: np.ndarray) -> str | None:
+        if "categories" in recipe:
+            return ";".join(recipe["categories"][place] for place in z.nonzero()[0][:SHOWN]) or None
+        recipe = {"scale": 1, "shift": 0, "fill": np.nan} | recipe | of_arrays.get(recipe["name"], {})
+        value = scaling.unscaled(z, recipe)[0]
+        if recipe["kind"] == "vector" or abs(value - recipe["fill"]) < 1e-6 * recipe["scale"]:
+            return None
+        if recipe["kind"] == "date":
+            return str(np.datetime64(int(value + 0.01), "D"))
+        return f"{round(value, 5 - int(np.log10(recipe['scale']))):z.9g}"  # x holds only so many digits
+
+    return {recipe["name"]: decoded(recipe, row[places]) for recipe, places in column_recipes(graph)}
+
+
 def of_answer(
     graph: Graph, node: int, probability: Callable[[Graph], float], edges: bool
 ) -> dict[str, list[Row]]:
@@ -135,11 +156,12 @@ def of_answer(
     by_column = strongest(
         "column", list(columns), lambda group: with_columns(graph, [places[c] for c in group], usual)
     )
+    values = values_of(graph, node)
 
     ids = graph.node_ids[neighbours].tolist() if edges else []
     by_neighbour = strongest("neighbour", ids, lambda group: without_edges(graph, node, neighbours[group]))
     labels = dict(zip(ids, np.array([*graph.label_names, None])[graph.y[neighbours]], strict=False))
     return {
-        "columns": by_column,
+        "columns": [row | {"its value": values.get(row["column"])} for row in by_column],
         "neighbours": [row | {"its label": labels.get(row["neighbour"])} for row in by_neighbour],
     }

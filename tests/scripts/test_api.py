@@ -3,6 +3,7 @@
 import os
 import sys
 
+import networkx
 import numpy as np
 import pandas as pd
 import pytest
@@ -52,7 +53,7 @@ def test_a_run_equals_the_command_lines(method, trainer, tmp_path, monkeypatch):
     pd.testing.assert_frame_equal(run.predictions(), pd.read_csv(tmp_path / "cli.csv"), check_dtype=False)
     p = run.probabilities()
     np.testing.assert_allclose(p.sum(1), 1, atol=1e-5)
-    assert [run.graph.label_names[one] for one in p.argmax(1)] == list(run.predictions().prediction)
+    assert [run.graph.label_names[c] for c in p.argmax(1)] == list(run.predictions().prediction)
     assert len(run.embeddings()) == run.graph.nodes and run.embeddings().shape[1] > run.graph.classes
 
     run.save(tmp_path / "api.pt")
@@ -71,6 +72,16 @@ def test_a_name_a_graph_and_a_pyg_data_give_one_model(tmp_path):
         np.testing.assert_allclose(
             api.load(tmp_path / "model.pt", source).probabilities(), run.probabilities(), atol=1e-6
         )
+
+
+def test_dataframes_and_networkx_give_the_model_of_the_files():
+    nodes, edges = (pd.read_csv(EXAMPLE / f"{name}.csv") for name in ("nodes", "edges"))
+    network = networkx.Graph()
+    network.add_nodes_from((node, row.dropna().to_dict()) for node, row in nodes.set_index("id").iterrows())
+    network.add_edges_from(edges.to_numpy())
+    expected, *others = (api.fit("gcn", graph, epochs=3) for graph in (EXAMPLE, (nodes, edges), network))
+    for run in others:
+        pd.testing.assert_frame_equal(run.predictions(), expected.predictions())
 
 
 def test_flags_for_reading_are_keywords_too():

@@ -23,7 +23,7 @@ import train_dagcn
 import train_mowst
 import train_tutor
 from baselines import MODELS
-from common import csv_export, runs
+from common import csv_export, own_code, runs
 from common.errors import UserError
 from engine import cli, runner, tensor_files
 from engine.predictor import told_apart
@@ -228,7 +228,7 @@ def test_a_named_graph_and_its_extension_as_arrays(capsys):
     refused("column 0 holds the values that column .* held in training", dataset="swapped.npz")
     np.savez("narrow.npz", node_features=x[:, 1:], edges=edges)
     refused("features differ", dataset="narrow.npz")
-    refused("features of graph differ")
+    refused("features of graph/nodes.csv differ")
     refused("features of synthetic differ", dataset="synthetic", checkpoint=OLD)
     refused("neither a graph's name nor", dataset="nowhere")
 
@@ -272,7 +272,7 @@ def test_an_edited_copy_of_a_trainer_runs_only_when_the_user_names_it(capsys):
     Path("mine.py").write_text(source)
 
     class Mine:
-        TRAINER = checkpoints.trainer_of(None, Path("mine.py"))
+        TRAINER = own_code.module_at(Path("mine.py").resolve()).TRAINER
 
     record = train(Mine)
     refused("'mine'.*--trainer")
@@ -488,13 +488,13 @@ def test_a_graph_in_memory_is_scaled_as_in_training():
     x, y, edges = rng.normal(500, 40, (70, 3)), np.arange(70) % 2, rng.integers(60, size=(2, 90))
     x[3, 0], x[60:] = -9999, x[60:] + 100
     x = np.column_stack([x, rng.permutation(70)])  # a row number, which is left out
-    run = api.fit("mlp", data.own.from_arrays(x[:60], edges, y[:60]), epochs=3)
+    run = api.fit("mlp", data.own.from_arrays(x[:60], edges, y[:60], drop=[3]), epochs=3)
     run.save("model.pt")
     unlabelled = SimpleNamespace(x=torch.tensor(x), edge_index=torch.tensor(edges))
-    for graph in (run.graph, data.own.from_arrays(x, edges, y), unlabelled):
+    for graph in (run.graph, data.own.from_arrays(x, edges, y, drop=[3]), unlabelled):
         np.testing.assert_allclose(api.load("model.pt", graph).graph.x[:60], run.graph.x, atol=1e-4)
     with pytest.raises(UserError, match="column 0 is mostly"):
-        api.load("model.pt", data.own.from_arrays(x * [100, 1, 1, 1], edges, y))
+        api.load("model.pt", data.own.from_arrays(x * [100, 1, 1, 1], edges, y, drop=[3]))
     with pytest.raises(UserError, match="Give the path"):
         api.load(OLD, data.load("graph", drop="age"))
 

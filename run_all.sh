@@ -21,11 +21,14 @@
 #   bash run_all.sh claims   Is DaGCN's gain more than tuning, or than its entropy loss? A tuned GCN, with
 #                            and without that loss. runs/claims.md gives every claim of both papers a verdict.
 #   bash run_all.sh beyond   Can both be beaten? Tutor, our combined model, and its ablations, beside GRAND,
-#                            GCNII and a cascade of both papers. Then the gates fitted on held-out nodes.
-#                            Last Auto, which needs no tuning, beside untuned GNNs and a 40-trial search.
+#                            GCNII and others. Then Auto, which needs no tuning, beside untuned and tuned GNNs.
 #
+#   bash run_all.sh extras   Outside the full reproduction: our additions that gain nothing, which are the
+#                            cascade of both papers and the gate fitted on held-out nodes.
 #   bash run_all.sh NAME     One table or figure, such as mowst-table1, dagcn-accuracy or beyond-auto: only the
 #                            runs that it needs, and only its files. --list has the names.
+#   bash run_all.sh mine.toml  Your own table: the missing runs, then runs/tables/mine.tex, .csv, .md and a
+#                            figure. docs/tables.md has the format.
 #
 # It prints its plan and the time to expect first. Interrupt it at will: the same command carries on.
 #
@@ -34,10 +37,11 @@
 #   --out DIR         instead of runs/                  --tag NAME        label an edited variant
 #   --workers N       runs at a time                    --long            also the cells that take hours
 #   --device cpu      even if there is a GPU            --slurm [K=V ...] send the runs to a cluster
+#   --afresh          train the rows that a table would take from results/
 #
 # PYTHON=path/to/python uses that environment as it is, instead of making .venv.
 # TORCH_BUILD=cpu, cu126, ... or default chooses the build of PyTorch when .venv is made.
-# experiments/stages.py lists every run, and docs/reproducing.md has the details.
+# paper/tables/ lists every run. docs/reproducing.md, install.md and cluster.md have the details.
 
 set -euo pipefail
 exec </dev/null # nothing prompts

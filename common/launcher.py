@@ -1,6 +1,6 @@
 """The `mowst-dagcn` command of an installed copy: any script, or any command of run_all.sh.
 
-The wheel holds the checkout's files in mowst_dagcn/scripts/. Python puts a script's own folder first on the
+The wheel holds the checkout's files in mowst_dagcn/. Python puts a script's own folder first on the
 path, so the scripts find `data` and `models` there, and no other program does.
 """
 
@@ -18,6 +18,7 @@ HELP = """\
 usage: mowst-dagcn SCRIPT [options]     as python SCRIPT.py; each has --help
        mowst-dagcn COMMAND [options]    as bash run_all.sh COMMAND: {commands}
        mowst-dagcn NAME [options]       one table or figure, such as dagcn-accuracy; --list has the names
+       mowst-dagcn FILE.toml [options]  your own table
        mowst-dagcn run_all [options]    as bash run_all.sh: the full reproduction
 
   mowst-dagcn quick
@@ -36,17 +37,17 @@ def scripts() -> list[str]:
 
 
 def commands() -> list[str]:
-    """Those that run_all.sh names in its opening comment."""
-    return re.findall(r"^# +bash run_all\.sh ([a-z][\w-]*)", (HERE / "run_all.sh").read_text("utf-8"), re.M)
+    """The commands that run_all.sh names in its opening comment."""
+    return re.findall(r"^# +bash run_all\.sh ([a-z][\w-]*) ", (HERE / "run_all.sh").read_text("utf-8"), re.M)
 
 
 def command_for(name: str, arguments: list[str]) -> list[str]:
-    """A script wins over a command of the same name; `run_all NAME` reaches the command."""
+    """The command line for `mowst-dagcn NAME ...`. A script wins over a run_all.sh command of its name."""
     if (stem := name.removesuffix(".py").replace("-", "_")) in scripts():
         return [sys.executable, str(HERE / f"{stem}.py"), *arguments]
     if name not in ("run_all", "run_all.sh"):
         stage = name.partition("-")[0]  # a table's name starts with its stage's, and a flag with nothing
-        if stage and not {name, stage} & set(commands()):
+        if stage and not name.endswith(".toml") and not {name, stage} & set(commands()):
             near = difflib.get_close_matches(stem, [*scripts(), *commands()], 1)
             hint = f"Did you mean {near[0]}?" if near else "See mowst-dagcn --help."
             sys.exit(f"error: there is no script or command {name!r}. {hint}")
@@ -64,7 +65,7 @@ def main() -> None:
     name, *arguments = sys.argv[1:] or ["--help"]
     if name in ("-h", "--help", "help"):
         names = textwrap.fill("Scripts: " + ", ".join(scripts()), 100, subsequent_indent="  ")
-        stages = ", ".join(one for one in commands() if one not in FOR_CHECKOUTS)
+        stages = ", ".join(command for command in commands() if command not in FOR_CHECKOUTS)
         print(HELP.format(scripts=names, commands=stages, example=HERE / "example", docs=HERE / "docs"))
         return
     command = command_for(name, arguments)

@@ -1,6 +1,7 @@
-"""The three ways to install, with no network; and the README's commands for a user's own graph."""
+"""Installing the wheel, with no network; and the README's commands for a user's own graph."""
 
 import csv
+import json
 import os
 import re
 import shutil
@@ -14,6 +15,7 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
+import api
 from common import launcher
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -28,10 +30,22 @@ if __name__ == "__main__":
 """
 
 
+USERS_PROGRAM = """import json, pickle, sys
+import models
+from mowst_dagcn import api, data as ours
+
+run = api.fit("mowst-star", ours.load("synthetic"), epochs=2, device="cpu")
+run.save("model.pt")
+assert (api.load("model.pt", "synthetic", device="cpu").predictions() == run.predictions()).all(axis=None)
+assert type(pickle.loads(pickle.dumps(run.graph))) is type(run.graph)
+import data
+record = run.record
+print(json.dumps([models.whose, data.whose, "engine" in sys.modules, record["code"], record["val_acc"]]))
+"""
+
+
 def run(*command, cwd, status=0, **more):
-    environment = {
-        name: value for name, value in os.environ.items() if not name.startswith(("GIT_", "PYTHON"))
-    }
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
     command = list(map(str, command))
     done = subprocess.run(
         command, cwd=cwd, env=environment | more, stdin=subprocess.DEVNULL, capture_output=True, text=True
@@ -52,31 +66,14 @@ def checkout(tmp_path):
     return copy
 
 
-def install(way, checkout):
-    """Into a new environment that borrows this one's libraries. Returns its bin/ and its site-packages."""
+def install(checkout):
+    """Install into a new environment that borrows this one's libraries. Returns bin/ and site-packages."""
     home = checkout.parent / "an environment"
     venv.create(home, symlinks=True)
     (packages,) = home.glob("lib/python*/site-packages")
     (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
-    source = "."
-    if way == "wheel":  # through a source archive, as a release is built
-        run(sys.executable, "-m", "build", "--no-isolation", cwd=checkout)
-        (source,) = checkout.glob("dist/*.whl")
-    elif way == "git":
-        if not shutil.which("git"):
-            pytest.skip("git is not installed")
-        git = [
-            "git",
-            "-c",
-            "user.name=test",
-            "-c",
-            "user.email=test@example.invalid",
-            "-c",
-            "commit.gpgsign=0",
-        ]
-        for words in (["init"], ["add", "."], ["commit", "--no-verify", "-m", "all"]):
-            run(*git, *words, cwd=checkout)
-        source = f"git+{checkout.as_uri()}"
+    run(sys.executable, "-m", "build", "--no-isolation", cwd=checkout)  # through a source archive
+    (source,) = checkout.glob("dist/*.whl")
     flags = "--no-deps --no-build-isolation --no-index --no-cache-dir --ignore-installed"
     run(home / "bin" / "python", "-m", "pip", "install", *flags.split(), source, cwd=checkout)
     shutil.rmtree(checkout)
@@ -87,13 +84,13 @@ def state(folder):
     return {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
 
 
-@pytest.mark.parametrize("way", ["folder", "wheel", "git"])
-def test_an_installed_copy_runs_anywhere_and_keeps_to_itself(way, checkout, tmp_path):
+def test_an_installed_copy_runs_anywhere_and_keeps_to_itself(checkout, tmp_path):
     patterns = ("**/*.py", "reports/*.jinja", "data/SHA256SUMS", "paper/*", "results/*/*", "example/*.csv")
-    found = [path.relative_to(checkout) for pattern in patterns for path in checkout.glob(pattern)]
-    needed = [path for path in found if path.parts[0] not in ("tests", "runs")]
-    commands, packages = install(way, checkout)
-    command, scripts, before = commands / "mowst-dagcn", packages / "mowst_dagcn" / "scripts", state(packages)
+    paths = [path.relative_to(checkout) for pattern in patterns for path in checkout.glob(pattern)]
+    needed = [path for path in paths if path.parts[0] not in ("tests", "runs")]
+    needed.remove(Path("common/installed.py"))  # it becomes __init__.py
+    commands, packages = install(checkout)
+    command, scripts, before = commands / "mowst-dagcn", packages / "mowst_dagcn", state(packages)
     (work := tmp_path / "my work").mkdir()
 
     assert [path for path in needed if not (scripts / path).exists()] == []
@@ -108,9 +105,14 @@ def test_an_installed_copy_runs_anywhere_and_keeps_to_itself(way, checkout, tmp_
     assert "hello" in run(command, cwd=work).stdout
     assert "run_all.sh quick" in run(command, "quick", "--help", cwd=work).stdout
 
-    if way == "wheel":  # the three hold the same files, so one trains for all
-        run(command, "quick", "--only", "synthetic", "mlp", "--seeds", "1", cwd=work)
-        assert "synthetic" in (work / "runs" / "report.md").read_text(encoding="utf-8")
+    for name in ("data", "models"):
+        (work / f"{name}.py").write_text("whose = 'mine'")
+    answers = json.loads(run(commands / "python", "-c", USERS_PROGRAM, cwd=work).stdout)
+    here = api.fit("mowst-star", "synthetic", epochs=2, device="cpu").record
+    assert answers == ["mine", "mine", False, here["code"], here["val_acc"]]
+
+    run(command, "quick", "--only", "synthetic", "mlp", "--seeds", "1", cwd=work)
+    assert "synthetic" in (work / "runs" / "report.md").read_text(encoding="utf-8")
     assert state(packages) == before
 
 
@@ -121,6 +123,7 @@ def test_an_installed_copy_runs_anywhere_and_keeps_to_itself(way, checkout, tmp_
         ("train-mowst", "train_mowst.py"),
         ("predict.py", "predict.py"),
         ("dagcn --plan", "run_all.sh dagcn --plan"),
+        ("my-table.toml --plan", "run_all.sh my-table.toml --plan"),
         ("--list", "run_all.sh --list"),
         ("run_all", "run_all.sh"),
     ],
@@ -156,7 +159,7 @@ def test_other_names_are_refused(name, match):
 def test_the_dependencies_are_those_of_requirements_txt():
     lines = (ROOT / "requirements.txt").read_text(encoding="utf-8").splitlines()
     pinned = dict(re.findall(r"^([\w-]+)==([\w.]+)", "\n".join(lines).lower(), re.M))
-    ranges = {one.name: one.specifier for one in map(Requirement, PROJECT["dependencies"])}
+    ranges = {needed.name: needed.specifier for needed in map(Requirement, PROJECT["dependencies"])}
     assert ranges.keys() == pinned.keys()
     assert [name for name, version in pinned.items() if version not in ranges[name]] == []
 

@@ -16,28 +16,17 @@ from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from benchmarks import (
-    attack,
-    backend,
-    dagcn,
-    gpu_tables,
-    load,
-    precision,
-    reproduction,
-    routing,
-    tables,
-    training,
-)
+from benchmarks import attack, backend, dagcn, load, routing, tables, training
 from benchmarks.machine import machine
-from benchmarks.timing import Disagreement, Rows
+from benchmarks.timing import Rows
 from common import runs
 from common.errors import UNAVAILABLE, Unavailable, UserError, note, run_script
 from common.files import write_text
 from engine import cli, memory, ops
 from engine.precision import PRECISIONS
 
+bf16_step = partial(training.step, bf16=True)
 CASES: dict[str, tuple[str, Callable[[Namespace], Rows]]] = {
     "gcn": ("2 x 16 GCN, an epoch with validation, Cora and Citeseer", partial(training.epoch, model="gcn")),
     "sage": ("the same for GraphSAGE", partial(training.epoch, model="sage")),
@@ -46,14 +35,16 @@ CASES: dict[str, tuple[str, Callable[[Namespace], Rows]]] = {
     "step-gcn": ("3 x 256 GCN, a step at ogbn-arxiv's size", partial(training.step, model="gcn")),
     "step-sage": ("the same for GraphSAGE", partial(training.step, model="sage")),
     "step-mowst": ("the same for Mowst*-GCN, beside PyG's plain GCN", partial(training.step, model="mowst")),
-    "bf16-gcn": ("step-gcn in bf16, beside PyG under autocast too", partial(precision.step, model="gcn")),
-    "bf16-sage": ("the same for step-sage", partial(precision.step, model="sage")),
-    "bf16-mowst": ("the same for step-mowst", partial(precision.step, model="mowst")),
-    "bf16-accuracy": ("those three on real graphs in both precisions, paired by seed", precision.accuracy),
+    "bf16-gcn": ("step-gcn in bf16, beside PyG under autocast too", partial(bf16_step, model="gcn")),
+    "bf16-sage": ("the same for step-sage", partial(bf16_step, model="sage")),
+    "bf16-mowst": ("the same for step-mowst", partial(bf16_step, model="mowst")),
+    "bf16-accuracy": (
+        "those three on real graphs in both precisions, paired by seed",
+        training.bf16_accuracy,
+    ),
     "scaling": ("GCN and Mowst*-GCN from a tenth of that size to all of it", training.scaling),
     "dagcn": ("one DaGCN seed on Cora, from an empty cache", training.dagcn),
     "dagcn-large": ("its CVAE, DSKNN and 4 epochs at ogbn-arxiv's size", partial(training.dagcn, large=True)),
-    "dagcn-before": ("the command for that seed on Cora, beside that of --before", dagcn.seed),
     "dsknn": ("DSKNN's approximate search beside the exact one: time and recall (CPU)", dagcn.search),
     "dsknn-scaling": ("that search on 100,000 and 1,000,000 nodes (CPU)", dagcn.scaling),
     "dsknn-accuracy": ("DaGCN with both searches on Cora and Citeseer, paired by seed", dagcn.accuracy),
@@ -64,7 +55,6 @@ CASES: dict[str, tuple[str, Callable[[Namespace], Rows]]] = {
     "backend": ("our kernels beside torch_sparse and torch_scatter", backend.run),
     "attack": ("a Metattack flip beside DeepRobust's (CPU)", attack.run),
     "load": ("reading 1 M nodes and 10 M edges from CSV files (CPU)", load.run),
-    "reproduction": ("four cells through run_all.sh, beside those of --before", reproduction.run),
 }
 
 
@@ -79,12 +69,11 @@ def parse(argv: list[str]) -> Namespace:
     add("--scale", type=float, default=1.0, metavar="X", help="shrink generated graphs and long runs")
     add("--dataset", metavar="NAME|PATH", help="another graph in place of Cora, Citeseer or Pubmed")
     add("--rounds", type=int, metavar="N", help="timed rounds (default: 7, or 3 on large graphs), or seeds")
-    add("--before", metavar="COMMIT|DIR", help="an earlier checkout, for reproduction and dagcn-before")
     add("--threads", type=int, default=1, metavar="N", help="for every contender (default: 1)")
     add("--device", default="auto", help="as for the trainers")
     add("--backend", choices=ops.BACKENDS, default="auto", help="ours, as for the trainers")
     add("--memory", choices=memory.MODES, default="auto", help="ours, as for the trainers")
-    add("--precision", choices=PRECISIONS, default="float32", help="ours, in the cases that time training")
+    add("--precision", choices=PRECISIONS, default="float32", help="in the cases that time training")
     args = parser.parse_args(argv)
 
     for name in args.cases:
@@ -99,12 +88,13 @@ def parse(argv: list[str]) -> Namespace:
     return args
 
 
-def measure(case: str, args: Namespace, argv: list[str]) -> dict[str, Any]:
+def measure(case: str, args: Namespace, argv: list[str]) -> runs.Record:
     flags = [word for word in argv if word not in args.cases]
     for place, word in reversed(list(enumerate(flags))):  # where a record is stored is no part of it
         if word == "--out" or word.startswith("--out="):
             del flags[place : place + 1 + (word == "--out")]
-    record = {
+    note(f"{case}: {CASES[case][0]}")
+    return {
         "format": tables.FORMAT,
         "case": case,
         "scale": args.scale,
@@ -113,23 +103,15 @@ def measure(case: str, args: Namespace, argv: list[str]) -> dict[str, Any]:
         "made": runs.now(),
         "load_before": round(os.getloadavg()[0], 2),  # tells whether the machine was idle
         **machine(args),
+        "rows": CASES[case][1](args),
     }
-    try:
-        return record | {"rows": CASES[case][1](args)}
-    except Disagreement as error:
-        rule = "edit benchmarks/pyg.py to match"
-        if case in tables.ROUTED:
-            rule = "it must read the graph by Inputs.receptive_field"
-        raise UserError(f"{error}. If you edited a layer, {rule}.") from None
 
 
 def main(argv: list[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     args = parse(argv)
     if args.tables:
-        if [path.name for path in args.tables.glob("*.json") if not path.match("gpu-*")] != [gpu_tables.FILE]:
-            print(tables.markdown(tables.read(args.tables, list(CASES))), end="\n\n")
-        print(gpu_tables.section(args.tables))
+        print(tables.of_folder(args.tables, list(CASES)))
         return 0
     if args.out:
         cli.check_writable(args.out / "case.json", "--out")
@@ -139,10 +121,10 @@ def main(argv: list[str] | None = None) -> int:
     os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(args.threads)
 
     cases = list(CASES) if "all" in args.cases else args.cases or ["gcn"]
-    records = []
+    status = UNAVAILABLE
     for case in cases:
         try:
-            records.append(record := measure(case, args, argv))
+            record = measure(case, args, argv)
         except Unavailable as error:
             if len(cases) == 1:
                 raise
@@ -150,11 +132,9 @@ def main(argv: list[str] | None = None) -> int:
             continue
         if args.out:
             write_text(args.out / f"{case}.json", json.dumps(record, indent=1) + "\n")
-        if args.json:
-            print(runs.line(record), flush=True)
-    if records and not args.json:
-        print(tables.markdown(records))
-    return 0 if records else UNAVAILABLE
+        print(runs.line(record) if args.json else tables.markdown(record) + "\n", flush=True)
+        status = 0
+    return status
 
 
 if __name__ == "__main__":

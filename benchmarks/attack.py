@@ -1,13 +1,8 @@
 """Metattack beside DeepRobust 0.2.11's: first the same gradient, then the time of a flip.
 
-    python bench.py attack
-
-DeepRobust is installed with `pip install --no-deps deeprobust==0.2.11`: Metattack needs none of its
-dependencies but scikit-learn and tqdm.
+Of DeepRobust's many dependencies, Metattack needs only scikit-learn and tqdm.
 """
 
-import importlib
-import importlib.metadata
 import importlib.util
 import io
 import sys
@@ -16,21 +11,21 @@ import warnings
 from argparse import Namespace
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stderr, redirect_stdout
-from itertools import islice
 from multiprocessing import get_context
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 from torch import Tensor
 
 import attacks
 import data
 from attacks import FlipConstraints
-from benchmarks.timing import Rows
+from benchmarks.contenders import describe
+from benchmarks.timing import Rows, difference, summary, timer
 from common.errors import Unavailable
+from common.runs import Record
 from data.graph import Graph
 from engine import memory
 from flips import Pair
@@ -40,19 +35,20 @@ TOLERANCE = 1e-5  # of the largest entry of the gradient
 
 def run(args: Namespace) -> Rows:
     """On the CPU. DeepRobust makes a single flip; our search slows a little as flips accumulate."""
-    dataset, flips = args.dataset or "cora-lcc", max(2, round(50 * args.scale))
-    graph, threads = data.load(dataset), torch.get_num_threads()
-    figures = {"dataset": graph.name, "threads": threads, **compare(graph)}
-    figures["seconds_per_flip"] = time_flips(graph, flips)[0]
-    figures |= {"flips": flips, "speedup": figures["peer_seconds_per_flip"] / figures["seconds_per_flip"]}
+    graph, flips = data.load(args.dataset or "cora-lcc"), max(2, round(50 * args.scale))
+    peer, ours = compare(graph), time_flips(graph, flips)
+    rows = [
+        describe(graph)
+        | {"title": f"A flip; ours: mean of {flips}", "contenders": {"ours": ours, "deeprobust": peer}}
+    ]
     if args.scale == 1 and not args.dataset:
         with ProcessPoolExecutor(1, get_context("spawn")) as fresh:  # so that the memory is the attack's own
-            figures["large"] = fresh.submit(measure_large, "pubmed-prognn", 10, threads).result()
-    return [figures]
+            rows.append(fresh.submit(ours_alone, "pubmed-prognn", 10).result())
+    return rows
 
 
-def compare(graph: Graph) -> dict[str, Any]:
-    """One Meta-Self flip by each, from the same weights and pseudo-labels."""
+def compare(graph: Graph) -> Record:
+    """DeepRobust's time for a Meta-Self flip, once it agrees with ours from the same weights and labels."""
     known, rng = attacks.attacker_data(graph), np.random.default_rng(0)
     surrogate = attacks.Surrogate(known, graph.adj)
     labels = surrogate.pseudo_labels(rng)
@@ -60,15 +56,10 @@ def compare(graph: Graph) -> dict[str, Any]:
     gradient = attacks.meta_gradient(surrogate, weights, labels, 0)
     ours = attacks.best_flip(gradient, FlipConstraints(graph.adj))
     expected, theirs, seconds = peer_flip(graph, weights, labels)
-    error = float((gradient.dense().fill_diagonal_(0) - expected).abs().max() / expected.abs().max())
-    if not error < TOLERANCE:
-        raise AssertionError(f"the gradients differ by {error:.1e}, so their times cannot be compared")
-    return {
-        "peer": f"DeepRobust {importlib.metadata.version('deeprobust')}",
-        "gradient_error": error,
-        "same_flip": set(ours or ()) == set(theirs),
-        "peer_seconds_per_flip": seconds,
-    }
+    error = difference(
+        gradient.dense().fill_diagonal_(0).numpy(), expected.numpy(), "the gradients", TOLERANCE
+    )
+    return summary(seconds) | {"gradient_error": error, "same_flip": set(ours or ()) == set(theirs)}
 
 
 def peer_class() -> Any:
@@ -104,25 +95,16 @@ def peer_flip(graph: Graph, weights: attacks.Weights, labels: Tensor) -> tuple[T
     return gradients[0], (i, j), seconds
 
 
-def time_flips(graph: Graph, flips: int) -> tuple[float, list[int]]:
-    """Mean seconds, and the resident bytes after each flip. As for the peer, pseudo-labels are not timed."""
+def time_flips(graph: Graph, flips: int) -> Record:
+    """The mean time of our first flips. As for the peer, pseudo-labels are not timed."""
     attack = attacks.Attack()
-    next_flip = attacks.metattack(graph, attack, flips, attacks.CPU)
-    started, resident = time.perf_counter(), []
-    for _ in islice(attacks.greedy(graph, attack, next_flip), flips):
-        resident.append(psutil.Process().memory_info().rss)
-    return (time.perf_counter() - started) / flips, resident
+    pairs = attacks.greedy(graph, attack, attacks.metattack(graph, attack, flips, attacks.CPU))
+    return summary(timer(lambda: next(pairs), attacks.CPU)(flips))
 
 
-def measure_large(dataset: str, flips: int, threads: int) -> dict[str, Any]:
-    """Ours alone, on a graph that DeepRobust cannot hold."""
-    torch.set_num_threads(threads)
+def ours_alone(dataset: str, flips: int) -> Record:
+    """A row for a graph that DeepRobust cannot hold."""
     torch.set_flush_denormal(True)
-    seconds, resident = time_flips(data.load(dataset), flips)
-    return {
-        "dataset": dataset,
-        "flips": flips,
-        "seconds_per_flip": seconds,
-        "peak_mib": memory.peak(attacks.CPU) >> 20,
-        "resident_mib_by_flip": [size >> 20 for size in resident],
-    }
+    graph = data.load(dataset)
+    ours = time_flips(graph, flips) | {"peak_mib": memory.peak(attacks.CPU) >> 20}
+    return describe(graph) | {"title": f"A flip; ours: mean of {flips}", "contenders": {"ours": ours}}

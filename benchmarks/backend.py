@@ -7,6 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from benchmarks.contenders import describe
 from benchmarks.timing import Rows, difference, in_turn, timer
 from benchmarks.training import ARXIV
 from common.errors import Unavailable
@@ -35,16 +36,14 @@ def on_backend(name: str, operation: Callable[[], Tensor]) -> Tensor:
 
 def run(args: Namespace) -> Rows:
     if ops.use("torch_sparse") != "torch_sparse":
-        raise Unavailable("this case needs torch_sparse and torch_scatter: docs/speed.md has the command.")
+        raise Unavailable("this case needs torch_sparse and torch_scatter: docs/install.md has the command.")
     torch.manual_seed(0)
-    size, device, rows = ARXIV.times(args.scale), torch.device(args.device), []
-    g = Inputs(size.graph(), device)
-    about = {"graph": size.name, "synthetic": True, "nodes": g.nodes, "edges": g.graph.edges}
+    g, rows = Inputs(ARXIV.times(args.scale).graph(), args.device), []
     for title, operation in operations(g.operator()):
         work = {name: partial(on_backend, name, operation) for name in BACKENDS}
         native, other = (work[name]().cpu().numpy() for name in BACKENDS)
         gap = difference(other, native, f"the back ends' results for {title}")
-        contenders = in_turn({name: timer(work[name], device) for name in BACKENDS}, args.rounds or 7)
-        rows.append({"title": title, **about, "contenders": contenders, "difference": gap})
+        contenders = in_turn({name: timer(work[name], g.device) for name in BACKENDS}, args.rounds or 7)
+        rows.append({"title": title, **describe(g.graph), "contenders": contenders, "difference": gap})
     ops.use(args.backend)
     return rows

@@ -27,31 +27,32 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-from benchmarks import gpu_steps, gpu_tables, gpu_timing, tables
+from benchmarks import gpu_steps, gpu_timing, tables
 from benchmarks.gpu_steps import Figures
-from benchmarks.gpu_tables import FAILED, PASSED, SKIPPED
 from benchmarks.machine import machine
 from common import runs
 from common.errors import UNAVAILABLE, Unavailable, UserError, note, run_script
 from common.files import runs_dir, write_text
+from common.runs import Record
 from engine import cli, memory
 
 SECONDS = 450  # for all steps
 STEP_SECONDS = 120
+PASSED, SKIPPED, FAILED = "passed", "skipped", "FAILED"
 
 Step = Callable[[torch.device], Figures]
 
 
 def steps() -> dict[str, Step]:
-    """Each is named by its kind and its subject. The checks come before the timings."""
+    """All steps, each named by its kind and its subject. The checks come before the timings."""
     kinds: dict[str, tuple[Callable[..., Figures], Any]] = {
         "method": (gpu_steps.method, gpu_steps.every_method()),
         "resume": (gpu_steps.resume, ["gcn", "mowst-star-gcn"]),
-        "checkpoint": (gpu_steps.checkpoint, ["gcn", "mowst-gcn"]),
+        "checkpoint": (gpu_steps.moved_checkpoint, ["gcn", "mowst-gcn"]),
         "attack": (gpu_steps.attack, ["meta-self", "approx-self"]),
         "precision": (gpu_steps.lower_precision, ["gcn", "sage", "mowst-star-gcn"]),
         "memory": (gpu_steps.scarce_memory, ["gcn"]),
-        "time": (gpu_timing.race, gpu_timing.CASES),
+        "time": (gpu_timing.times, gpu_timing.CASES),
         "replay": (gpu_timing.replay, ["gcn", "gat", "mowst-gcn", "dagcn", "tutor"]),
     }
     return {f"{kind} {name}": partial(step, name) for kind, (step, names) in kinds.items() for name in names}
@@ -69,37 +70,43 @@ def causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__context__
 
 
-def perform(step: Step, device: torch.device) -> dict[str, Any]:
-    """A step's outcome, with its figures or the reason for having none."""
+def perform(step: Step, device: torch.device) -> Record:
+    """A step's outcome, with its figures or the reason for having nfigure."""
     try:
         figures = step(device)
     except Exception as error:
-        absent = [one.name for one in causes(error) if isinstance(one, ModuleNotFoundError)]
+        absent = [cause.name for cause in causes(error) if isinstance(cause, ModuleNotFoundError)]
         if absent and isinstance(error, UserError | ModuleNotFoundError):
             return {"outcome": SKIPPED, "reason": f"{absent[0]} is not installed"}
         if isinstance(error, Unavailable):
             return {"outcome": SKIPPED, "reason": str(error)}
-        places = [f"{Path(one.filename).name}:{one.lineno}" for one in extract_tb(error.__traceback__)]
+        places = [f"{Path(frame.filename).name}:{frame.lineno}" for frame in extract_tb(error.__traceback__)]
         first_line = str(error).partition("\n")[0][:200]
         return {"outcome": FAILED, "reason": f"{type(error).__name__}: {first_line}", "where": places[-8:]}
     finally:
         if device.type == "cuda":
             memory.release()
 
-    beyond = [f"{name} {one.value:.3g}, over {one.limit:g}" for name, one in figures.items() if not one.holds]
-    remarks = [one.remark for one in figures.values() if one.remark]
-    values = {name: float(f"{one.value:.4g}") for name, one in figures.items() if math.isfinite(one.value)}
+    beyond = [
+        f"{name} {figure.value:.3g}, over {figure.limit:g}"
+        for name, figure in figures.items()
+        if not figure.holds
+    ]
+    remarks = [figure.remark for figure in figures.values() if figure.remark]
+    values = {
+        name: float(f"{figure.value:.4g}") for name, figure in figures.items() if math.isfinite(figure.value)
+    }
     return {"outcome": FAILED if beyond else PASSED, "reason": "; ".join(beyond + remarks), "figures": values}
 
 
-class Apart:
+class Subprocess:
     """Steps run in another process, which a crash replaces: after some CUDA errors, no kernel runs again."""
 
     def __init__(self, args: Namespace):
         self.args = args
         self.pool: ProcessPoolExecutor | None = None
 
-    def perform(self, step: Step, seconds: float) -> dict[str, Any]:
+    def perform(self, step: Step, seconds: float) -> Record:
         if seconds <= 0:
             return {"outcome": FAILED, "reason": f"no time was left of the {SECONDS} s. Run it with --only"}
         if not self.pool:
@@ -147,30 +154,28 @@ def main(argv: list[str] | None = None) -> int:
     start, args = time.perf_counter(), parse(argv)
     if args.device != "cpu" and not torch.cuda.device_count():
         raise UserError(f"PyTorch {torch.__version__} finds no GPU. --device cpu runs the same steps small.")
-    args.device = str(
-        cli.set_up_machine(Namespace(**vars(args) | {"device": args.device.replace("auto", "cuda")}))
-    )
+    args.device = args.device.replace("auto", "cuda")
+    cli.set_up_machine(args)
     chosen = chosen_steps(args.only)
     # Neither a rehearsal nor a part takes the place of a whole record.
-    path = args.out / (
-        "gpu-rehearsal.json" if args.device == "cpu" else "gpu-part.json" if args.only else gpu_tables.FILE
-    )
+    ending = "-rehearsal" if args.device == "cpu" else "-part" if args.only else ""
+    path = args.out / f"gpu{ending}.json"
     cli.check_writable(path, "--out")
 
-    unreached: dict[str, Any] = {"outcome": FAILED, "reason": "the command was interrupted"}
+    unreached: Record = {"outcome": FAILED, "reason": "the command was interrupted"}
     results = dict.fromkeys(chosen, unreached)
-    about = {"format": tables.FORMAT, "commit": runs.commit(), "made": runs.now(), **machine(args)}
-    with closing(Apart(args)) as apart:
+    about = {"format": 1, "commit": runs.commit(), "made": runs.now(), **machine(args)}
+    with closing(Subprocess(args)) as process:
         for number, (name, step) in enumerate(chosen.items(), 1):
             before = time.perf_counter() - start
-            result = apart.perform(step, min(STEP_SECONDS, SECONDS - before))
+            result = process.perform(step, min(STEP_SECONDS, SECONDS - before))
             seconds = time.perf_counter() - start
             results[name] = result | {"seconds": round(seconds - before, 1)}
             record = about | {"seconds": round(seconds), "steps": results}
             write_text(path, json.dumps(record, indent=1) + "\n")
-            note(f"[{number}/{len(chosen)}] {name}: {gpu_tables.outcome(result)}")
+            note(f"[{number}/{len(chosen)}] {name}: {tables.outcome(result)}")
 
-    print(gpu_tables.markdown(record))
+    print(tables.markdown(record))
     note(f"wrote {path}")
     outcomes = {result["outcome"] for result in results.values()}
     if FAILED in outcomes:

@@ -27,7 +27,7 @@ from common import methods
 from common.errors import Unavailable
 from common.runs import Record
 from data.graph import Graph
-from engine import memory, precision, presets, runner, training
+from engine import checkpoint, memory, precision, presets, runner, training
 from engine.inputs import Inputs
 from engine.network import Network
 from engine.trainer import Trainer, trainer_for
@@ -37,6 +37,7 @@ NODES = 1000  # above this a CPU stores narrow arrays by columns, and the same d
 CLOSE = 1e-3  # of an array's norm. Rounding alone gives about 1e-6
 NEAR = 5e-2  # where rounding can also switch a ReLU, swap a nearest neighbour, or end a solver sooner
 POINTS = 4.0  # of accuracy: the devices draw other random numbers, so they differ as two seeds do
+FLIPS = 0.4  # the share that may differ, since one tie changes all later ones
 FULL = {"epochs": 60, "rounds": 2, "folds": 2, "cvae_steps": 100}
 SMALL = {"epochs": 2, "rounds": 1, "folds": 2, "cvae_steps": 2, "cvae_hidden": 16, "hops": 2}
 
@@ -72,7 +73,7 @@ def every_method() -> list[str]:
 
 
 def graph_of(features: str, device: torch.device) -> Graph:
-    """With "sparse" or "dense" features. No similarities tie, as devices break ties differently."""
+    """A graph with "sparse" or "dense" features. No similarities tie, as devices break ties differently."""
     nodes = NODES // 5 if is_rehearsal(device) else NODES
     if features == "dense":
         graph = data.synthetic.skewed(nodes, 4 * nodes, features=32, classes=4)
@@ -100,8 +101,7 @@ def train(
     trainer: Trainer, chosen: presets.Resolved, graph: Graph, device: torch.device, mode: str = "auto"
 ) -> runner.Trained:
     options = runner.Options(device=device, memory=mode, test=False)
-    record, _ = runner.planned(trainer, graph, chosen, 0, options)
-    return runner.train_and_score(trainer, graph, chosen.settings, record, options)
+    return runner.Run(trainer, graph, chosen, 0, options).train()
 
 
 @contextmanager
@@ -111,16 +111,17 @@ def scratch() -> Iterator[Path]:
         yield Path(folder)
 
 
-def gap(found: Tensor, expected: Tensor) -> float:
-    """Relative to the norm. NaN, which is within no limit, if all that is expected is zero."""
-    return float((found.cpu() - expected.cpu()).norm() / expected.norm().cpu())
+def gap(actual: Tensor, expected: Tensor) -> float:
+    """The distance, relative to the expected norm. If both are zero it is NaN, which is within no limit."""
+    return float((actual.cpu() - expected.cpu()).norm() / expected.norm().cpu())
 
 
 def worst(cases: list[Figures]) -> Figures:
-    """Of each figure, the case that comes nearest to its limit. NaN is beyond it."""
+    """Each figure in the case where it comes nearest to its limit. NaN is beyond any."""
     return {
         name: max(
-            (case[name] for case in cases), key=lambda one: np.nan_to_num(one.value / one.limit, nan=np.inf)
+            (case[name] for case in cases),
+            key=lambda figure: np.nan_to_num(figure.value / figure.limit, nan=np.inf),
         )
         for name in cases[0]
     }
@@ -132,13 +133,13 @@ def probabilities(g: Inputs, model: Network) -> Tensor:
 
 
 def gradient(g: Inputs, model: Network) -> Tensor:
-    """Of the training loss, dropout included. The loss itself, if all weights are frozen."""
+    """The training loss's gradient, dropout included; or the loss itself, if all weights are frozen."""
     torch.manual_seed(0)
     loss = model.train().loss(g)
     if not loss.requires_grad:
         return loss
     loss.backward()
-    return torch.cat([one.grad.flatten() for one in model.parameters() if one.grad is not None])
+    return torch.cat([weight.grad.flatten() for weight in model.parameters() if weight.grad is not None])
 
 
 class HostDraws(TorchDispatchMode):
@@ -148,8 +149,8 @@ class HostDraws(TorchDispatchMode):
         kwargs = kwargs or {}
         if torch.Tag.nondeterministic_seeded not in func.tags:
             return func(*args, **kwargs)
-        like = next((one for one in args if isinstance(one, Tensor)), torch.empty(0))
-        on_host = (one.cpu() if isinstance(one, Tensor) else one for one in args)
+        like = next((arg for arg in args if isinstance(arg, Tensor)), torch.empty(0))
+        on_host = (arg.cpu() if isinstance(arg, Tensor) else arg for arg in args)
         drawn = func(*on_host, **kwargs | ({"device": CPU} if "device" in kwargs else {}))
         return like.copy_(drawn) if func._schema.is_mutable else drawn.to(kwargs.get("device") or like.device)
 
@@ -157,7 +158,7 @@ class HostDraws(TorchDispatchMode):
 def reloaded(
     trainer: Trainer, trained: runner.Trained, device: torch.device, folder: Path
 ) -> tuple[Inputs, Network]:
-    runner.save_checkpoint(folder / "model.pt", trainer, trained, reading={})
+    checkpoint.save(folder / "model.pt", trainer, trained, reading={})
     return checkpoints.rebuild(checkpoints.read(folder / "model.pt"), trainer, trained.graph, device)
 
 
@@ -173,30 +174,30 @@ def method(name: str, device: torch.device) -> Figures:
             here = train(trainer, chosen, graph, CPU)
 
         answers, gradients = [], []
-        for one in (device, CPU):
+        for target in (device, CPU):
             with scratch() as folder, HostDraws():
-                g, model = reloaded(trainer, there, one, folder)
+                g, model = reloaded(trainer, there, target, folder)
                 answers.append(probabilities(g, model))
                 gradients.append(gradient(g, model))
-                is_touchy = (folder / "derived").exists() or name == "auto"
+                has_neighbours = (folder / "derived").exists() or name == "auto"
         accuracies[f"Accuracy, {features}"] = Figure(there.record["val_acc"])
         cases.append({
             "Points from the CPU's": Figure(abs(there.record["val_acc"] - here.record["val_acc"]), POINTS),
-            "Probabilities differ by": Figure(gap(*answers), NEAR if is_touchy else CLOSE),
+            "Probabilities differ by": Figure(gap(*answers), NEAR if has_neighbours else CLOSE),
             "Gradients differ by": Figure(gap(*gradients), NEAR),
         } | failed_experts(there.record))  # fmt: skip
     return accuracies | worst(cases)
 
 
 def failed_experts(record: Record) -> Figures:
-    """Auto goes on without them, which would hide a fault of the device. A missing library is no fault."""
+    """Count the experts that Auto went on without, unless for want of a library: each may hide a fault."""
     rows = record["details"].get("leaderboard", [])
     failed = [row for row in rows if "failed" in row["remark"] and not row["provisional"]]
     remark = "; ".join(f"{row['name']} {row['remark']}" for row in failed)
     return {"Experts that failed": Figure(len(failed), 0.5, remark)} if rows else {}  # `worst` divides by it
 
 
-def checkpoint(name: str, device: torch.device) -> Figures:
+def moved_checkpoint(name: str, device: torch.device) -> Figures:
     """Train on one device, and predict from the file on the other."""
     graph, figures = graph_of("sparse", device), {}
     trainer, chosen = shortened(name, graph, device, batch_norm=True)
@@ -232,10 +233,10 @@ def resume(name: str, device: torch.device, epochs: int = 12) -> Figures:
         stop = whole[-epochs // 2]
         with suppress(KeyboardInterrupt):
             run(folder, stop)
-        found, rest = run(folder)
+        resumed, rest = run(folder)
     return {
         "Epochs repeated or lost": Figure(abs(rest[0] - stop), 0),
-        "Probabilities differ by": Figure(gap(found, expected), CLOSE),
+        "Probabilities differ by": Figure(gap(resumed, expected), CLOSE),
     }
 
 
@@ -244,19 +245,17 @@ def attack(name: str, device: torch.device) -> Figures:
     graph, count = graph_of("sparse", device), 2 if is_rehearsal(device) else 20
     differentiate = attacks.meta_gradient if name.startswith("meta") else attacks.approximate_gradient
     gradients, lists = [], []
-    for one in (device, CPU):
-        known = attacks.attacker_data(graph, one)
+    for target in (device, CPU):
+        known = attacks.attacker_data(graph, target)
         weights = attacks.initial_weights(known, np.random.default_rng(0))
-        labels = torch.from_numpy(graph.y).to(one)
+        labels = torch.from_numpy(graph.y).to(target)
         gradients.append(differentiate(attacks.Surrogate(known, graph.adj), weights, labels, 0).dense())
-        next_flip = attacks.metattack(graph, attacks.Attack(name), count, one)
+        next_flip = attacks.metattack(graph, attacks.Attack(name), count, target)
         pairs = islice(attacks.greedy(graph, attacks.Attack(name), next_flip), count)
         lists.append(set(map(frozenset, pairs)))
     return {
         "Gradients differ by": Figure(gap(*gradients), CLOSE if name.startswith("meta") else NEAR),
-        "Share of flips that differ": Figure(
-            1 - len(lists[0] & lists[1]) / count, 0.4
-        ),  # one tie changes later ones
+        "Share of flips that differ": Figure(1 - len(lists[0] & lists[1]) / count, FLIPS),
     }
 
 
@@ -264,13 +263,13 @@ def lower_precision(name: str, device: torch.device) -> Figures:
     """One seed in each precision that the device has, on a graph large enough for bf16."""
     graph = data.synthetic.skewed(2100, 8400, features=64, classes=4, train_share=0.2)
     accuracies = {}
-    for one in (one for one in precision.PRECISIONS if not precision.lacking(one, device)):
-        trainer, chosen = shortened(name, graph, device, **OGB, precision=one)
-        accuracies[one] = train(trainer, chosen, graph, device).record["val_acc"]
+    for used in (used for used in precision.PRECISIONS if not precision.lacking(used, device)):
+        trainer, chosen = shortened(name, graph, device, **OGB, precision=used)
+        accuracies[used] = train(trainer, chosen, graph, device).record["val_acc"]
     if len(accuracies) == 1:
         raise Unavailable(f"bf16 needs {precision.lacking('bf16', device)}")
     widest = max(abs(accuracy - accuracies["float32"]) for accuracy in accuracies.values())
-    figures = {f"Accuracy, {one}": Figure(accuracy) for one, accuracy in accuracies.items()}
+    figures = {f"Accuracy, {used}": Figure(accuracy) for used, accuracy in accuracies.items()}
     return figures | {"Points from float32": Figure(widest, POINTS)}
 
 

@@ -4,6 +4,7 @@ The contenders share a process, since starting one with CUDA takes longer than a
 """
 
 import math
+import operator
 import os
 import time
 from argparse import Namespace
@@ -15,23 +16,20 @@ import numpy as np
 import torch
 
 import data
+from benchmarks.contenders import Workload
 from benchmarks.gpu_steps import NEAR, Figure, Figures, gap, is_rehearsal, probabilities, scratch, shortened
-from benchmarks.timing import ROUNDED, TOLERANCE, difference, in_turn
-from benchmarks.training import ARXIV, LARGE, SMALL, require_pyg
-from benchmarks.worker import Job, Worker
+from benchmarks.tables import NAMES
+from benchmarks.training import ARXIV, LARGE, SMALL, race
 from common.errors import Unavailable
 from data.graph import Graph
-from engine import cuda_graphs, devices, precision, runner, training
+from engine import cuda_graphs, precision, runner, training
 
-STEPS = [f"{kind}-{model}" for kind in ("step", "tf32", "bf16") for model in LARGE]
-CASES = [*SMALL, *STEPS]
-BEST, EXAMPLE, AUTOCAST = "PyG at its best", "PyG as in its examples", "PyG under autocast"
-ROUNDS = 5
+CASES = [*SMALL, *(f"{kind}-{model}" for kind in ("step", "tf32", "bf16") for model in LARGE)]
 
 
 @cache
 def like_cora() -> Graph:
-    """Its nodes, features, classes and training nodes, and about its edges."""
+    """A synthetic graph with Cora's counts of nodes, features, classes and labels, and about its edges."""
     facts = data.describe("cora")
     graph = data.synthetic.small(facts.nodes, facts.classes, facts.features)
     train, val, test = data.splits.fractional(graph.y, 0, 140 / facts.nodes, 500 / facts.nodes)
@@ -43,54 +41,30 @@ def like_arxiv(scale: float) -> Graph:
     return ARXIV.times(scale).graph()
 
 
-def job_of(case: str, device: torch.device) -> Job:
+def workload(case: str, device: torch.device) -> Workload:
     if case in SMALL:
-        return Job(like_cora, "train_baseline", SMALL[case][2] | {"model": case}, "epochs")
+        return Workload(like_cora, "train_baseline", SMALL[case][2] | {"model": case}, "epochs")
     kind, model = case.split("-")
     _, script, settings = LARGE[model]
     wanted = "float32" if kind == "step" else kind
     if needed := precision.lacking(wanted, device):
         raise Unavailable(f"{wanted} needs {needed}")
     scale = 0.0125 if is_rehearsal(device) else 1  # just large enough for bf16
-    return Job(partial(like_arxiv, scale), script, settings | {"precision": wanted})
+    return Workload(partial(like_arxiv, scale), script, settings | {"precision": wanted})
 
 
-def race(case: str, device: torch.device) -> Figures:
-    """Median milliseconds of an epoch or a step. As in bench.py, a peer that disagrees is not timed."""
-    job = job_of(case, device)
-    require_pyg()
-    machine = Namespace(device=str(device), threads=1, backend="auto", memory="auto", precision="float32")
-    ours = Worker(job, machine)
-    ours.be_ours()
-    ours.time("steps")  # so that biases and BatchNorm's statistics are no longer trivial
-    weights, expected = ours.weights(), ours.logits()
-
-    contenders, untimed = {"Ours": ours}, {}
-    for name in {"float32": [BEST, EXAMPLE], "tf32": [BEST], "bf16": [BEST, AUTOCAST]}[ours.precision]:
-        peer = Worker(job, machine)
-        try:
-            peer.be_peer(weights, best=name != EXAMPLE, autocast=name == AUTOCAST)
-            logits = peer.logits()
-            peer.time("steps")
-        except RuntimeError as error:  # PyG may lack the memory, or a kernel in bf16
-            if name != AUTOCAST and not devices.ran_out_of_memory(error):
-                raise
-            untimed[f"{name}, ms"] = Figure(math.inf, remark=f"{name}: {str(error).partition('. ')[0][:100]}")
-            continue
-        difference(
-            logits, expected, f"{name} and ours", TOLERANCE if ours.precision == "float32" else ROUNDED
-        )
-        contenders[name] = peer
-
-    timers = {name: partial(one.time, job.work) for name, one in contenders.items()}
-    if is_rehearsal(device):
-        times = {name: {"median": timer(1), "spread": 0} for name, timer in timers.items()}
-    else:
-        times = in_turn(timers, ROUNDS)
-    figures = {f"{name}, ms": Figure(1000 * one["median"]) for name, one in times.items()} | untimed
-    if BEST in times:
-        figures[f"{BEST} / ours"] = Figure(times[BEST]["median"] / times["Ours"]["median"])
-    return figures | {"Largest spread, %": Figure(100 * max(one["spread"] for one in times.values()))}
+def times(case: str, device: torch.device) -> Figures:
+    """Median milliseconds of an epoch or a step, for each contender."""
+    args = Namespace(device=str(device), threads=1, backend="auto", memory="auto", precision="float32")
+    row = race(workload(case, device), args, 1 if is_rehearsal(device) else 5, operator.call, floor=False)
+    figures = {
+        f"{NAMES[name]}, ms": Figure(1000 * timing["median"]) for name, timing in row["contenders"].items()
+    }
+    figures |= {
+        name: Figure(math.inf, remark=f"{NAMES[name]}: {reason}") for name, reason in row["unfit"].items()
+    }
+    spread = max(timing["spread"] for timing in row["contenders"].values())
+    return figures | {"Largest spread, %": Figure(100 * spread)}
 
 
 def replay(name: str, device: torch.device) -> Figures:

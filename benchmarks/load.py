@@ -1,6 +1,6 @@
 """Loading a large synthetic folder of CSV files: the first time, and again from the parsed cache.
 
-`python bench.py load` runs this module as a command: a worker of bench.py's own would hold PyTorch, which
+`python bench.py load` runs this module as a command: a child of bench.py would hold PyTorch, which
 would count in its peak. For the same reason NumPy and `data` are imported late.
 """
 
@@ -15,13 +15,14 @@ from argparse import Namespace
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
-from typing import Any
 
-from common.errors import UserError, note, run_script
 from common.files import ROOT
+from common.runs import Record
+
+COLUMNS = 20
 
 
-def generate(folder: Path, nodes: int, columns: int, edges: int) -> None:
+def generate(folder: Path, nodes: int, edges: int) -> None:
     """Text ids in no order, edges between random nodes. Every fifth column is text; the rest have gaps."""
     import numpy as np
     import pyarrow as pa
@@ -37,7 +38,7 @@ def generate(folder: Path, nodes: int, columns: int, edges: int) -> None:
 
     ids = words("user-", nodes)
     table = {"id": ids, "label": drawn(words("class-", 10), nodes, gaps=0.1)}
-    for column in range(columns):
+    for column in range(COLUMNS):
         if column % 5 == 4:
             table[f"text{column}"] = drawn(words("kind-", 12), nodes)
         else:
@@ -49,46 +50,33 @@ def generate(folder: Path, nodes: int, columns: int, edges: int) -> None:
     pyarrow.csv.write_csv(pa.table(ends), folder / "edges.csv", plain)
 
 
-def timed_load(folder: Path, cache: Path) -> dict[str, Any]:
-    """In a process of its own, so the imports are timed and the peak memory is this load's."""
-    os.environ["GRAPH_CACHE"] = str(cache)
-    start, cpu = time.perf_counter(), time.process_time()
+def timed_load(folder: str) -> Record:
+    """The load's time, with its imports, and this process's peak memory."""
+    start = time.perf_counter()
     import data
 
-    graph = data.load(str(folder))
-    seconds, cpu = time.perf_counter() - start, time.process_time() - cpu
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return {"seconds": seconds, "cpu_seconds": cpu, "peak_bytes": peak, "task_hash": graph.task_hash}
+    graph = data.load(folder)
+    seconds = time.perf_counter() - start
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (20 if sys.platform == "darwin" else 10)
+    return {"seconds": [seconds], "median": seconds, "peak_mib": peak, "task_hash": graph.task_hash}
 
 
-def measure(nodes: int, columns: int, edges: int) -> dict[str, Any]:
-    """The sizes, and under `first` and `again` the seconds and peak bytes of each load."""
-    with tempfile.TemporaryDirectory() as scratch:
-        folder, cache = Path(scratch, "synthetic-load"), Path(scratch, "cache")
-        folder.mkdir()
-        note(f"writing {nodes:,} nodes and {edges:,} edges to {folder}")
-        with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as fresh:
-            fresh.submit(generate, folder, nodes, columns, edges).result()
-            first, again = (fresh.submit(timed_load, folder, cache).result() for _ in range(2))
-        size = sum(path.stat().st_size for path in folder.iterdir())
-    if first.pop("task_hash") != again.pop("task_hash"):
-        raise RuntimeError("the cache returned another graph")
-    sizes = {"nodes": nodes, "columns": columns, "edges": edges, "csv_bytes": size}
-    return {"synthetic": True, **sizes, "first": first, "again": again}
+def measure(nodes: int) -> Record:
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as fresh,
+    ):
+        os.environ["GRAPH_CACHE"] = f"{scratch}/cache"
+        fresh.submit(generate, Path(scratch), nodes, 10 * nodes).result()
+        loads = {name: fresh.submit(timed_load, scratch).result() for name in ("first", "again")}
+    assert loads["first"]["task_hash"] == loads["again"]["task_hash"], "the cache returned another graph"
+    return {"graph": f"{10 * nodes:,} edges", "synthetic": True, "nodes": nodes, "contenders": loads}
 
 
-def run(args: Namespace) -> list[dict[str, Any]]:
+def run(args: Namespace) -> list[Record]:
     nodes = max(100, round(1_000_000 * args.scale))
-    done = subprocess.run([sys.executable, "-m", __name__, str(nodes)], cwd=ROOT, stdout=subprocess.PIPE)
-    if done.returncode:
-        raise UserError("loading failed, for the reason above.")
-    return [json.loads(done.stdout)]
-
-
-def main() -> None:
-    nodes = int(sys.argv[1])
-    print(json.dumps(measure(nodes, columns=20, edges=10 * nodes)))
+    return [json.loads(subprocess.check_output([sys.executable, "-m", __name__, str(nodes)], cwd=ROOT))]
 
 
 if __name__ == "__main__":
-    run_script(main)
+    print(json.dumps(measure(int(sys.argv[1]))))

@@ -6,16 +6,16 @@ import platform
 from argparse import Namespace
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import torch
 
+from common.runs import Record
 from engine import ops
 
-PACKAGES = ("torch", "numpy", "scipy", "torch_geometric", "torch_sparse", "torch_scatter")
+PACKAGES = ("torch", "numpy", "scipy", "torch_geometric", "torch_sparse", "torch_scatter", "deeprobust")
 
 
-def machine(args: Namespace) -> dict[str, Any]:
+def machine(args: Namespace) -> Record:
     cpu, versions = platform.processor() or platform.machine(), {"python": platform.python_version()}
     with suppress(OSError, IndexError):
         cpu = Path("/proc/cpuinfo").read_text().split("model name")[1].splitlines()[0].strip(" \t:")

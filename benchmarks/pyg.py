@@ -1,4 +1,4 @@
-"""The peer: our networks rebuilt from PyTorch Geometric, in two ways. Only a peer's process imports it.
+"""The peer: our networks rebuilt from PyTorch Geometric, in two ways.
 
 example   as PyG's examples use it: `edge_index`, dense features, nothing cached, plain Adam
 best      the fastest use of it that we found: a CSR `EdgeIndex` that keeps its transpose, normalised once;
@@ -6,10 +6,14 @@ best      the fastest use of it that we found: a CSR `EdgeIndex` that keeps its 
 """
 
 import re
+import resource
+import sys
+from argparse import Namespace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import psutil
 import scipy.sparse as sp
 import torch
 import torch.nn.functional as F
@@ -19,6 +23,8 @@ from torch_geometric.nn import APPNP, GATConv, GCNConv, SAGEConv
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import add_self_loops, degree, sort_edge_index
 
+from benchmarks.contenders import Contender, Workload
+from engine import memory
 from engine.inputs import Inputs
 
 NAMES = {  # PyG's names for our parameters
@@ -147,14 +153,23 @@ class Best(Example):
         return z
 
 
-class Peer:
-    """A contender. It computes all nodes and picks rows afterwards, as PyG's users do."""
+class Peer(Contender):
+    """pyg-example, pyg-best or pyg-autocast. It computes all nodes and picks rows, as PyG's users do."""
 
-    def __init__(
-        self, g: Inputs, kind: str, s: Any, weights: dict[str, np.ndarray], best: bool, autocast: bool
-    ):
-        self.autocast = torch.autocast(g.device.type, torch.bfloat16, enabled=autocast)
-        self.g, self.model = g, (Best if best else Example)(g, kind, s, weights).to(g.device)
+    def __init__(self, work: Workload, args: Namespace, weights: dict[str, np.ndarray], name: str):
+        super().__init__(work, args)
+        if self.device.type == "cpu" and sys.platform == "linux":  # fail, rather than swamp the machine
+            limit = psutil.Process().memory_info().data + int(0.9 * memory.available(self.device))
+            soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+            if soft == resource.RLIM_INFINITY or limit < soft:
+                resource.setrlimit(resource.RLIMIT_DATA, (limit, hard))
+        s, best = self.s, name != "pyg-example"
+        self.autocast = torch.autocast(self.device.type, torch.bfloat16, enabled=name == "pyg-autocast")
+        with memory.advising(self.device, self.mode):
+            self.g = Inputs(self.graph, self.device, s.normalise)
+            self.model = (Best if best else Example)(self.g, self.trainer.networks(s)[-1], s, weights).to(
+                self.device
+            )
         self.optimiser = torch.optim.Adam(
             self.model.parameters(), lr=s.lr, weight_decay=s.weight_decay, fused=best or None
         )
@@ -163,7 +178,7 @@ class Peer:
         with self.autocast:
             return self.model()[rows].float()
 
-    def logits(self) -> Tensor:
+    def val_logits(self) -> Tensor:
         self.model.eval()
         return self.forward(self.g.val)
 
@@ -178,4 +193,4 @@ class Peer:
         for _ in range(count):
             self.steps(1)
             with torch.no_grad():
-                (self.logits().argmax(1) == self.g.y_val).float().mean().item()
+                (self.val_logits().argmax(1) == self.g.y_val).float().mean().item()

@@ -15,9 +15,10 @@ from torch import Tensor
 
 import data
 import train_mowst
+from benchmarks.contenders import describe
 from benchmarks.timing import Rows, Timer, difference, in_turn, timer
-from benchmarks.training import OGB, PRODUCTS
-from common.errors import note
+from benchmarks.training import MOWST, PRODUCTS, shortened
+from common.runs import Record
 from engine import memory, presets, runner
 from engine.inputs import Inputs, pick
 from engine.ops import tensor
@@ -25,43 +26,41 @@ from extensions.work import Counting, work_of
 from routing import THRESHOLD, Router
 
 QUERIES = 200  # different ones of each size, asked in turn
-LARGE: dict[str, Any] = {**OGB, "variant": "in-turn", "gate": "monotone"}
+LARGE = MOWST | {"variant": "in-turn"}
 
 
 def query(args: Namespace) -> Rows:
-    """One node, 100 nodes and all, of a Mowst trained in turns with its default preset."""
+    """Ask for one node, 100 nodes and all, of a Mowst trained in turns with its default preset."""
     graph = data.load(args.dataset or "pubmed", 0, "fractional")
-    given: dict[str, Any] = {"variant": "in-turn"}
-    if args.scale < 1:
-        given["epochs"] = max(2, round(500 * args.scale))
-    chosen = presets.resolve(train_mowst.TRAINER, graph, None, given)
+    chosen = presets.resolve(
+        train_mowst.TRAINER, graph, None, {"variant": "in-turn"} | shortened(args, "epochs")
+    )
     s, options = chosen.settings, runner.Options(device=torch.device(args.device), memory=args.memory)
-    note(f"training Mowst on {graph.name}")
     g, model, _ = runner.train(train_mowst.TRAINER, graph, s, 0, options)
-    about: dict[str, Any] = {"title": f"{s.layers} x {s.hidden} Mowst-GCN, trained", "graph": graph.name}
-    about |= {"synthetic": graph.synthetic, "preset": chosen.preset, "settings": asdict(s)}
+    about = {"title": f"{s.layers} x {s.hidden} Mowst-GCN, trained", "settings": asdict(s)}
     rng, count, rows = np.random.default_rng(0), max(5, round(QUERIES * args.scale)), []
     for size in (1, min(100, g.nodes), None):
         queries = [rng.choice(g.nodes, size, replace=False) for _ in range(count)] if size else [None]
-        rows.append(about | race(model, g, queries, THRESHOLD, args.rounds or 7))
+        rows.append(about | beside_full_pass(model, g, queries, THRESHOLD, args.rounds or 7))
     return rows
 
 
 def all_nodes(args: Namespace) -> Rows:
-    """The weights are untrained, so the threshold sets the share routed: none, half, and all."""
+    """Ask for all nodes. With untrained weights, the threshold sets the share routed: none, half, and all."""
     torch.manual_seed(0)
     size, s = PRODUCTS.times(0.04 * args.scale), train_mowst.Settings(**LARGE)
-    note(f"3 x 256 Mowst-GCN, {size.name}")
     g = Inputs(size.graph(), args.device)
     memory.plan(g, s.names, s, args.memory)
     model: Any = train_mowst.build(g, s).eval().requires_grad_(False)
-    about = {"title": "3 x 256 Mowst-GCN, untrained", "graph": size.name, "synthetic": True}
+    about = {"title": "3 x 256 Mowst-GCN, untrained", "settings": LARGE}
     thresholds = 0.0, model.expert_output(0, g, None).c.median().item(), 1.0
-    return [about | {"settings": LARGE} | race(model, g, [None], one, args.rounds or 3) for one in thresholds]
+    return [
+        about | beside_full_pass(model, g, [None], threshold, args.rounds or 3) for threshold in thresholds
+    ]
 
 
 @torch.no_grad()
-def race(model: Any, g: Inputs, queries: list[Any], threshold: float, rounds: int) -> dict[str, Any]:
+def beside_full_pass(model: Any, g: Inputs, queries: list[Any], threshold: float, rounds: int) -> Record:
     """A query is node numbers, or None for all. Each call gets a fresh tensor, so its field is cut anew."""
 
     def fresh(nodes: np.ndarray | None) -> Tensor | None:
@@ -71,16 +70,16 @@ def race(model: Any, g: Inputs, queries: list[Any], threshold: float, rounds: in
     if queries[0] is not None:
         routers["served"] = Router(model, g, threshold=threshold, serve=True)
     counting = Counting(g)
-    every = torch.stack([one.log_p.exp() for one in model.outputs(counting, None)])  # (M, N, C)
-    work: dict[str, Any] = {"full": dict(zip(("nodes", "edges"), work_of(counting.reads), strict=True))}
+    every = torch.stack([output.log_p.exp() for output in model.outputs(counting, None)])  # (M, N, C)
+    work: Record = {"full": dict(zip(("nodes", "edges"), work_of(counting.reads), strict=True))}
     gaps, numbers = [], torch.arange(g.nodes, device=g.device)
     for name, router in routers.items():
         counts = []
         for nodes in queries:
             prediction, done = router(rows := fresh(nodes))
             expected = every[prediction.columns["expert"], pick(numbers, rows)].cpu().numpy()
-            found = prediction.probabilities.cpu().numpy()
-            gaps.append(difference(found, expected, f"{name} and full outputs"))
+            answers = prediction.probabilities.cpu().numpy()
+            gaps.append(difference(answers, expected, f"{name} and full outputs"))
             counts.append((done.asked[-1] / done.asked[0], done.nodes, done.edges))
         work[name] = dict(zip(("share", "nodes", "edges"), np.mean(counts, 0).tolist(), strict=True))
 
@@ -90,9 +89,7 @@ def race(model: Any, g: Inputs, queries: list[Any], threshold: float, rounds: in
 
     contenders: dict[str, Any] = {"full": lambda rows: model.experts[-1](g), **routers}
     times = in_turn({name: asking(answer) for name, answer in contenders.items()}, rounds)
-    return {
-        "nodes": g.nodes,
-        "edges": g.graph.edges,
+    return describe(g.graph) | {
         "query": None if queries[0] is None else len(queries[0]),
         "threshold": threshold,
         "difference": max(gaps),

@@ -2,17 +2,21 @@
 
 import importlib.util
 from argparse import Namespace
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import torch
+
 import data
-from benchmarks.timing import ROUND, ROUNDED, TOLERANCE, Rows, difference, in_turn
-from benchmarks.worker import Job, Remote
-from common.errors import Unavailable, UserError, note
+from benchmarks.contenders import Contender, Floor, Ours, Remote, Workload, describe
+from benchmarks.timing import ROUNDED, TOLERANCE, Rows, difference, in_turn, summary
+from common.errors import Unavailable, note
+from common.runs import Record
 from data.graph import Graph
-from engine.memory import GIB
+from engine import memory, precision, presets, runner
 
 
 @dataclass(frozen=True)
@@ -28,12 +32,15 @@ class Size:
     def name(self) -> str:
         return f"size of {self.like}" + (f" x {self.scale:g}" if self.scale != 1 else "")
 
+    @property
+    def nodes(self) -> int:
+        return max(400, round(data.describe(self.like).nodes * self.scale))
+
     def times(self, scale: float) -> "Size":
         return replace(self, scale=self.scale * scale)
 
     def graph(self) -> Graph:
-        facts = data.describe(self.like)
-        nodes = max(400, round(facts.nodes * self.scale))
+        facts, nodes = data.describe(self.like), self.nodes
         edges = round(facts.edges * nodes / facts.nodes)
         graph = data.synthetic.skewed(nodes, edges, facts.features, facts.classes, 0, self.train_share)
         return replace(graph, name=self.name, val=graph.val[: round(self.val_share * nodes)])
@@ -43,150 +50,189 @@ class Size:
 ARXIV = Size("ogbn-arxiv", 0.537, 0.176)
 PRODUCTS = Size("ogbn-products", 0.08, 0.016)
 
-PEERS = {"pyg-best": True, "pyg-example": False}  # is it PyG at its best?
+PEERS = ["pyg-best", "pyg-example"]
+BF16_GRAPHS = {"pubmed": 64, "photo": 80, "twitch-de": 128}  # each with a width at which bf16 is used
+SEEDS = 5
 KIPF = {"normalise": True, "hidden": 16, "input_dropout": 0.5}
-SMALL: dict[str, tuple[str, tuple[str, ...], dict[str, Any]]] = {  # title, graphs, settings
+GAT = {"normalise": True, "dropout": 0.6, "input_dropout": 0.6, "edge_dropout": 0.6, "lr": 0.005}
+SMALL: dict[str, tuple[str, tuple[str, ...], Record]] = {  # title, graphs, settings
     "gcn": ("2 x 16 GCN", ("cora", "citeseer"), KIPF),
     "sage": ("2 x 16 SAGE", ("cora", "citeseer"), KIPF),
-    "gat": (
-        "8 x 8 GAT",
-        ("cora",),
-        {"normalise": True, "dropout": 0.6, "input_dropout": 0.6, "edge_dropout": 0.6, "lr": 0.005},
-    ),
+    "gat": ("8 x 8 GAT", ("cora",), GAT),
     "appnp": ("64-wide APPNP", ("cora",), KIPF | {"hidden": 64}),
 }
 OGB = {"layers": 3, "hidden": 256, "batch_norm": True, "dropout": 0.5, "weight_decay": 0.0}
-LARGE: dict[str, tuple[str, str, dict[str, Any]]] = {  # title, trainer, settings
+MOWST = OGB | {"variant": "star", "gate": "monotone", "pretrain": "none", "input_dropout": 0.0, "lr": 0.01}
+LARGE: dict[str, tuple[str, str, Record]] = {  # title, trainer, settings
     "gcn": ("3 x 256 GCN", "train_baseline", OGB | {"model": "gcn"}),
     "sage": ("3 x 256 SAGE", "train_baseline", OGB | {"model": "sage"}),
-    "mowst": ("3 x 256 Mowst*-GCN", "train_mowst", OGB | {"variant": "star", "gate": "monotone"}),
+    "mowst": ("3 x 256 Mowst*-GCN", "train_mowst", MOWST),
 }
 
 
-def require_pyg() -> None:
+def race(
+    work: Workload, args: Namespace, rounds: int, start: Callable[..., Any], floor: bool = True
+) -> Record:
+    """Time ours beside PyG, from the same weights and in the same precision.
+
+    `start(kind, *arguments)` makes a contender. A peer that disagrees is an error, and one that does not fit
+    is listed as such. In bf16 both sides run in float32 too.
+    """
     if not importlib.util.find_spec("torch_geometric"):
         raise Unavailable("PyG is not installed: pip install -r requirements-dev.txt")
+    from benchmarks.pyg import Peer
+
+    ours = start(Ours, work, args)
+    row = ours.describe() | {"settings": work.settings, "difference": {}}
+    tolerance = TOLERANCE if row["precision"] == "float32" else ROUNDED
+    ours.time(1, "steps")  # so that biases and BatchNorm's statistics are no longer trivial
+    weights, expected = ours.weights(), ours.logits()
+    contenders, peers = {"ours": ours}, PEERS
+    if row["precision"] == "bf16":
+        del row["precision"]  # the contenders' names tell it
+        work = replace(work, settings=work.settings | {"precision": "float32"})
+        contenders, peers = {"ours-bf16": ours, "ours": start(Ours, work, args)}, ["pyg-best", "pyg-autocast"]
+
+    row["unfit"] = unfit = ours.too_large_for(peers)
+    for name in (name for name in peers if name not in unfit):
+        try:
+            peer = start(Peer, work, args, weights, name)
+            logits = peer.logits()
+            peer.time(1)
+        except (memory.OutOfMemory, MemoryError, Unavailable):
+            unfit[name] = "ran out of memory"
+        except RuntimeError as error:  # PyG lacks some kernels in bf16
+            if name != "pyg-autocast":
+                raise
+            unfit[name] = str(error).partition(". ")[0][:100]
+        else:
+            row["difference"][name] = difference(logits, expected, f"{name}'s logits and ours", tolerance)
+            contenders[name] = peer
+    if floor and "ours-bf16" not in contenders:
+        contenders["floor"] = start(Floor, work, args)
+    return row | {"contenders": timed(contenders, rounds)}
 
 
-def race(title: str, job: Job, args: Namespace, rounds: int) -> dict[str, Any]:
-    """Ours, PyG twice, and the floor. A peer that does not fit is listed as such."""
-    require_pyg()
+def timed(contenders: dict[str, Any], rounds: int) -> dict[str, Record]:
+    """Each contender's times, taken in turn, and its memory."""
+    times = in_turn({name: contender.time for name, contender in contenders.items()}, rounds)
+    return {name: times[name] | contender.memory() for name, contender in contenders.items()}
+
+
+def race_in_processes(title: str, work: Workload, args: Namespace, rounds: int) -> Record:
     with ExitStack() as stack:
-        ours = Remote(stack, job, args)
-        about = ours("describe")
-        note(f"{title}, {about['graph']}")
-        ours("be_ours")
-        ours("time", "steps")  # so that biases and BatchNorm's statistics are no longer trivial
-        weights, expected = ours("weights"), ours("logits")
-        remotes, gaps = {"ours": ours}, {}
-        unfit: dict[str, str] = {}
-        tolerance = TOLERANCE if about["precision"] == "float32" else ROUNDED
-
-        def ask(name: str, *call: Any) -> Any:
-            """None from a peer that has run out of memory."""
-            try:
-                return None if name in unfit else remotes[name](*call)
-            except (UserError, MemoryError):  # `memory.advising` and `Remote` raise the first for that
-                if name not in PEERS:
-                    raise
-                unfit[name] = "ran out of memory"
-
-        def seconds_each(name: str, count: int) -> float:
-            return ask(name, "time", job.work, count) or ROUND  # an unfit peer's times are dropped below
-
-        for name, best in PEERS.items():
-            unfit |= too_large(ours, name)
-            if name not in unfit:
-                remotes[name] = Remote(stack, job, args)
-                ask(name, "be_peer", weights, best)
-            if (logits := ask(name, "logits")) is not None:
-                gaps[name] = difference(logits, expected, f"{name}'s {title} and ours", tolerance)
-        remotes["floor"] = Remote(stack, job, args)
-        remotes["floor"]("be_floor")
-        times = in_turn({name: partial(seconds_each, name) for name in remotes}, rounds)
-        contenders = {name: times[name] | remotes[name]("memory") for name in remotes if name not in unfit}
-    figures = {"contenders": contenders, "difference": gaps, "unfit": unfit}
-    return {"title": title, **about, "settings": job.settings, **figures}
-
-
-def too_large(ours: Remote, *peers: str) -> dict[str, str]:
-    """Those peers whose arrays alone exceed the free memory, each with the figures."""
-    reasons = {}
-    for peer in peers:
-        needed, free = ours("peer_needs", PEERS[peer])
-        if needed > free:
-            reasons[peer] = f"needs about {needed / GIB:.0f} GiB, with {free / GIB:.0f} free"
-    return reasons
+        return {"title": title} | race(work, args, args.rounds or rounds, partial(Remote, stack))
 
 
 def epoch(args: Namespace, model: str) -> Rows:
     title, graphs, settings = SMALL[model]
-    graphs = (args.dataset,) if args.dataset else graphs
-    settings = settings | {"model": model}
-    jobs = [Job(partial(data.load, name), "train_baseline", settings, "epochs") for name in graphs]
-    return [race(f"{title} epoch", job, args, args.rounds or 7) for job in jobs]
+    loaders = [partial(data.load, name) for name in ([args.dataset] if args.dataset else graphs)]
+    works = [Workload(load, "train_baseline", settings | {"model": model}, "epochs") for load in loaders]
+    return [race_in_processes(f"{title} epoch", work, args, 7) for work in works]
 
 
-def step(args: Namespace, model: str) -> Rows:
-    title, script, settings = LARGE[model]
-    job = Job(ARXIV.times(args.scale).graph, script, settings)
-    return [race(f"{title} step", job, args, args.rounds or 3)]
+def step(args: Namespace, model: str, bf16: bool = False) -> Rows:
+    (title, script, settings), size = LARGE[model], ARXIV.times(args.scale)
+    if bf16:
+        require_bf16(args, size.nodes, settings["hidden"], "Raise --scale")
+        settings = settings | {"precision": "bf16"}
+    return [race_in_processes(f"{title} step", Workload(size.graph, script, settings), args, 3)]
+
+
+def scaling(args: Namespace) -> Rows:
+    rows, sizes = [], {"small": ARXIV.times(args.scale / 10), "large": ARXIV.times(args.scale)}
+    for title, script, settings in (LARGE["gcn"], LARGE["mowst"]):
+        with ExitStack() as stack:
+            both = {
+                name: Remote(stack, Ours, Workload(sizes[name].graph, script, settings), args)
+                for name in sizes
+            }
+            times = timed(both, args.rounds or 3)
+            contenders = {name: both[name].describe() | times[name] for name in both}
+        rows.append({"title": f"{title} step", "settings": settings, "contenders": contenders})
+    return rows
 
 
 def products(args: Namespace) -> Rows:
     """Ours alone. The validation comes first, so that the step's peak includes what that keeps."""
     title, script, settings = LARGE["mowst"]
-    note(f"{title}, {PRODUCTS.times(args.scale).name}")
     with ExitStack() as stack:
-        ours = Remote(stack, Job(PRODUCTS.times(args.scale).graph, script, settings), args)
-        unfit = too_large(ours, *PEERS)
-        ours("be_ours")
-        validation, one_step = ours("time", "validations"), ours("time", "steps")
-        times = {"seconds": validation + one_step, "validation_seconds": validation, "step_seconds": one_step}
-        about = {"title": f"{title}, first validation and step", **ours("describe"), "settings": settings}
-        return [about | times | ours("memory") | {"unfit": unfit}]
+        ours = Remote(stack, Ours, Workload(PRODUCTS.times(args.scale).graph, script, settings), args)
+        row = ours.describe() | {
+            "title": f"{title}, first validation and step",
+            "unfit": ours.too_large_for(PEERS),
+        }
+        seconds = ours.time(1, "validations") + ours.time(1)
+        return [row | {"settings": settings, "contenders": {"ours": summary(seconds) | ours.memory()}}]
+
+
+def whole_run(title: str, work: Workload, args: Namespace) -> Rows:
+    """One seed from an empty cache. The title may name its {epochs} and its {preset}."""
+    with ExitStack() as stack:
+        ours = Remote(stack, Contender, work, args)
+        run = ours.whole_run()
+        return [ours.describe() | {"title": title.format(**run), "contenders": {"ours": run}}]
+
+
+def shortened(args: Namespace, *settings: str) -> Record:
+    """Under a --scale below 1, that share of 500 for these counts of epochs or steps."""
+    return dict.fromkeys(settings, max(2, round(500 * args.scale))) if args.scale < 1 else {}
 
 
 def dagcn(args: Namespace, large: bool = False) -> Rows:
     """A whole seed on Cora; or, on the large graph, all that comes before training and four epochs."""
-    settings = {}
-    if args.scale < 1:
-        settings["epochs"] = settings["cvae_steps"] = max(2, round(500 * args.scale))
-    if large:
-        job = Job(ARXIV.times(args.scale).graph, "train_dagcn", settings | {"epochs": 4})
-    else:
-        job = Job(partial(data.load, args.dataset or "cora"), "train_dagcn", settings)
-    with ExitStack() as stack:
-        ours = Remote(stack, job, args)
-        about = ours("describe")
-        note(f"DaGCN, {about['graph']}")
-        run = ours("seed")
-        title = f"DaGCN, CVAE, DSKNN and {run['epochs']:,} epochs (preset {run['preset']})"
-        return [{"title": title, **about, **run, **ours("memory")}]
+    graph = ARXIV.times(args.scale).graph if large else partial(data.load, args.dataset or "cora")
+    settings = shortened(args, "epochs", "cvae_steps") | ({"epochs": 4} if large else {})
+    title = "DaGCN, CVAE, DSKNN and {epochs:,} epochs (preset {preset})"
+    return whole_run(title, Workload(graph, "train_dagcn", settings), args)
 
 
 def auto(args: Namespace) -> Rows:
-    """As on a user's own graph. A --scale below 1 shortens the experts too."""
-    settings = {"epochs": max(2, round(200 * args.scale))} if args.scale < 1 else {}
-    with ExitStack() as stack:
-        ours = Remote(stack, Job(ARXIV.times(args.scale).graph, "train_auto", settings), args)
-        about = ours("describe")
-        note(f"Auto, {about['graph']}")
-        run = ours("seed")
-        return [{"title": "Auto, all experts and the refit", **about, **run, **ours("memory")}]
+    work = Workload(ARXIV.times(args.scale).graph, "train_auto", shortened(args, "epochs"))
+    return whole_run("Auto, all experts and the refit", work, args)
 
 
-def scaling(args: Namespace) -> Rows:
+def require_bf16(args: Namespace, nodes: int, hidden: int, remedy: str) -> None:
+    if needed := precision.lacking("bf16", torch.device(args.device)):
+        raise Unavailable(f"bf16 needs {needed}.")
+    if not precision.is_large(nodes, hidden):
+        raise Unavailable(f"{nodes:,} nodes are too few for bf16 to be used. {remedy}.")
+
+
+def bf16_accuracy(args: Namespace) -> Rows:
+    """Whole runs in pairs. A seed gives both precisions the same split, first weights and dropout masks."""
     rows = []
-    for title, script, settings in (LARGE["gcn"], LARGE["mowst"]):
-        note(f"{title}, at two sizes")
-        with ExitStack() as stack:
-            sizes = {"small": ARXIV.times(args.scale / 10), "large": ARXIV.times(args.scale)}
-            remotes = {name: Remote(stack, Job(sizes[name].graph, script, settings), args) for name in sizes}
-            for remote in remotes.values():
-                remote("be_ours")
-            timers = {name: partial(remote, "time", "steps") for name, remote in remotes.items()}
-            times = in_turn(timers, args.rounds or 3)
-            both = {name: one("describe") | times[name] | one("memory") for name, one in remotes.items()}
-        rows.append({"title": f"{title} step", "settings": settings, **both})
-    return rows
+    for name, hidden in ({args.dataset: 256} if args.dataset else BF16_GRAPHS).items():
+        graphs = [data.load(name, seed, "fractional") for seed in range(args.rounds or SEEDS)]
+        require_bf16(args, graphs[0].nodes, hidden, "Name a larger --dataset")
+        for title, script, settings in LARGE.values():
+            settings = settings | {
+                "hidden": hidden,
+                "epochs": max(2, round(81 * args.scale)),
+                "validate_every": 3,
+            }
+            variants = {used: settings | {"precision": used} for used in ("float32", "bf16")}
+            rows.append(paired_runs(title.replace("256", str(hidden)), script, graphs, variants, args))
+    return with_pooled(rows)
+
+
+def paired_runs(
+    title: str, script: str, graphs: list[Graph], variants: dict[str, Record], args: Namespace
+) -> Record:
+    """Train each variant's settings with seed r on graph r."""
+    note(f"{title}, {graphs[0].name}: {' and '.join(variants)}")
+    trainer = importlib.import_module(script).TRAINER
+    options = runner.Options(device=torch.device(args.device), memory=args.memory)
+    runs: dict[str, Rows] = {name: [] for name in variants}
+    for name, settings in variants.items():
+        chosen = presets.Resolved(trainer.settings_class(**settings), "general", {})
+        for seed, graph in enumerate(graphs):
+            record = runner.Run(trainer, graph, chosen, seed, options).train().record
+            runs[name].append({key: record[key] for key in ("seed", "val_acc", "test_acc", "epochs")})
+    return {"title": title, **describe(graphs[0]), "settings": variants, "runs": runs}
+
+
+def with_pooled(rows: Rows) -> Rows:
+    """Rows of paired runs, and a last one that holds them all."""
+    pooled = {name: [run for row in rows for run in row["runs"][name]] for name in rows[0]["runs"]}
+    return [*rows, {"title": "All of these", "runs": pooled}]

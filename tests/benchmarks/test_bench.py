@@ -1,6 +1,7 @@
 """The benchmarks measure the right thing, and refuse to time what disagrees. Nothing here asserts a time."""
 
 import json
+import re
 import resource
 from argparse import Namespace
 from dataclasses import replace
@@ -13,10 +14,10 @@ import torch
 import bench
 import data
 import train_baseline
-from benchmarks import gpu_tables, precision, tables, timing, training
-from benchmarks.timing import Disagreement, difference, summary
+from benchmarks import tables, timing, training
+from benchmarks.contenders import Floor, Ours, Workload
+from benchmarks.timing import difference, summary
 from benchmarks.training import ARXIV, PRODUCTS
-from benchmarks.worker import Floor, Job, Ours, Worker
 from common.errors import Unavailable, UserError
 from common.files import ROOT
 from engine import low_memory, memory, ops
@@ -27,23 +28,14 @@ bench_pyg = pytest.importorskip("benchmarks.pyg", reason="PyG is not installed")
 
 MACHINE = Namespace(device="cpu", threads=1, backend="auto", memory="auto", precision="float32")
 TINY = ["--scale", "0.0001", "--rounds", "2", "--dataset", "synthetic", "--device", "cpu"]
-
-
-class Local:
-    """A contender in this process: a fresh one takes seconds to start."""
-
-    def __init__(self, stack, job, machine):
-        self.worker = Worker(job, machine)
-
-    def __call__(self, method, *arguments):
-        with memory.advising(self.worker.device, "auto"):
-            return getattr(self.worker, method)(*arguments)
+RACES = ("gcn", "sage", "gat", "appnp", "step-gcn", "step-sage", "step-mowst")
+STORED = ROOT / "results" / "bench"
 
 
 @pytest.fixture(autouse=True)
 def in_process(monkeypatch):
-    monkeypatch.setattr(training, "Remote", Local)
-    monkeypatch.setattr(precision, "Remote", Local)
+    """Contenders are made in this process, since a fresh one takes seconds to start."""
+    monkeypatch.setattr(training, "Remote", lambda stack, kind, *arguments: kind(*arguments))
     monkeypatch.setattr(timing, "ROUND", 1e-9)
     monkeypatch.setattr(resource, "setrlimit", lambda *_: None)
     monkeypatch.setattr(bench.os, "environ", dict(bench.os.environ))
@@ -54,22 +46,36 @@ def records(capsys, *words):
     return [json.loads(line) for line in capsys.readouterr().out.splitlines()]
 
 
+def rows_in(text):
+    """The lines of all Markdown tables in a text, each by heading."""
+    parsed = []
+    for table in re.findall(r"(?:^\|.*\n?)+", text, re.M):
+        headings, _, *lines = (
+            [cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines()
+        )
+        parsed += [dict(zip(headings, line, strict=True)) for line in lines]
+    return parsed
+
+
+def column(record, heading):
+    return [line[heading] for line in rows_in(tables.markdown(record))]
+
+
 def test_every_race_agrees_and_its_record_prints(capsys, tmp_path):
-    found = records(capsys, *tables.RACES, "--out", tmp_path)
-    assert [record["case"] for record in found] == list(tables.RACES)
-    for record in found:
+    made = records(capsys, *RACES, "--out", tmp_path)
+    assert [record["case"] for record in made] == list(RACES)
+    for record in made:
         (row,) = record["rows"]
         assert set(row["contenders"]) == {"ours", "pyg-example", "pyg-best", "floor"}
-        assert all(len(one["seconds"]) == 2 for one in row["contenders"].values())
+        assert all(len(times["seconds"]) == 2 for times in row["contenders"].values())
         assert len(row["difference"]) == 2 and max(row["difference"].values()) < 1e-5
         assert record["command"] == f"python bench.py {record['case']} {' '.join(TINY)} --json"
         assert record["versions"]["torch_geometric"] and record["hardware"]["cores"]
         assert json.loads((tmp_path / f"{record['case']}.json").read_text()) == record
 
     bench.main(["--tables", str(tmp_path)])
-    text = capsys.readouterr().out
-    assert text == f"{tables.markdown(found)}\n\n{gpu_tables.UNMEASURED}\n"
-    assert "| 3 x 256 SAGE step | size of ogbn-arxiv x 0.0001 (synthetic) |" in text
+    lines = rows_in(capsys.readouterr().out)
+    assert len(lines) == 4 * len(RACES) and lines[-1]["Graph"] == "size of ogbn-arxiv x 0.0001 (synthetic)"
 
 
 @pytest.fixture
@@ -78,28 +84,29 @@ def bf16_pays(monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
 
 
-def test_a_step_in_both_precisions(capsys, bf16_pays):
+def test_bf16_is_compared_with_bf16_and_float32_with_float32(capsys, bf16_pays):
     (record,) = records(capsys, "bf16-mowst")
     (row,) = record["rows"]
-    assert set(row["contenders"]) == {"ours-bf16", *tables.BESIDE_BF16}
     assert 1e-4 < row["difference"]["pyg-best"] != row["difference"]["pyg-autocast"]  # both sides did round
-    assert tables.markdown([record]).count("x**") == 3
+    for name, seconds in {"ours-bf16": 1, "ours": 2, "pyg-best": 6, "pyg-autocast": 5}.items():
+        row["contenders"][name]["median"] = seconds
+    assert column(record, "Relative time") == ["**0.50x** Ours", "", "**3.0x** Ours", "**5.0x** Ours in bf16"]
 
 
 def test_accuracy_is_paired_by_seed(capsys, bf16_pays, monkeypatch):
-    monkeypatch.setattr(precision, "LARGE", {"gcn": training.LARGE["gcn"]})
+    monkeypatch.setattr(training, "LARGE", {"gcn": training.LARGE["gcn"]})
     (record,) = records(capsys, "bf16-accuracy")
     runs = record["rows"][0]["runs"]
     assert [[run["seed"] for run in runs[name]] for name in ("float32", "bf16")] == [[0, 1], [0, 1]]
     for run, score in zip([*runs["float32"], *runs["bf16"]], [70, 80, 71, 83], strict=True):
         run["test_acc"] = score
-    assert "| 2 | 75.00 | 77.00 | +2.00 [-10.71, +14.71] |" in tables.markdown([record])
+    assert "| 2 | 75.00 | 77.00 | +2.00 [-10.71, +14.71] |" in tables.markdown(record)
 
 
 def test_a_race_says_the_precision_that_ran(capsys, bf16_pays):
     narrow, wide = records(capsys, "gcn", "step-sage", "--precision", "bf16")
-    assert "| 2 x 16 GCN epoch |" in tables.markdown([narrow])
-    assert "| 3 x 256 SAGE step, ours in bf16 |" in tables.markdown([wide])
+    assert "bf16" not in str(rows_in(tables.markdown(narrow)))
+    assert column(wide, "Contender") == ["Ours in bf16", "Ours", "PyG at its best", "PyG at its best in bf16"]
 
 
 @pytest.mark.parametrize("case", ["bf16-gcn", "bf16-accuracy"])
@@ -111,18 +118,30 @@ def test_float32_is_never_measured_as_bf16(monkeypatch, case, has_bf16, message)
 
 
 def test_the_cases_without_a_peer(capsys, tmp_path):
-    found = records(capsys, "products", "scaling", "dagcn", "dagcn-large")
-    products, scaling, dagcn, large = (record["rows"][0] for record in found)
-    assert products["edges"] // products["nodes"] == 25 and "estimate_mib" in products
-    assert scaling["small"]["graph"] != scaling["large"]["graph"]
-    assert (dagcn["epochs"], large["epochs"]) == (2, 4)
+    made = records(capsys, "products", "scaling", "dagcn", "dagcn-large")
+    products, scaling, dagcn, large = made
+    assert "estimated at" in column(products, "Our memory")[0]
+    assert column(scaling, "Contender") == ["small", "large"] * 2 and len(set(column(scaling, "Graph"))) == 2
+    assert "and 2 epochs" in column(dagcn, "Work")[0] and "and 4 epochs" in column(large, "Work")[0]
     assert not (tmp_path / "cache" / "derived").exists()  # DaGCN had an empty cache of its own
-    assert tables.markdown(found).count("DaGCN, CVAE, DSKNN") == 2
 
 
-def test_the_manuals_tables_are_those_of_the_committed_records(capsys):
-    bench.main(["--tables", str(ROOT / "results" / "bench")])
-    assert capsys.readouterr().out in (ROOT / "docs" / "speed.md").read_text(encoding="utf-8")
+def test_the_committed_tables_are_those_of_the_committed_records(capsys):
+    bench.main(["--tables", str(STORED)])
+    text = capsys.readouterr().out
+    assert text == (STORED / "README.md").read_text(encoding="utf-8")
+    assert set(re.findall(r"^## (\S+)$", text, re.M)) == set(bench.CASES)
+
+
+def test_each_figure_in_the_manuals_tables_is_in_the_table_of_its_case():
+    sections = re.split(r"^## ", (STORED / "README.md").read_text(encoding="utf-8"), flags=re.M)[1:]
+    by_case = {section.split()[0]: section for section in sections}
+    lines = [line for line in rows_in((ROOT / "docs" / "speed.md").read_text("utf-8")) if "Case" in line]
+    assert len(lines) >= 10
+    for line in lines:
+        stored = by_case[line["Case"].strip("`")]
+        figures = re.findall(r"\d[\d.,]* (?:m?s|[MG]iB)\b|\*\*[\d.]+x\*\*", " ".join(line.values()))
+        assert figures and all(f"| {figure}" in stored for figure in figures), line
 
 
 def test_contenders_take_turns_and_quick_work_is_repeated(monkeypatch):
@@ -138,31 +157,26 @@ def test_contenders_take_turns_and_quick_work_is_repeated(monkeypatch):
     assert times["quick"] == {"seconds": [0.25, 0.25], "median": 0.25, "spread": 0, "repeats": 4}
 
 
-def test_every_case_has_a_table():
-    assert set(bench.CASES) == {case for makers in tables.TABLES.values() for case in makers}
-
-
-@pytest.mark.parametrize("best", [False, True])
+@pytest.mark.parametrize("name", training.PEERS)
 @pytest.mark.parametrize(
     "graph", [partial(data.load, "synthetic"), ARXIV.times(1e-4).graph], ids=["sparse", "dense"]
 )
 @pytest.mark.parametrize("model", ["gcn", "sage", "gat", "appnp"])
-def test_the_peer_trains_as_we_do(model, graph, best):
+def test_the_peer_trains_as_we_do(model, graph, name):
     """Equal outputs do not show that a peer does the whole backward pass. Equal losses after it do."""
     norm = model in ("gcn", "sage")
     settings = {"model": model, "hidden": 16, "dropout": 0.0, "batch_norm": norm, "weight_decay": 0.0}
-    ours, peer = (Worker(Job(graph, "train_baseline", settings), MACHINE) for _ in range(2))
-    ours.be_ours()
-    peer.be_peer(ours.weights(), best)
-    for worker in (ours, peer):
-        worker.time("steps", 3)
-    mine, theirs, g = ours.contender.model, peer.contender.model, ours.contender.g
-    assert torch.allclose(theirs()[g.train], mine(g, g.train), atol=2e-3)
+    work = Workload(graph, "train_baseline", settings)
+    ours = Ours(work, MACHINE)
+    peer = bench_pyg.Peer(work, MACHINE, ours.weights(), name)
+    for contender in (ours, peer):
+        contender.steps(3)
+    assert torch.allclose(peer.model()[ours.g.train], ours.model(ours.g, ours.g.train), atol=2e-3)
 
 
 def test_a_peer_that_computes_something_else_is_not_timed(monkeypatch, tmp_path):
     monkeypatch.setattr(bench_pyg.Best, "aggregate", lambda self, h: self.edge_index.matmul(h))
-    with pytest.raises(UserError, match="pyg-best's 2 x 16 GCN epoch and ours differ by"):
+    with pytest.raises(UserError, match="pyg-best's logits and ours differ by"):
         bench.main(["gcn", *TINY, "--out", str(tmp_path / "out")])
     assert not list(tmp_path.glob("out/*"))
 
@@ -171,31 +185,35 @@ def test_a_peer_that_computes_something_else_is_not_timed(monkeypatch, tmp_path)
     "theirs, ours", [([1, 2.001], [1, 2]), ([1, np.nan], [1, 2]), ([0], [0]), ([1], [1, 1])]
 )
 def test_outputs_that_do_not_agree(theirs, ours):
-    with pytest.raises(Disagreement):
+    with pytest.raises(UserError, match="cannot be compared"):
         difference(np.array(theirs), np.array(ours), "they")
 
 
 def test_median_and_spread():
-    assert summary([2, 1, 4]) == {"seconds": [2, 1, 4], "median": 2, "spread": 1.5}
+    assert summary(2, 1, 4) == {"seconds": [2, 1, 4], "median": 2, "spread": 1.5}
 
 
 def test_a_peer_that_does_not_fit_is_reported(monkeypatch, capsys):
     def fail(self, count):
         raise RuntimeError("DefaultCPUAllocator: can't allocate memory")
 
-    monkeypatch.setattr(Worker, "peer_needs", lambda self, best: (0 if best else 9 << 30, 2 << 30))
+    monkeypatch.setattr(Ours, "too_large_for", lambda self, peers: {"pyg-example": "needs 9 GiB"})
     monkeypatch.setattr(bench_pyg.Peer, "steps", fail)
     (record,) = records(capsys, "gcn")
     assert set(record["rows"][0]["contenders"]) == {"ours", "floor"}
-    wanted = "| does not fit: needs about 9 GiB, with 2 free | does not fit: ran out of memory |"
-    assert wanted in tables.markdown([record])
+    assert column(record, "Not run") == ["", "", "needs 9 GiB", "ran out of memory"]
+
+
+def test_a_message_for_each_edge_can_make_a_peer_too_large(monkeypatch):
+    ours = Ours(Workload(ARXIV.times(1e-4).graph, "train_baseline", training.OGB), MACHINE)
+    monkeypatch.setattr(memory, "available", lambda device: 8 << 20)
+    assert list(ours.too_large_for(training.PEERS)) == ["pyg-example"]
 
 
 def test_the_floor_holds_every_product_of_a_step():
     """Of three layers: 3 dense and 2 sparse forwards, as Â X is kept, and 5 and 2 backwards."""
-    s = train_baseline.Settings(**training.OGB)
-    ours = Ours(Inputs(ARXIV.times(1e-4).graph()), train_baseline.TRAINER, s, "fast")
-    dense = [product.func is torch.mm for product in Floor(ours.steps).products]
+    floor = Floor(Workload(ARXIV.times(1e-4).graph, "train_baseline", training.OGB), MACHINE)
+    dense = [product.func is torch.mm for product in floor.products]
     assert (dense.count(True), dense.count(False)) == (8, 4)
 
 
@@ -220,7 +238,7 @@ def test_the_backend_case(monkeypatch, capsys):
     # Without the packages, both sides are native: that still runs the case and its table.
     monkeypatch.setattr(ops, "use", lambda name: name)
     (record,) = records(capsys, "backend")
-    assert len(record["rows"]) == 7 and "| segment softmax |" in tables.markdown([record])
+    assert len(record["rows"]) == 7 and "| segment softmax |" in tables.markdown(record)
 
 
 @pytest.mark.parametrize(
@@ -240,7 +258,7 @@ def test_bad_input(words, message):
 
 
 @pytest.mark.parametrize(
-    "text, message", [("{", "damaged"), ('{"format": 1}', "damaged"), ('{"format": 2}', "format 2")]
+    "text, message", [("{", "damaged"), ('{"format": 1}', "damaged"), ('{"format": 3}', "format 3")]
 )
 def test_bad_records(tmp_path, text, message):
     (tmp_path / "gcn.json").write_text(text)
@@ -253,17 +271,16 @@ def test_from_the_command_line_with_real_processes(script):
 
 
 def test_the_load_case(capsys):
-    assert "| from the cache | 100 nodes, 1,000 edges (synthetic) |" in tables.markdown(
-        records(capsys, "load")
-    )
+    (record,) = records(capsys, "load")
+    assert column(record, "Contender") == ["From CSV files", "From the cache"] and all(column(record, "Peak"))
 
 
 def test_the_routing_cases(capsys):
-    found = query, large = records(capsys, "query", "all-nodes")
+    query, large = records(capsys, "query", "all-nodes")
     assert [row["query"] for row in query["rows"]] == [1, 100, None]
     assert [row["contenders"]["routed"]["work"]["share"] for row in large["rows"]] == [0, 0.5, 1]
     assert large["rows"][0]["contenders"]["routed"]["work"]["edges"] == 0
-    assert tables.markdown(found).count("| Â X kept |") == 2
+    assert column(query, "Contender").count("Routed, Â X kept") == 2
 
 
 def test_a_field_that_gives_other_outputs_is_not_timed(monkeypatch):

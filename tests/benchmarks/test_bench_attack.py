@@ -18,10 +18,9 @@ def test_deeprobust_gives_the_same_gradient_and_flip():
     assert 0 < figures["gradient_error"] < 1e-5 and figures["same_flip"]
 
 
-def test_time_and_memory_are_measured_for_each_flip():
-    figures = bench_attack.measure_large("synthetic", 2, 1)
-    assert figures["seconds_per_flip"] > 0 and len(figures["resident_mib_by_flip"]) == 2
-    assert figures["peak_mib"] >= max(figures["resident_mib_by_flip"]) - 1
+def test_ours_alone_is_timed_with_its_memory():
+    (ours,) = bench_attack.ours_alone("synthetic", 2)["contenders"].values()
+    assert ours["median"] > 0 and ours["peak_mib"] > 0
 
 
 def test_the_case_and_its_table(monkeypatch, capsys):
@@ -29,4 +28,5 @@ def test_the_case_and_its_table(monkeypatch, capsys):
     monkeypatch.setattr(bench.os, "environ", dict(bench.os.environ))
     monkeypatch.setattr(bench_attack.data, "load", lambda name: SMALL)
     assert bench.main(["attack", "--scale", "0.04", "--device", "cpu"]) == 0
-    assert "(mean of 2)" in capsys.readouterr().out
+    text = capsys.readouterr().out
+    assert "ours: mean of 2 |" in text and "| DeepRobust |" in text

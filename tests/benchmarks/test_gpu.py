@@ -5,6 +5,7 @@ import json
 import math
 import os
 import re
+import resource
 import subprocess
 import sys
 import time
@@ -21,9 +22,9 @@ import attacks
 import bench
 import train_auto
 from baselines import MODELS
-from benchmarks import gpu, gpu_steps, gpu_tables, gpu_timing, worker
+from benchmarks import contenders, gpu, gpu_steps, gpu_timing, tables
+from benchmarks.gpu import FAILED, PASSED, SKIPPED
 from benchmarks.gpu_steps import CPU, Figure
-from benchmarks.gpu_tables import FAILED, PASSED, SKIPPED
 from common import methods
 from common.errors import UserError
 from engine import memory, ops, precision, runner, tensor_files, training
@@ -58,18 +59,14 @@ def test_a_rehearsal_passes_with_few_packages_and_is_no_gpu_record(tmp_path):
 
     (path,) = (tmp_path / "my out").iterdir()
     record = json.loads(path.read_text())
-    assert list(record["steps"]) == list(gpu.steps()) and done.stdout == gpu_tables.markdown(record) + "\n"
+    assert list(record["steps"]) == list(gpu.steps()) and done.stdout == tables.markdown(record) + "\n"
     for name, result in record["steps"].items():
         if name.startswith("method") and result["reason"].removesuffix(" is not installed") in hidden:
             result = performed(name)
         may_skip = name.startswith(("memory", "precision", "time tf32", "time bf16"))
         may_skip |= name.startswith(("time", "method pyg")) and not find_spec("torch_geometric")
         assert result["outcome"] == PASSED or (may_skip and result["outcome"] == SKIPPED), name
-
-    assert gpu_tables.section(path.parent) == gpu_tables.UNMEASURED
-    path.rename(path.with_name("gpu.json"))
-    with pytest.raises(UserError, match="no record of a GPU"):
-        gpu_tables.section(path.parent)
+    assert done.stdout.startswith("## Rehearsal on a CPU") and path.name == "gpu-rehearsal.json"
 
 
 def test_every_model_and_every_script_has_a_step():
@@ -174,10 +171,10 @@ def test_a_precision_that_learns_nothing_is_found(monkeypatch):
 
 @needs_pyg
 def test_a_peer_that_disagrees_is_not_timed(monkeypatch):
-    monkeypatch.setattr(worker.resource, "setrlimit", lambda *given: None)
+    monkeypatch.setattr(resource, "setrlimit", lambda *given: None)
     monkeypatch.setattr(gpu_timing, "like_cora", toy)
-    logits = worker.Ours.logits
-    monkeypatch.setattr(worker.Ours, "logits", lambda ours: 1.01 * logits(ours))
+    logits = contenders.Ours.val_logits
+    monkeypatch.setattr(contenders.Ours, "val_logits", lambda ours: 1.01 * logits(ours))
     fails("time gcn", "cannot be compared")
 
 
@@ -240,7 +237,7 @@ def test_a_failing_step_loses_no_other_and_the_record_becomes_tables(monkeypatch
     monkeypatch.setattr(gpu, "steps", lambda: {f"method {how}": partial(scripted, how) for how in ways})
     assert gpu.main(["--device", "cpu", "--out", str(tmp_path)]) == 1
     record = json.loads((tmp_path / "gpu-rehearsal.json").read_text())
-    assert [one["outcome"] for one in record["steps"].values()] == [PASSED, FAILED, FAILED, FAILED, PASSED]
+    assert [step["outcome"] for step in record["steps"].values()] == [PASSED, FAILED, FAILED, FAILED, PASSED]
 
     record["hardware"]["gpu"] = "An invented card"
     (tmp_path / "gpu.json").write_text(json.dumps(record))
@@ -248,11 +245,11 @@ def test_a_failing_step_loses_no_other_and_the_record_becomes_tables(monkeypatch
     capsys.readouterr()
     assert bench.main(["--tables", str(tmp_path)]) == 0
     text = capsys.readouterr().out
-    assert "| 2 passed, 3 FAILED |" in text and "| 10 | FAILED: Gap 10, over 1 |" in text
+    assert "2 passed, 3 FAILED, in" in text and "| FAILED: Gap 10, over 1 |" in text
     assert "ZeroDivisionError" in text and "its process died" in text and "Rehearsal" not in text
 
 
 def test_a_step_that_hangs_is_stopped():
-    apart = gpu.Apart(gpu.parse(["--device", "cpu"]))
-    assert "no time was left" in apart.perform(partial(scripted, "fine"), 0)["reason"]
-    assert "stopped" in apart.perform(partial(scripted, "hangs"), 0.01)["reason"] and apart.pool is None
+    process = gpu.Subprocess(gpu.parse(["--device", "cpu"]))
+    assert "no time was left" in process.perform(partial(scripted, "fine"), 0)["reason"]
+    assert "stopped" in process.perform(partial(scripted, "hangs"), 0.01)["reason"] and process.pool is None

@@ -1,8 +1,8 @@
 """The experts: an MLP and the usual GNNs. To add one, write a `Network` and enter it in MODELS.
 
-`network(g, rows)` returns the logits of those rows, equal to the same rows of a full pass. Where it can, it
-computes only their receptive field: that speeds up training, and lets Mowst really skip its GNN. So a layer
-is handed a `Hop`, the rows and columns of the graph's operator that it needs. baselines/ has more networks.
+`network(g, rows)` returns the logits of those nodes, or of all nodes if `rows` is None. In every layer, `h` is
+(N, width), and `a` is a sparse (N, N) operator such as Â. docs/models.md has examples, and baselines/ has
+more networks.
 """
 
 from collections.abc import Callable
@@ -16,17 +16,17 @@ from torch import Tensor, nn
 
 from common.errors import UserError
 from common.settings import setting
-from engine import ops
-from engine.inputs import Hop, Inputs, pick, propagate, propagate_linear
-from engine.low_memory import Deferred
+from engine import lean
+from engine.inputs import Inputs, pick
 from engine.network import Linear, Network, Stack, StackSettings, first_decays, glorot, uniform
-from engine.ops import Matrix, Sparse
-from engine.precision import widened
+from engine.ops import Sparse, dropout, segment_softmax
+
+Layer = Callable[[int, int], nn.Module]  # makes a layer from its input and output widths
 
 
 @dataclass(frozen=True)
 class Architecture(StackSettings):
-    """With `hidden`, `layers`, `dropout` and `batch_norm`."""
+    """The networks' settings, beside `hidden`, `layers`, `dropout`, `batch_norm` and `layer_norm`."""
 
     input_dropout: float = setting(0.0, "dropout rate on the features", most=0.99)
     edge_dropout: float = setting(0.0, "dropout rate on attention (GAT) or on Â (APPNP)", most=0.99)
@@ -34,6 +34,7 @@ class Architecture(StackSettings):
     output_heads: int = setting(1, "attention heads in the last layer, averaged", least=1)
     penalise: str = setting("all", "the weights that decay (GCN, SAGE, GIN)", ("all", "first"))
     residual: bool = setting(False, "add a learned skip connection to each layer (GCN, SAGE, GIN)")
+    weighted: bool = setting(False, "use the weights of your graph's edges (GCN, SAGE, GIN)")
 
 
 class MLP(Network):
@@ -47,51 +48,40 @@ class MLP(Network):
         self.s = s
 
     def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
-        x = g.rounded(g.x_of(rows), self.s.hidden)  # for --precision bf16, as is `widened`
-        x = ops.dropout(x, self.s.input_dropout, self.training)
-        return widened(self.stack(x, g.low_memory))
+        *layers, last = self.stack.layers
+        h = dropout(g.x_of(rows), self.s.input_dropout, self.training)
+        for layer, norm in zip(layers, self.stack.norms, strict=True):
+            h = layer(h)
+            h = norm(h)
+            h = F.relu(h)
+            h = dropout(h, self.s.dropout, self.training)
+        return last(h)
 
 
 class MessagePassing(Network):
-    """Dropout, layer, (BatchNorm), ReLU, dropout, layer, ... Each layer reads one hop of one operator."""
+    """GCN, SAGE and GIN, which differ in their layer and in their operator (engine/inputs.py makes those)."""
 
-    has_low_memory_mode = True
+    reads_weights = True
 
-    def __init__(self, g: Inputs, s: Architecture, layer: Callable[[int, int], nn.Module], operator: str):
+    def __init__(self, g: Inputs, s: Architecture, layer: Layer, operator: str):
         super().__init__()
         self.stack = Stack(partial(Residual, layer) if s.residual else layer, g.features, g.classes, s)
-        self.operator = operator
+        self.operator = f"weighted {operator}" if s.weighted else operator
         self.s = s
 
     def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
-        # BatchNorm trains on the statistics of all nodes, so then only the last layer can leave any out.
-        cut = 1 if self.training and self.s.batch_norm else None
-        x, hops = g.receptive_field(self.operator, rows, self.s.layers, cut)
-        low_memory = g.low_memory and self.has_low_memory_mode
-        if self.has_low_memory_mode:  # bf16 works through that mode
-            x = g.rounded(x, self.s.hidden)
-
-        h = ops.dropout(x, self.s.input_dropout, self.training)
-        h = self.stack.layer(0, h, hops[0], g if h is x else None)  # g caches Â X, if X is constant
-        for index in range(1, self.s.layers):
-            h = self.stack.activate(h, index - 1, low_memory)
-            h = self.stack.layer(index, h, hops[index])
-        return widened(h)
+        *layers, last = self.stack.layers
+        a = g.operator(self.operator)
+        h = dropout(g.x, self.s.input_dropout, self.training)
+        for layer, norm in zip(layers, self.stack.norms, strict=True):
+            h = layer(h, a)
+            h = norm(h)
+            h = F.relu(h)
+            h = dropout(h, self.s.dropout, self.training)
+        return pick(last(h, a), rows)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return first_decays(self) if self.s.penalise == "first" else super().parameter_groups()
-
-
-class Residual(nn.Module):
-    """layer(h) + h R + c: the learned skip connection of Luo, Shi and Wu (2024)."""
-
-    def __init__(self, layer: Callable[[int, int], nn.Module], inputs: int, outputs: int):
-        super().__init__()
-        self.layer = layer(inputs, outputs)
-        self.skip = Linear(inputs, outputs)
-
-    def forward(self, h: Matrix, hop: Hop, g: Inputs | None = None) -> Tensor:
-        return self.layer(h, hop, g) + hop.own(self.skip(h))
 
 
 class GCNLayer(nn.Module):
@@ -102,14 +92,13 @@ class GCNLayer(nn.Module):
         self.weight = glorot(inputs, outputs)
         self.bias = nn.Parameter(torch.zeros(outputs))
 
-    def forward(self, h: Matrix | Deferred, hop: Hop, g: Inputs | None = None) -> Tensor:
-        out = propagate_linear(hop, h, self.weight, g)  # hop.matrix @ h @ self.weight, in the cheaper order
-        return out.add_(self.bias)
+    def forward(self, h: Tensor, a: Sparse) -> Tensor:
+        return a @ (h @ self.weight) + self.bias
 
 
 class GCN(MessagePassing):
     def __init__(self, g: Inputs, s: Architecture):
-        super().__init__(g, s, GCNLayer, operator="gcn")  # `Inputs.operator` makes Â
+        super().__init__(g, s, GCNLayer, operator="gcn")
 
 
 class SAGELayer(nn.Module):
@@ -121,14 +110,8 @@ class SAGELayer(nn.Module):
         self.weight = uniform(inputs, inputs, outputs)
         self.bias = uniform(inputs, outputs)
 
-    def forward(self, h: Matrix | Deferred, hop: Hop, g: Inputs | None = None) -> Tensor:
-        if isinstance(h, Tensor):
-            return propagate_linear(hop, h, self.weight, g).addmm_(hop.own(h), self.own).add_(self.bias)
-        if isinstance(h, Sparse):  # one pass over h serves both weights
-            own, others = (h @ torch.cat([self.own, self.weight], 1)).chunk(2, 1)
-        else:
-            own, others = h.times(self.own, self.weight)
-        return (hop.matrix @ others).add_(hop.own(own)).add_(self.bias)
+    def forward(self, h: Tensor, a: Sparse) -> Tensor:
+        return h @ self.own + a @ (h @ self.weight) + self.bias
 
 
 class SAGE(MessagePassing):
@@ -143,24 +126,29 @@ class GINLayer(nn.Module):
         super().__init__()
         self.mlp = Stack(Linear, inputs, outputs, s)
 
-    def forward(self, h: Matrix | Deferred, hop: Hop, g: Inputs | None = None) -> Tensor:
-        first = self.mlp.layers[0]
-        out = propagate_linear(hop, h, first.weight, g).add_(first.bias)
-        return self.mlp.after_first(out)
+    def forward(self, h: Tensor, a: Sparse) -> Tensor:
+        return self.mlp(a @ h)
 
 
 class GIN(MessagePassing):
     def __init__(self, g: Inputs, s: Architecture):
         super().__init__(g, s, partial(GINLayer, s=s), operator="loops")
 
-    def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
-        if self.training and self.s.batch_norm:  # the last layer holds a BatchNorm too
-            return pick(super().forward(g), rows)
-        return super().forward(g, rows)
+
+class Residual(nn.Module):
+    """layer(h) + h R + c: the learned skip connection of Luo, Shi and Wu (2024), under --residual."""
+
+    def __init__(self, layer: Layer, inputs: int, outputs: int):
+        super().__init__()
+        self.layer = layer(inputs, outputs)
+        self.skip = Linear(inputs, outputs)
+
+    def forward(self, h: Tensor, a: Sparse) -> Tensor:
+        return self.layer(h, a) + self.skip(h)
 
 
 class SGC(Network):
-    """Â^K X W + b (Wu et al. 2019). Dense features are propagated once; sparse ones stay so, as Â^K (X W)."""
+    """Â^K X W + b (Wu et al. 2019)."""
 
     def __init__(self, g: Inputs, s: Architecture):
         super().__init__()
@@ -168,14 +156,14 @@ class SGC(Network):
         self.hops = s.layers
 
     def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
-        x, hops = g.receptive_field("gcn", rows, self.hops)
-        if isinstance(x, Tensor):
-            return self.linear(g.cached(("sgc", self.hops), lambda: propagate(hops, x), rows))
-        return propagate(hops, x @ self.linear.weight) + self.linear.bias
+        h = g.x
+        for _ in range(self.hops):
+            h = g.operator("gcn") @ h
+        return pick(self.linear(h), rows)
 
 
 class GATLayer(nn.Module):
-    """Each head: Σ_j a_ij h_j W. a_i is a softmax of LeakyReLU(u·h_i W + v·h_j W) over N(i) and i."""
+    """Each head: Σ_j α_ij z_j, with z = h W. α_i is a softmax of LeakyReLU(u·z_i + v·z_j) over N(i) and i."""
 
     def __init__(self, inputs: int, width: int, heads: int, edge_dropout: float, average: bool):
         super().__init__()
@@ -185,22 +173,20 @@ class GATLayer(nn.Module):
         self.bias = nn.Parameter(torch.zeros(width if average else heads * width))
         self.heads, self.edge_dropout, self.average = heads, edge_dropout, average
 
-    def forward(self, x: Matrix, hop: Hop) -> Tensor:
-        h = (x @ self.weight).unflatten(1, self.u.shape).transpose(0, 1).contiguous()  # (heads, read, width)
-        target, source = (torch.stack([self.u, self.v], 1) @ h.mT).unbind(1)  # (heads, read) each
-        if hop.places is not None:
-            target = target.index_select(1, hop.places)
-        edges = hop.matrix.pattern.repeated(self.heads)
-        scores = pick(target.flatten(), edges.rows) + pick(source.flatten(), edges.columns)
-        attention = ops.segment_softmax(F.leaky_relu(scores, 0.2), edges)  # (heads x edges,)
-        attention = ops.dropout(attention, self.edge_dropout, self.training)
-        out = (Sparse(edges, attention) @ h.flatten(0, 1)).unflatten(0, (self.heads, -1))
-        out = out.mean(0) if self.average else out.transpose(0, 1).flatten(1)
+    def forward(self, h: Tensor, a: Sparse) -> Tensor:
+        i, j = a.pattern.rows, a.pattern.columns  # (edges,) each: node i hears from node j
+        heads = []
+        for z, u, v in zip((h @ self.weight).chunk(self.heads, 1), self.u, self.v, strict=True):
+            scores = F.leaky_relu((z @ u)[i] + (z @ v)[j], 0.2)
+            attention = segment_softmax(scores, a.pattern)
+            attention = dropout(attention, self.edge_dropout, self.training)
+            heads.append(a.with_values(attention) @ z)
+        out = torch.stack(heads).mean(0) if self.average else torch.cat(heads, 1)
         return out + self.bias
 
 
 class GAT(Network):
-    """Veličković et al. 2018. Hidden heads are concatenated and pass through ELU; the last are averaged."""
+    """Veličković et al. 2018. Hidden heads are concatenated, and those of the last layer averaged."""
 
     def __init__(self, g: Inputs, s: Architecture):
         super().__init__()
@@ -209,20 +195,21 @@ class GAT(Network):
                 f"GAT shares --hidden among its heads: {s.hidden} is no multiple of --heads {s.heads}."
             )
         widths = [g.features, *[s.hidden] * (s.layers - 1)]
-        self.layers: Any = nn.ModuleList()
+        self.layers = nn.ModuleList()
         for inputs in widths[:-1]:
             self.layers.append(GATLayer(inputs, s.hidden // s.heads, s.heads, s.edge_dropout, average=False))
         self.layers.append(GATLayer(widths[-1], g.classes, s.output_heads, s.edge_dropout, average=True))
         self.s = s
 
     def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
-        x, hops = g.receptive_field("loops", rows, self.s.layers)
-        h = ops.dropout(x, self.s.input_dropout, self.training)
-        h = self.layers[0](h, hops[0])
-        for index in range(1, self.s.layers):
-            h = ops.dropout(F.elu(h), self.s.dropout, self.training)
-            h = self.layers[index](h, hops[index])
-        return h
+        *layers, last = self.layers
+        a = g.operator("loops")
+        h = dropout(g.x, self.s.input_dropout, self.training)
+        for layer in layers:
+            h = layer(h, a)
+            h = F.elu(h)
+            h = dropout(h, self.s.dropout, self.training)
+        return pick(last(h, a), rows)
 
 
 MODELS: dict[str, Callable[[Inputs, Any], Network]] = {
@@ -233,3 +220,6 @@ MODELS: dict[str, Callable[[Inputs, Any], Network]] = {
     "gat": GAT,
     "gin": GIN,
 }
+
+# A network whose forwards are all unedited runs in a faster, equal form. One that you edit runs as written.
+lean.serve_unedited(__name__)

@@ -59,7 +59,7 @@ class AdaGCN(Network):
             result, losses = self.fit_stage(g, s, power, log_w.softmax(0))
             log_w = log_w + exponent(s.boosting, g.classes) * losses
             results.append(result)
-        return {"best_epochs": [one.best_epoch for one in results]}
+        return {"best_epochs": [result.best_epoch for result in results]}
 
     def fit_stage(self, g: Inputs, s: Any, power: int, shares: Tensor) -> tuple[FitResult, Tensor]:
         """Train a stage, selected on its own answers. Also gives its (train,) losses."""

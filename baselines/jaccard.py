@@ -12,7 +12,7 @@ from torch import Tensor
 
 from baselines.settings import BaselineSettings
 from engine.inputs import Inputs
-from models import GCNLayer, MessagePassing
+from models import GCN
 
 BLOCK = 1 << 22  # feature entries that are compared at a time
 
@@ -38,13 +38,10 @@ def pruned(x: Any, adj: sp.csr_array, threshold: float) -> sp.csr_array:
     return kept
 
 
-class JaccardGCN(MessagePassing):
+class JaccardGCN(GCN):
     """Prunes whichever graph it is given, once."""
 
     s: BaselineSettings
-
-    def __init__(self, g: Inputs, s: BaselineSettings):
-        super().__init__(g, s, GCNLayer, "gcn")
 
     def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
         def make() -> Inputs:

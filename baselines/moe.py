@@ -5,17 +5,16 @@
 Shapes: n experts, k of them picked, m nodes. Scores are (n, m), so that a CPU can vectorise over the nodes.
 """
 
-from collections.abc import Callable
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from baselines.settings import BaselineSettings
+from engine import lean
 from engine.inputs import Hop, Inputs
 from engine.network import glorot
-from engine.ops import Matrix
-from models import GCNLayer, MessagePassing, SAGELayer
+from engine.ops import Matrix, Sparse
+from models import GCNLayer, Layer, MessagePassing, SAGELayer
 
 
 class Mixture(nn.Module):
@@ -24,9 +23,7 @@ class Mixture(nn.Module):
     The authors' code also divides by n, which only rescales the experts' weights. We do not.
     """
 
-    def __init__(
-        self, layer: Callable[[int, int], nn.Module], inputs: int, outputs: int, s: BaselineSettings
-    ):
+    def __init__(self, layer: Layer, inputs: int, outputs: int, s: BaselineSettings):
         super().__init__()
         self.n, self.k = s.moe_experts, min(s.moe_top, s.moe_experts)
         self.experts = layer(inputs, self.n * outputs)  # side by side, so that they share one propagation
@@ -35,8 +32,12 @@ class Mixture(nn.Module):
         self.router = nn.Parameter(torch.zeros(inputs, 2 * self.n))  # W_g and W_n
         self.imbalance: Tensor | None = None  # of the last training pass
 
-    def forward(self, h: Matrix, hop: Hop, g: Inputs | None = None) -> Tensor:
-        clean, raw = hop.own(h @ self.router).T.contiguous().chunk(2)
+    def forward(self, h: Tensor, a: Sparse) -> Tensor:
+        return self.mixed(h @ self.router, self.experts(h, a))
+
+    def mixed(self, routed: Tensor, outputs: Tensor) -> Tensor:
+        """From (m, 2 n) h [W_g, W_n], and the experts' (m, n x width) outputs."""
+        clean, raw = routed.T.contiguous().chunk(2)
         scores, scale = clean, None
         if self.training:
             scale = F.softplus(raw) + 0.01
@@ -54,10 +55,15 @@ class Mixture(nn.Module):
                 self.imbalance = self.imbalance + variation(
                     torch.special.ndtr((clean - to_beat) / scale).sum(1)
                 )
-        outputs = self.experts(h, hop, g).unflatten(1, (self.n, -1))  # (m, n, outputs)
+        outputs = outputs.unflatten(1, (self.n, -1))  # (m, n, width)
         if outputs.shape[2] <= 8:  # a narrow output is summed twice as fast with the nodes last
             return (outputs.flatten(1).T.contiguous().unflatten(0, (self.n, -1)) * gates[:, None]).sum(0).T
         return (outputs * gates.T[:, :, None]).sum(1)
+
+
+@lean.form("48fcaee17eae5f9d")
+def mixture_on_hop(layer: Mixture, h: Matrix, hop: Hop, g: Inputs | None) -> Tensor:
+    return layer.mixed(hop.own(h @ layer.router), lean.on_hop(layer.experts, h, hop, g))
 
 
 def variation(totals: Tensor) -> Tensor:
@@ -68,10 +74,9 @@ def variation(totals: Tensor) -> Tensor:
 class GraphMoE(MessagePassing):
     """Every layer between the first and the last is a mixture. If there is none, the last layer is."""
 
-    has_low_memory_mode = False
     s: BaselineSettings
 
-    def __init__(self, g: Inputs, s: BaselineSettings, layer: Callable[[int, int], nn.Module], operator: str):
+    def __init__(self, g: Inputs, s: BaselineSettings, layer: Layer, operator: str):
         super().__init__(g, s, layer, operator)
         widths = [g.features, *[s.hidden] * (s.layers - 1), g.classes]
         for index in range(1, s.layers - 1) or [s.layers - 1]:
@@ -94,3 +99,6 @@ class MoEGCN(GraphMoE):
 class MoESAGE(GraphMoE):
     def __init__(self, g: Inputs, s: BaselineSettings):
         super().__init__(g, s, SAGELayer, "mean")
+
+
+lean.serve_unedited(__name__)

@@ -7,7 +7,6 @@ A layer is ordinary if it is made from its two widths, and called with `x` and `
 
 import difflib
 import inspect
-from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
@@ -17,11 +16,10 @@ from common.errors import UserError
 from engine import ops
 from engine.inputs import Inputs, pick
 from engine.network import Network, Stack
-from models import Architecture
+from models import Architecture, Layer
 
 PREFIX = "pyg:"
 OF_OTHER_WIDTHS = ("MixHopConv", "EGConv")  # three times the width asked for; only multiples of 8
-Layer = Callable[[int, int], nn.Module]
 
 
 class PyGNetwork(Network):
@@ -30,15 +28,14 @@ class PyGNetwork(Network):
     def __init__(self, g: Inputs, s: Architecture, layer: Layer):
         super().__init__()
         self.stack = Stack(layer, g.features, g.classes, s)
-        self.input_dropout = s.input_dropout
+        self.s = s
 
     def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
-        h = ops.dropout(g.dense_x, self.input_dropout, self.training)
-        h = self.stack.layers[0](h, g.edge_index)
-        for index in range(1, len(self.stack.layers)):
-            h = self.stack.activate(h, index - 1)
-            h = self.stack.layers[index](h, g.edge_index)
-        return pick(h, rows)
+        *layers, last = self.stack.layers
+        h = ops.dropout(g.dense_x, self.s.input_dropout, self.training)
+        for layer, norm in zip(layers, self.stack.norms, strict=True):
+            h = ops.relu_dropout(norm(layer(h, g.edge_index)), self.s.dropout, self.training)
+        return pick(last(h, g.edge_index), rows)
 
 
 def layer_named(name: str) -> Layer:
@@ -48,7 +45,7 @@ def layer_named(name: str) -> Layer:
         hint = f"Did you mean {PREFIX}{near[0]}? " if near else ""
         raise UserError(
             f"PyG has no layer {name[:60]!r} that needs only two widths, x and edge_index. {hint}"
-            f"Choose from {', '.join(sorted(layers))}, or write a model as docs/editing.md shows."
+            f"Choose from {', '.join(sorted(layers))}, or write a model as docs/models.md shows."
         )
     return layers[name]
 
@@ -75,7 +72,6 @@ def ordinary_layers() -> dict[str, Layer]:
 
 
 def required(method: Any) -> list[str]:
+    """The names of a method's positional parameters that have no default, after `self`."""
     _, *parameters = inspect.signature(method).parameters.values()
-    return [
-        one.name for one in parameters if one.default is one.empty and one.kind == one.POSITIONAL_OR_KEYWORD
-    ]
+    return [p.name for p in parameters if p.default is p.empty and p.kind == p.POSITIONAL_OR_KEYWORD]

@@ -6,16 +6,14 @@ They are the networks of models.py, except that all --layers are hidden, and a l
 The presets hold the authors' depth, width, --residual and norm for each graph.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from torch import Tensor, nn
 
-from engine import ops
-from engine.inputs import Hop, Inputs, pick
+from engine.inputs import Inputs
 from engine.network import Linear
 from engine.ops import Sparse
-from models import Architecture, GCNLayer, MessagePassing, SAGELayer
+from models import Architecture, GCNLayer, Layer, MessagePassing, SAGELayer
 
 
 class Classifier(nn.Module):
@@ -30,15 +28,9 @@ class Classifier(nn.Module):
 
 
 class TunedGNN(MessagePassing):
-    def __init__(self, g: Inputs, s: Architecture, layer: Callable[[int, int], nn.Module], operator: str):
+    def __init__(self, g: Inputs, s: Architecture, layer: Layer, operator: str):
         super().__init__(g, replace(s, layers=s.layers + 1), layer, operator)
         self.stack.layers[-1] = Classifier(s.hidden, g.classes)
-
-    def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
-        h, a = ops.dropout(g.x, self.s.input_dropout, self.training), Hop(g.operator(self.operator))
-        for index in range(self.s.layers - 1):
-            h = self.stack.activate(self.stack.layers[index](h, a), index)
-        return pick(self.stack.layers[-1](h, a), rows)
 
 
 class TunedGCN(TunedGNN):

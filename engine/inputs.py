@@ -13,6 +13,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
+from common.errors import UserError
 from data.graph import UNLABELLED, Graph, no_nodes
 from engine import precision
 from engine.ops import Matrix, Pattern, Sparse, tensor, times
@@ -48,13 +49,36 @@ def numbered(adj: sp.csr_array) -> sp.csr_array:
     return sp.csr_array((np.arange(adj.nnz, dtype=np.int32), adj.indices, adj.indptr), adj.shape)
 
 
+def neighbour_mean(adj: sp.csr_array) -> sp.csr_array:
+    """D^-1 A."""
+    return scaled(adj, 1 / adj.sum(1).astype(np.float64).clip(min=1e-30))
+
+
+def edge_weights(graph: Graph) -> sp.csr_array:
+    """A under --weighted."""
+    weights = graph.weighted_adj
+    if weights.nnz and (weights.data == 1).all():
+        raise UserError(
+            f"this model uses the edges' weights (--weighted), and those of {graph.name} have none. "
+            "Add a column `weight` to them, or train without --weighted."
+        )
+    if (weights.data < 0).any():
+        raise UserError(
+            f"--weighted needs weights of at least 0, and {graph.name} has {weights.data.min():g}. "
+            "Drop the negative edges, or leave --weighted out."
+        )
+    return weights
+
+
+# Functions of A. "weighted gcn", and so on, are the same of `edge_weights`.
 OPERATORS: dict[str, Callable[[sp.csr_array], sp.csr_array]] = {
     "gcn": normalised,
-    "mean": lambda adj: scaled(adj, 1 / np.diff(adj.indptr).clip(min=1)),  # D^-1 A
-    "mean-with-loops": lambda adj: OPERATORS["mean"](with_loops(adj)),
+    "mean": neighbour_mean,
+    "mean-with-loops": lambda adj: neighbour_mean(with_loops(adj)),
     "loops": with_loops,  # A + I
     "numbered": numbered,
 }
+SYMMETRIC = ("gcn", "loops")  # on an undirected graph; the backward pass then needs no transpose
 
 
 def row_normalised(x: Any) -> Any:
@@ -204,13 +228,18 @@ class Inputs:
         target, source = self.graph.adj.nonzero()
         return tensor(np.stack([source, target]).astype(np.int64), self.device)
 
+    @cached_property
+    def edge_weight(self) -> Tensor:
+        """(entries,) the weight of each edge of `edge_index`, for --weighted."""
+        return tensor(edge_weights(self.graph)[self.graph.adj.nonzero()], self.device)
+
     def x_of(self, rows: Tensor | None) -> Matrix:
         if rows is None:
             return self.x
         return self.cached("x", lambda: self.rows_to_device(self.host_x, rows.cpu().numpy()), rows)
 
     def rounded(self, x: Matrix, width: int) -> Matrix:
-        """Constant features, in bf16 if hidden layers of this width are to be. A `Stack` follows suit."""
+        """Constant features, in bf16 if hidden layers of this width are to be."""
         if not precision.pays(x.shape[0], width):
             return x
         return x.rounded if isinstance(x, Sparse) else self.cached("bf16", lambda: x.to(precision.BF16), x)
@@ -226,11 +255,15 @@ class Inputs:
         return Sparse(pattern, tensor(values, self.device))
 
     def host_operator(self, kind: str) -> sp.csr_array:
-        return self.cached(("host", kind), lambda: OPERATORS[kind](self.graph.adj))
+        def make() -> sp.csr_array:
+            name = kind.removeprefix("weighted ")
+            return OPERATORS[name](self.graph.adj if name == kind else edge_weights(self.graph))
+
+        return self.cached(("host", kind), make)
 
     def operator(self, kind: str = "gcn") -> Sparse:
         """(N, N) one of OPERATORS."""
-        symmetric = not kind.startswith("mean") and not self.graph.directed
+        symmetric = kind.removeprefix("weighted ") in SYMMETRIC and not self.graph.directed
         return self.cached(kind, lambda: Sparse.of(self.host_operator(kind), self.device, symmetric))
 
     def receptive_field(

@@ -8,7 +8,7 @@ this is also the faster way once the arrays outgrow its cache. Hidden layers in 
 import ctypes
 import os
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -48,11 +48,24 @@ def blocks(z: Tensor) -> Iterator[slice]:
     return (slice(start, start + rows) for start in range(0, len(z), rows))
 
 
+def can_defer(norms: Iterable[nn.Module | None]) -> bool:
+    return all(norm is None or type(norm) in (nn.Identity, nn.BatchNorm1d) for norm in norms)
+
+
+def activate(z: Tensor, norm: Any, p: float, training: bool, low_memory: bool = False) -> Any:
+    """dropout(ReLU(norm(z))). In low memory it is a `Deferred`, which the next layer's product makes."""
+    if type(norm) is nn.Identity:
+        norm = None
+    if (low_memory or z.dtype == BF16) and can_defer([norm]):  # in bf16 that is the faster way
+        return Deferred(z, norm, p, training)
+    return ops.relu_dropout(z if norm is None else norm(z), p, training)
+
+
 class Deferred:
     """Stands for dropout(ReLU(norm(z))), which can only be multiplied by weights."""
 
     def __init__(self, z: Tensor, norm: nn.BatchNorm1d | None, p: float, training: bool):
-        self.z, self.norm, self.batch_statistics = z, norm, norm is not None and training
+        self.z, self.norm, self.batch_statistics = z, norm, norm is not None and norm.training
         self.dtype = z.dtype
         self.keep: Tensor | None
         self.keep, self.scale = ops.keep_mask(z, p) if training and p > 0 else (None, 1.0)

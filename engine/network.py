@@ -1,22 +1,22 @@
 """The base class of every model, and the parts that know nothing of the graph: linear layers and stacks."""
 
-import operator
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
+from common.errors import UserError
 from common.settings import BaseSettings, setting
 from engine import ops, precision
 from engine.inputs import Inputs
-from engine.low_memory import Deferred
+from engine.low_memory import Deferred, activate, can_defer
 from engine.ops import Matrix
-from engine.precision import BF16
+from engine.precision import BF16, lent
 from engine.scoring import METRICS, Prediction
 
 
@@ -26,6 +26,8 @@ class Network(nn.Module):
     # A network that one loop over `loss` cannot train defines this: (g, settings) -> details for the record.
     own_schedule: Any = None
     reads_edges = True
+    reads_weights = False  # those of the edges, under --weighted
+    recent: Any = None  # see `cached_first_layers`
 
     def loss(self, g: Inputs) -> Tensor:
         return cross_entropy(self(g, g.train), g.y_train)
@@ -52,12 +54,30 @@ class Network(nn.Module):
         if not isinstance(stack, Stack) or len(stack.layers) == 1:
             return self(g)
         seen: list[Tensor] = []
-        low_memory, g.low_memory = g.low_memory, False  # that mode never holds the whole array
-        hook = stack.layers[-1].register_forward_pre_hook(lambda _, given: seen.append(given[0]))
-        with hook, precision.using("float32", g.device):
+        with stack.layers[-1].register_forward_pre_hook(lambda _, given: seen.append(given[0])):
             self(g)
-        g.low_memory = low_memory
         return seen[0]
+
+    def train(self, mode: bool = True) -> Self:
+        """As `nn.Module.train`, without its checks: they take up to a tenth of a small graph's epoch."""
+        waiting: list[Any] = [self]
+        for module in waiting:
+            if module is self or type(module).train in (nn.Module.train, Network.train):
+                vars(module)["training"] = mode
+                waiting += [child for child in module._modules.values() if child is not None]
+            else:
+                module.train(mode)
+        return self
+
+
+def require_weights_read(networks: dict[str, Any]) -> None:
+    """Refuse --weighted unless all of these networks (classes, by name) that read edges use their weights."""
+    readers = {name: kind for name, kind in networks.items() if getattr(kind, "reads_edges", True)}
+    for name, kind in (readers or networks).items():
+        if not getattr(kind, "reads_weights", False):
+            raise UserError(
+                f"{name} cannot use the edges' weights. Leave --weighted out, or use gcn or sage."
+            )
 
 
 def cross_entropy(logits: Tensor, y: Tensor) -> Tensor:
@@ -83,33 +103,14 @@ def uniform(inputs: int, *shape: int) -> nn.Parameter:
 
 @contextmanager
 def cached_first_layers(networks: list[Network]) -> Iterator[None]:
-    """While their weights do not change, first layers answer inputs that they have just met from memory.
-
-    That layer reads all the features, and so is most of the cost of a pass.
-    """
-    stacks = [getattr(network, "stack", None) for network in networks]
-    layers = [stack.layers[0] for stack in stacks if isinstance(stack, Stack)]
-    layers = [layer for layer in layers if not list(layer.children())]  # GIN's holds dropout and BatchNorm
-    for layer in layers:
-        layer.forward = remembering(layer.forward)
+    """While these networks are frozen, their lean forms reuse the first layer's output: most of a pass."""
+    for network in networks:
+        network.recent = deque(maxlen=2)  # for the training and the validation nodes
     try:
         yield
     finally:
-        for layer in layers:
-            del layer.forward
-
-
-def remembering(forward: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    recent: deque[tuple[Any, Tensor]] = deque(maxlen=2)  # for the training and the validation nodes
-
-    def remembered(*inputs: Any) -> Tensor:
-        for earlier, out in recent:
-            if all(map(operator.is_, inputs, earlier)):
-                return out.clone()
-        recent.append((inputs, out := forward(*inputs)))
-        return out.clone()
-
-    return remembered
+        for network in networks:
+            network.recent = None
 
 
 class Linear(nn.Module):
@@ -135,43 +136,25 @@ class StackSettings(BaseSettings):
 
 
 class Stack(nn.Module):
-    """Layers with optional BatchNorm, ReLU and dropout between them."""
+    """`layers`, and the `norms` between them. Called, it is an MLP: layer, norm, ReLU, dropout, layer, ..."""
 
     def __init__(self, layer: Callable[[int, int], nn.Module], inputs: int, outputs: int, s: StackSettings):
         super().__init__()
         widths = [inputs, *[s.hidden] * (s.layers - 1), outputs]
+        norm = nn.LayerNorm if s.layer_norm else nn.BatchNorm1d if s.batch_norm else nn.Identity
         self.layers: Any = nn.ModuleList(layer(*pair) for pair in pairwise(widths))
-        norm = nn.LayerNorm if s.layer_norm else nn.BatchNorm1d if s.batch_norm else None
-        self.norms: Any = nn.ModuleList(norm(width) for width in widths[1:-1] if norm)
+        self.norms: Any = nn.ModuleList(norm(width) for width in widths[1:-1])
         self.dropout = s.dropout
 
-    def layer(self, index: int, h: Any, *more: Any) -> Tensor:
-        """Call a layer. If h is in bf16, it is lent its weights in bf16, and so needs no code for that."""
-        layer = self.layers[index]
-        if h.dtype != BF16:
-            return layer(h, *more)
-        weights = {name: one.to(BF16) for name, one in layer.named_parameters() if "norms." not in name}
-        if "bias" in weights and index < len(self.norms) and self.training:
-            # BatchNorm cancels it. Adam would chase the rounding in its gradient, ahead of the running mean.
-            weights["bias"] = weights["bias"].detach()
-        return torch.func.functional_call(layer, weights, (h, *more))
-
-    def activate(self, h: Tensor, index: int, low_memory: bool = False) -> Any:
-        """dropout(ReLU(BatchNorm(h))) of layer `index`'s output. In low memory, the next layer does it."""
-        norm = self.norms[index] if self.norms else None
-        if low_memory or h.dtype == BF16:  # in bf16 that is the faster way
-            return Deferred(h, norm, self.dropout, self.training)
-        return ops.relu_dropout(norm(h) if norm else h, self.dropout, self.training)
-
     def forward(self, x: Matrix, low_memory: bool = False) -> Tensor:
-        return self.after_first(self.layer(0, x), low_memory)
+        return self.after_first(self.layers[0](x), low_memory)
 
     def after_first(self, h: Tensor, low_memory: bool = False) -> Tensor:
         """From the first layer's output to the last one's."""
-        dtype = h.dtype
-        if len(self.layers) > 2 and h.dim() == 2 and precision.pays(*h.shape):  # a square product follows
-            h = h.to(BF16)
-        for index in range(len(self.layers) - 1):
-            h = self.activate(h, index, low_memory)
-            h = self.layer(index + 1, h)
+        (_, *layers), norms, dtype = self.layers, [*self.norms, None], h.dtype
+        if len(layers) > 1 and h.dim() == 2 and precision.pays(*h.shape):  # a square product follows
+            h = h.to(BF16) if can_defer(norms) else h
+        for layer, (norm, next_norm) in zip(layers, pairwise(norms), strict=True):
+            h = activate(h, norm, self.dropout, self.training, low_memory)
+            h = lent(layer, h.dtype, next_norm)(h)
         return h.to(dtype)

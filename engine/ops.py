@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -17,8 +17,9 @@ import scipy.sparse as sp
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
-from common.errors import note
+from common.errors import UserError, note
 from engine.precision import BF16
 
 warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
@@ -26,6 +27,7 @@ warnings.filterwarnings("ignore", "Sparse invariant checks are implicitly disabl
 
 BACKENDS = ("auto", "native", "torch_sparse")
 backend = "native"
+MOST_DENSE = 1 << 29  # entries of a Sparse that is made dense unasked
 
 
 def use(name: str) -> str:
@@ -97,7 +99,10 @@ class Pattern:
 
 
 class Sparse:
-    """A CSR matrix. `matrix @ dense` is differentiable in `dense` and in `matrix.values`."""
+    """A CSR matrix. `matrix @ dense` is differentiable in `dense` and in `matrix.values`.
+
+    It stays sparse through that and through `dropout`. Any other use, as of a tensor, gets its dense copy.
+    """
 
     def __init__(self, pattern: Pattern, values: Tensor, symmetric: bool = False):
         self.pattern, self.values, self.shape, self.symmetric = pattern, values, pattern.shape, symmetric
@@ -125,6 +130,9 @@ class Sparse:
     def dtype(self) -> torch.dtype:
         return self.values.dtype
 
+    def __len__(self) -> int:
+        return self.shape[0]
+
     @cached_property
     def rounded(self) -> Sparse:
         """In bf16, which is how it meets a bf16 array."""
@@ -139,15 +147,47 @@ class Sparse:
         place = self.pattern.rows.long(), self.pattern.columns.long()
         return self.values.new_zeros(self.shape).index_put_(place, self.values)
 
-    def __matmul__(self, dense: Tensor) -> Tensor:
+    def __matmul__(self, other: Matrix) -> Tensor:
+        dense = as_tensor(other)
         if dense.dtype == BF16 != self.dtype:
             return self.rounded @ dense
         if torch.is_grad_enabled() and (dense.requires_grad or self.values.requires_grad):
             return Product.apply(self.values, dense, self)
         return multiply(self, dense)
 
+    @cached_property
+    def dense_copy(self) -> Tensor:
+        if math.prod(self.shape) > MOST_DENSE:
+            raise UserError(
+                f"a model uses a sparse {self.shape[0]:,} x {self.shape[1]:,} matrix as a dense one. Only "
+                "`matrix @ dense` and `dropout` keep it sparse: use those, or call its .dense() regardless."
+            )
+        return self.dense()
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        args, kwargs = tree_map_only(Sparse, as_tensor, (args, kwargs or {}))
+        return function(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.endswith("_") or not hasattr(Tensor, name):  # a change in place would reach the copy alone
+            raise AttributeError(f"a sparse matrix has no {name}. Its .dense() is an ordinary tensor.")
+        return getattr(self.dense_copy, name)
+
 
 Matrix = Tensor | Sparse
+
+
+def as_tensor(matrix: Matrix) -> Tensor:
+    return matrix.dense_copy if isinstance(matrix, Sparse) else matrix
+
+
+def on_dense_copy(method: str) -> Callable[..., Any]:
+    return lambda matrix, *args: getattr(matrix.dense_copy, method)(*args)
+
+
+for word in "add radd sub rsub mul rmul truediv rtruediv pow neg abs eq ne lt le gt ge getitem".split():  # noqa: SIM905
+    setattr(Sparse, f"__{word}__", on_dense_copy(f"__{word}__"))
 
 
 def multiply(matrix: Sparse, dense: Tensor) -> Tensor:

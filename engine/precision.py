@@ -5,11 +5,12 @@ Weights, the optimiser, logits, losses and gates stay float32, and so does every
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from copy import copy
 from functools import cache
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from common.errors import note
@@ -32,6 +33,21 @@ def pays(rows: int, width: int) -> bool:
 
 def widened(h: Tensor) -> Tensor:
     return h.float() if h.dtype == BF16 else h
+
+
+def lent(layer: nn.Module, dtype: torch.dtype, norm: nn.Module | None = None) -> Any:
+    """The layer for an input of this type: for bf16, a twin with its weights in bf16. `norm` follows it."""
+    if dtype != BF16:
+        return layer
+    weights: dict[str, Any] = {
+        name: weight.to(BF16) for name, weight in layer.named_parameters(recurse=False)
+    }
+    if "bias" in weights and isinstance(norm, nn.BatchNorm1d) and norm.training:
+        # BatchNorm cancels it. Adam would chase the rounding in its gradient, ahead of the running mean.
+        weights["bias"] = weights["bias"].detach()
+    twin = copy(layer)
+    twin._parameters = weights
+    return twin
 
 
 def lacking(name: str, device: torch.device) -> str:
@@ -107,5 +123,5 @@ class LargeProducts(TorchFunctionMode):
             h, weight = args[:2]
             plain = isinstance(weight, Tensor) and h.dtype == torch.float32 and h.layout == torch.strided
             if plain and h.dim() == weight.dim() == 2 and pays(len(h), min(weight.shape)):
-                return func(*(one if one is None else one.to(BF16) for one in args)).float()
+                return func(*(arg if arg is None else arg.to(BF16) for arg in args)).float()
         return func(*args, **kwargs or {})

@@ -51,6 +51,15 @@ class AdaGCN(Network):
         losses = node_losses(ops.log_softmax(self(g, g.train)) if log_p is None else log_p, g.y_train)
         return losses.mean() if shares is None else losses @ shares
 
+    @staticmethod
+    def floats_needed(g: Inputs, s: BaselineSettings) -> float:
+        """One stage trains at a time, perhaps on its rows of the dense Â^l X."""
+        weights = (7 + 2 * s.hops) * s.hidden * (g.features + s.hidden * s.layers)
+        dense = (len(g.train) * (2 if s.input_dropout else 1) + len(g.val)) * g.features
+        if not s.input_dropout:
+            dense = min(dense, 16 * (g.graph.x.size + s.hops * (g.graph.adj.nnz + g.nodes)))
+        return weights + dense + g.nodes * ((s.layers + 3) * s.hidden + 2 * (s.hops + 1) * g.classes)
+
     def own_schedule(self, g: Inputs, s: Any) -> dict[str, Any]:
         log_w, results = torch.zeros(len(g.train), device=g.device), []
         for power, stage in enumerate(self.stages):

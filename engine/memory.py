@@ -1,26 +1,37 @@
-"""Estimate a run's memory before it starts, and choose the low-memory mode or refuse."""
+"""Estimate a run's memory before it starts, and choose the low-memory mode or refuse.
+
+No network is known here. Each is run on two small likenesses of the graph, and the arrays that it holds are
+scaled up. One that cannot be tried so defines `floats_needed(g, s)`, a static method.
+"""
 
 import gc
 import resource
 import sys
+import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import psutil
 import scipy.sparse as sp
 import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 from common.errors import Unavailable, UserError, note
-from engine import devices
+from data.graph import Graph, adjacency, listed_edges
+from engine import devices, ops
 from engine.inputs import Inputs
+from engine.network import Builder
 
 T = TypeVar("T")
 MODES = ("auto", "fast", "low")
 GIB = 2**30
-STACKS = ("mlp", "gcn", "sage", "gin", "jaccard")  # the networks that have a low-memory mode
-LARGE = 1 << 23  # entries of a hidden layer from which that mode is also the faster one on a CPU
+SAMPLE = 251  # nodes of a likeness; a prime, so that no weight matrix has the size of its arrays
+ROOMY = 4  # a network is not measured if this many times its ceiling is free
+LARGE = 1 << 23  # entries of a hidden layer from which the low-memory mode is also the faster one on a CPU
 GPU_MARGIN = 1.2  # for the gaps between the allocator's blocks, and what `estimate` does not count
 GPU_WORKSPACE = GIB // 2  # of cuBLAS and cuSPARSE, and the low-memory mode's blocks
 
@@ -29,64 +40,99 @@ class OutOfMemory(UserError):
     """An allocation failed, whatever the estimate said."""
 
 
-def estimate(g: Inputs, networks: Sequence[str], s: Any, low: bool) -> int:
-    """Bytes beyond the loaded graph, counted in float32 arrays. docs/speed.md has measured peaks."""
-    entries, x = g.graph.adj.nnz + g.nodes, g.graph.x
-    hidden, logits = g.nodes * s.hidden, g.nodes * g.classes
-    floats = 3 * entries  # Â, and the slices that receptive fields take of it
-    floats += x.size * (5 if sp.issparse(x) else 1 + (g.device.type != "cpu"))  # sparse: its non-zeros
-    kept, passing = 0.0, 0.0  # activations that wait for the backward pass; those that come and go
-    for name in networks:
-        floats += 7 * s.hidden * (g.features + s.hidden * getattr(s, "layers", 2))  # weights, Adam, the best
-        if name == "dagcn":
-            floats += g.nodes * (8 * s.neighbours + 4 * s.rank) + 7 * 3 * g.features * s.cvae_hidden
-            floats += x.shape[0] * x.shape[1] * (s.draws + 6) * (s.vng and s.virtual == "dense")
-            stored, temporary = 12 * hidden + 16 * logits, 8.0 * hidden
-        elif name == "tutor":  # P, and the features scaled twice more while it is built
-            floats += 4 * entries + 16 * g.nodes * s.neighbours + 2 * x.size + 2 * g.features * s.hidden
-            stored, temporary = 3 * hidden + 12 * logits, 5.0 * hidden
-        elif name in STACKS:
-            depth = s.layers**2 - 1 if name == "gin" else s.layers - 1
-            stored = depth * hidden * (1.25 if low else 1 + s.batch_norm) + 2 * logits
-            temporary = hidden * ((1 if low else 3) + (name == "sage"))
-            floats += 3 * entries * (name == "sage")  # D^-1 A is not its own transpose
-            if name == "mlp":  # trains on its own rows; all nodes pass through it only at the end
-                stored, temporary = stored * len(g.train) / g.nodes, hidden * (2 if low else 3)
-            floats += (5 * entries + 2 * x.size) * (name == "jaccard")  # the pruned graph and its inputs
-        elif name.startswith("moe-"):  # a mixture's output is n times as wide until the gates have summed it
-            wide = s.moe_experts * ((s.layers - 2) * hidden if s.layers > 2 else logits)
-            floats += 7 * s.moe_experts * s.hidden * (s.layers * s.hidden + g.features * (s.layers == 1))
-            floats += 3 * entries * (name == "moe-sage")
-            stored = (3 + s.batch_norm) * (s.layers - 1) * hidden + wide + 12 * s.moe_experts * g.nodes
-            temporary = 2 * hidden + 2 * s.moe_experts * (hidden if s.layers > 2 else logits)
-        elif name == "adagcn":  # one stage trains at a time, perhaps on its rows of the dense Â^l X
-            floats += s.hops * s.hidden * (2 * g.features + s.hidden * s.layers)
-            dense = (len(g.train) * (2 if s.input_dropout else 1) + len(g.val)) * g.features
-            stored = s.layers * hidden + 2 * (s.hops + 1) * logits
-            temporary = 3 * hidden + (
-                dense if s.input_dropout else min(dense, 16 * (x.size + s.hops * entries))
-            )
-        elif name == "grand":  # all views at once
-            dense = g.nodes * g.features * (s.propagate == "features")
-            dropped = x.size * (1 + sp.issparse(x)) * bool(s.input_dropout)
-            first = max(dense * (1 + 2 * s.batch_norm), dropped)
-            stored = s.views * ((s.layers + s.batch_norm) * hidden + 4 * logits + first) + dense
-            temporary = 3 * s.views * max(hidden, dense)
-        elif name.startswith("pyg:"):  # dense features, and a message as wide as a layer for every edge
-            floats += g.nodes * g.features * (sp.issparse(x) + bool(s.input_dropout))
-            stored, temporary = 3 * s.layers * hidden, 2 * entries * s.hidden
-        elif name == "deep":  # a block keeps its input, Â h, and what its norm and its dropout give
-            stored, temporary = (4 * s.layers + 2) * hidden + 2 * logits, 3 * hidden
-        elif name == "aero":  # H and S of every hop, and a few numbers for each edge
-            stored, temporary = (s.hops + 2) * (2 * hidden + 5 * entries), 8 * hidden + 16 * entries
-        else:
-            stored = 3 * s.layers * hidden + (s.hops + 4) * logits * (1 + 2 * (name in ("dagnn", "gpr")))
-            stored += (14 + 3 * (s.layers + s.hops)) * entries * (name == "gcn-lpa")
-            stored += 10 * s.layers * s.heads * entries * (name == "gat")
-            temporary = 3 * hidden
-        kept, passing = kept + stored, max(passing, temporary)
-    counted = 4 * (floats + kept + passing)
-    return int(GPU_MARGIN * counted + GPU_WORKSPACE if g.device.type == "cuda" else counted)
+def estimate(g: Inputs, networks: Sequence[Builder], s: Any, low: bool) -> int:
+    """Bytes beyond the loaded graph, in the low-memory mode or not. docs/speed.md has measured peaks."""
+    return estimates(g, networks, s)[low]
+
+
+def estimates(g: Inputs, networks: Sequence[Builder], s: Any) -> list[int]:
+    """In the fast and the low-memory mode. A run that is far from the limit gets only a loose ceiling."""
+    entries, x, free = g.graph.adj.nnz + g.nodes, g.graph.x, available(g.device)
+    kept, passing = np.zeros(2), np.zeros(2)  # what waits for the backward pass, and what comes and goes
+    kept += 4 * (3 * entries + 3 * x.size * sp.issparse(x))  # operators on the host, and transposes
+    for network in networks:
+        if hasattr(network, "floats_needed"):
+            kept += 4 * (network.floats_needed(g, s) + x.size * (2 if sp.issparse(x) else 1))
+            continue
+        layers = getattr(s, "layers", 2)
+        weights = 28 * s.hidden * (g.features + s.hidden * (layers - 2))  # with Adam's state, and the best
+        ceiling = weights + 32 * g.nodes * g.features + 160 * layers * entries * s.hidden
+        if weights > free or (ROOMY * ceiling < free and g.nodes * s.hidden < LARGE):
+            kept += ceiling
+            continue
+        with suppress(Exception):  # it serves this graph alone, or has a fault that training will report
+            own_kept, own_passing = measured(g, network, s)
+            kept, passing = kept + own_kept, np.maximum(passing, own_passing)
+    return [
+        int(GPU_MARGIN * size + GPU_WORKSPACE if g.device.type == "cuda" else size) for size in kept + passing
+    ]
+
+
+def measured(g: Inputs, network: Builder, s: Any) -> tuple[np.ndarray, np.ndarray]:
+    """(2,) each, fast and low: the bytes that a step holds, and those of the arrays that pass through it."""
+    small, double = likeness(g, 1), likeness(g, 2)
+    held, largest, calls = np.zeros(2), np.zeros(2), []
+    for mode, low in enumerate((False, True)):
+        (less, freed_less), (more, freed) = (
+            step(graph, network, s, low, g.device) for graph in (small, double)
+        )
+        held[mode] = less + max(more - less, 0) * (g.nodes / small.nodes - 1)
+        largest[mode] = max(set(freed) - set(freed_less), default=0) * g.nodes / double.nodes
+        calls.append(len(freed))
+    has_low_mode = calls[0] != calls[1]
+    return held, largest * [3, 2 if has_low_mode else 3]
+
+
+def likeness(g: Inputs, copies: int) -> Graph:
+    """Copies of a small regular graph with g's mean degree, features, classes and share of training nodes."""
+    reach = round(g.graph.adj.nnz / g.nodes / 2)  # node i is joined to i ± 1, ..., i ± reach
+    nodes = max(SAMPLE, 2 * reach + 1)
+    own = np.tile(np.arange(nodes), copies)  # each node's number within its copy
+    source = np.arange(len(own)).repeat(reach)
+    target = source - own[source] + (own[source] + np.tile(np.arange(1, reach + 1), len(own))) % nodes
+    adj, x = adjacency(source, target, len(own)), g.graph.x[own * g.nodes // nodes]
+    share = np.clip(len(g.train) / g.nodes, 0.02, 0.98)
+    trains = np.diff(np.ceil(np.arange(nodes + 1) * share))[own] > 0  # evenly spread
+    train, val, edges = (
+        np.flatnonzero(trains),
+        np.flatnonzero(~trains),
+        listed_edges(source, target, adj, 2.0 + source),
+    )
+    return Graph("likeness", x, adj, own % g.classes, g.classes, train, val, listed_edges=edges)
+
+
+def step(graph: Graph, network: Builder, s: Any, low: bool, device: torch.device) -> tuple[int, list[int]]:
+    """The bytes held when a training loss is known, and the sizes of all arrays that it and a full pass free."""
+    g = Inputs(graph)
+    g.low_memory = low
+    with ops.seeded(0, device), torch.enable_grad():
+        model, arrays = network(g, s), Arrays()
+        with arrays, torch.autograd.graph.saved_tensors_hooks(lambda t: arrays.note(t.detach()), arrays.note):
+            loss = model.loss(g)
+            held = sum(storage.nbytes() for storage in arrays.alive.values())
+            del loss
+            model.eval()(g)
+    return held + 6 * sum(weight.nbytes for weight in model.parameters()), list(arrays.freed)
+
+
+class Arrays(TorchFunctionMode):
+    """Follows the memory of each tensor that PyTorch returns."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.alive: weakref.WeakValueDictionary[int, torch.UntypedStorage] = weakref.WeakValueDictionary()
+        self.freed: list[int] = []
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self.note(function(*args, **kwargs or {}))
+
+    def note(self, result: Any) -> Any:
+        for leaf in tree_leaves(result):
+            is_array = isinstance(leaf, torch.Tensor) and leaf.layout == torch.strided
+            if is_array and id(storage := leaf.untyped_storage()) not in self.alive:
+                self.alive[id(storage)] = storage
+                weakref.finalize(storage, self.freed.append, storage.nbytes())
+        return result
 
 
 def available(device: torch.device) -> int:
@@ -110,12 +156,12 @@ def cgroup_limit(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/
     return min(limits)
 
 
-def plan(g: Inputs, networks: Sequence[str], s: Any, mode: str = "auto") -> None:
+def plan(g: Inputs, networks: Sequence[Builder], s: Any, mode: str = "auto") -> None:
     """Set `g.low_memory`. A named mode is obeyed whatever the estimate says."""
     g.low_memory = mode == "low"
     if mode != "auto":
         return
-    fast, low, free = estimate(g, networks, s, False), estimate(g, networks, s, True), available(g.device)
+    (fast, low), free = estimates(g, networks, s), available(g.device)
     if low > free:
         raise Unavailable(
             f"this run needs about {low / GIB:,.1f} GiB on {g.device}, and {free / GIB:,.1f} GiB are free. "
@@ -141,15 +187,15 @@ def advising(device: torch.device, mode: str) -> Iterator[None]:
         raise OutOfMemory(f"{device} ran out of memory. {advice}.") from None
 
 
-def retrying(attempt: Callable[[str], T], networks: Sequence[str], device: torch.device, mode: str) -> T:
-    """`attempt(mode)`. If `auto` runs out of memory, and a network has the mode, then `attempt("low")`."""
+def retrying(attempt: Callable[[str], T], networks: Sequence[Builder], device: torch.device, mode: str) -> T:
+    """`attempt(mode)`. If `auto` runs out of memory, and a network may have the mode, then `attempt("low")`."""
     try:
         with advising(device, mode):
             return attempt(mode)
     except OutOfMemory as error:
         line = str(error)
     release()  # only here, past the `except`, is the traceback gone, whose frames hold the attempt's tensors
-    if mode != "auto" or not set(networks) & set(STACKS):
+    if mode != "auto" or all(hasattr(network, "floats_needed") for network in networks):
         raise OutOfMemory(line)
     note(f"{device} ran out of memory: trying again in low-memory mode.")
     return retrying(attempt, networks, device, "low")

@@ -70,6 +70,9 @@ class Network(nn.Module):
         return self
 
 
+Builder = Callable[[Inputs, Any], Network]  # a class of network, or a function that makes one
+
+
 def require_weights_read(networks: dict[str, Any]) -> None:
     """Refuse --weighted unless all of these networks (classes, by name) that read edges use their weights."""
     readers = {name: kind for name, kind in networks.items() if getattr(kind, "reads_edges", True)}

@@ -11,7 +11,7 @@ import api
 import predict
 import train_baseline
 import train_mowst
-from baselines import pyg
+from baselines import MODELS, pyg
 from engine import memory
 from engine.inputs import Inputs
 
@@ -100,8 +100,8 @@ def test_without_pyg_there_is_one_line_and_the_rest_works(trainer, monkeypatch, 
     assert trainer(script, flag, "sage", "--epochs", 1, "--json").records
 
 
-def test_the_estimate_of_memory_counts_the_dense_features():
-    g = Inputs(toy(nodes=1000, features=1000, edges=10))
-    assert memory.estimate(g, ["pyg:GCNConv"], train_baseline.Settings(), low=False) > (
-        memory.estimate(g, ["gcn"], train_baseline.Settings(), low=False) + 0.5 * g.dense_x.nbytes
-    )
+def test_the_estimate_of_memory_counts_the_dense_features(monkeypatch):
+    monkeypatch.setattr(memory, "ROOMY", 10**9)
+    g, s = Inputs(toy(nodes=1000, features=1000, edges=10)), train_baseline.Settings()
+    theirs, ours = (memory.estimate(g, [MODELS[name]], s, low=False) for name in ("pyg:GCNConv", "gcn"))
+    assert theirs > ours + 0.3 * g.dense_x.nbytes

@@ -10,15 +10,17 @@ from methods import METHODS
 from toys import close, shaken, toy
 
 import train_baseline
-import train_dagcn
 import train_mowst
+from baselines import MODELS
 from common.errors import Unavailable, UserError
 from engine import low_memory, memory, runner, training
 from engine.inputs import Inputs
+from engine.network import Network
 from engine.presets import Resolved
+from models import GCN
 
 SHAPE = {"hidden": 20, "layers": 3, "dropout": 0.3, "input_dropout": 0.2}
-CASES = {name: (train_baseline, {"model": name}) for name in memory.STACKS} | {
+CASES = {name: (train_baseline, {"model": name}) for name in ("mlp", "gcn", "sage", "gin", "jaccard")} | {
     f"mowst-{variant}-{strong}": (
         train_mowst,
         {"variant": variant, "strong": strong, "gate": "network", "gate_features": True},
@@ -65,14 +67,48 @@ def test_less_waits_for_the_backward_pass(device, name):
     assert hidden_arrays_kept() == 2 and ordinary >= 4
 
 
-def test_the_plan_chooses_and_refuses(monkeypatch, capsys):
+@pytest.fixture
+def measuring(monkeypatch):
+    """Toy graphs are measured, as large ones are."""
+    monkeypatch.setattr(memory, "ROOMY", 10**9)
+
+
+class Messages(Network):
+    """A new model, which keeps a message for each edge."""
+
+    def __init__(self, g, s):
+        super().__init__()
+        self.first, self.last = torch.nn.Linear(g.features, s.hidden), torch.nn.Linear(s.hidden, g.classes)
+
+    def forward(self, g, rows=None):
+        source, target = g.edge_index
+        h = self.first(g.dense_x)
+        h = h.index_add(0, target, h[source].tanh())
+        return self.last(h if rows is None else h[rows])
+
+
+@pytest.mark.parametrize("network", [Messages, GCN, MODELS["gat"], MODELS["tunedgnn-sage"]])
+def test_any_network_gets_an_estimate_near_its_peak(measuring, network):
+    g = Inputs(toy(nodes=3000, edges=20_000, features=100))
+    s, state = train_baseline.Settings(layers=3, batch_norm=True), torch.get_rng_state()
+    estimate = memory.estimate(g, [network], s, low=False)
+    assert torch.equal(state, torch.get_rng_state())
+
+    with torch.profiler.profile(profile_memory=True) as profile:
+        network(g, s).loss(g).backward()
+    events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
+    peak = max(itertools.accumulate(event.nbytes() for event in events if event.name() == "[memory]"))
+    assert peak <= estimate < 2.5 * peak
+
+
+def test_the_plan_chooses_and_refuses(measuring, monkeypatch, capsys):
     g, s = Inputs(toy(nodes=3000)), train_baseline.Settings(layers=3, batch_norm=True)
-    fast, low = (memory.estimate(g, ["gcn"], s, low) for low in (False, True))
-    assert 2 * 4 * g.nodes * s.hidden < low < 0.7 * fast
+    fast, low = (memory.estimate(g, [GCN], s, low) for low in (False, True))
+    assert 2 * 4 * g.nodes * s.hidden < low < 0.8 * fast
 
     def planned(free, mode="auto"):
         monkeypatch.setattr(memory, "available", lambda device: free)
-        memory.plan(g, ["gcn"], s, mode)
+        memory.plan(g, [GCN], s, mode)
         return g.low_memory
 
     assert not planned(2 * fast) and capsys.readouterr().err == ""
@@ -85,14 +121,15 @@ def test_the_plan_chooses_and_refuses(monkeypatch, capsys):
 def test_a_cpu_takes_the_mode_for_speed_once_a_layer_is_large(monkeypatch):
     g, s = Inputs(toy()), train_baseline.Settings(batch_norm=True)
     monkeypatch.setattr(memory, "LARGE", g.nodes * s.hidden)
-    memory.plan(g, ["gcn"], s)
+    memory.plan(g, [GCN], s)
     assert g.low_memory
 
 
-def test_a_network_without_the_mode_is_not_put_in_it(monkeypatch):
-    g, s = Inputs(toy()), train_dagcn.Settings()
-    monkeypatch.setattr(memory, "available", lambda device: memory.estimate(g, ["dagcn"], s, False))
-    memory.plan(g, ["dagcn"], s)
+@pytest.mark.parametrize("name", ["gat", "adagcn", "tunedgnn-gcn"])
+def test_a_network_without_the_mode_is_not_put_in_it(monkeypatch, name):
+    g, s = Inputs(toy()), train_baseline.Settings()
+    monkeypatch.setattr(memory, "LARGE", 1)
+    memory.plan(g, [MODELS[name]], s)
     assert not g.low_memory
 
 
@@ -153,7 +190,7 @@ def test_a_run_that_runs_out_is_freed_and_ends_the_same_in_low_memory_mode(
 
 @pytest.mark.parametrize(
     ("network", "mode", "tried"),
-    [("gcn", "auto", ["auto", "low"]), ("gcn", "fast", ["fast"]), ("gat", "auto", ["auto"])],
+    [("gcn", "auto", ["auto", "low"]), ("gcn", "fast", ["fast"]), ("adagcn", "auto", ["auto"])],
 )
 def test_there_is_one_more_try_where_it_can_help(network, mode, tried):
     modes = []
@@ -163,15 +200,15 @@ def test_there_is_one_more_try_where_it_can_help(network, mode, tried):
         raise RuntimeError("CUDA error: out of memory")
 
     with pytest.raises(UserError, match="cuda ran out of memory.*--device cpu"):
-        memory.retrying(attempt, [network], torch.device("cuda"), mode)
+        memory.retrying(attempt, [MODELS[network]], torch.device("cuda"), mode)
     assert modes == tried
 
 
-def test_a_gpu_that_would_hold_the_arrays_alone_is_not_enough(monkeypatch):
-    g, s = Inputs(toy()), train_baseline.Settings(hidden=30_000, layers=3)
-    arrays = memory.estimate(g, ["gcn"], s, True)
+def test_a_gpu_that_would_hold_the_arrays_alone_is_not_enough(measuring, monkeypatch):
+    g, s = Inputs(toy()), train_baseline.Settings(layers=3)
+    arrays = memory.estimate(g, [GCN], s, True)
     monkeypatch.setattr(memory, "available", lambda device: int(1.1 * arrays))
-    memory.plan(g, ["gcn"], s)
+    memory.plan(g, [GCN], s)
     g.device = torch.device("cuda")
     with pytest.raises(Unavailable):
-        memory.plan(g, ["gcn"], s)
+        memory.plan(g, [GCN], s)

@@ -2,7 +2,9 @@
 
 import gc
 from copy import deepcopy
+from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -13,7 +15,9 @@ from watch import Largest
 from baselines import MODELS
 from baselines.settings import BaselineSettings
 from common.errors import UserError
+from data.graph import listed_edges
 from engine.inputs import Inputs
+from engine.network import require_weights_read
 
 NAMES = ["mlp", "gcn", "sage", "sgc", "gat", "gin", "appnp"]
 # Widths go 12, 20, 20, 3, so that both orders of P h W and both CPU kernels are used.
@@ -27,7 +31,7 @@ def built(name, graph, device, **changes):
 
 def stacked(stack, h, layer_of):
     for index, layer in enumerate(stack.layers):
-        if index and stack.norms:
+        if index and isinstance(stack.norms[0], torch.nn.BatchNorm1d):
             norm = stack.norms[index - 1]
             h = (h - h.mean(0)) / (h.var(0, correction=0) + norm.eps).sqrt() * norm.weight + norm.bias
         h = layer_of(layer, h.relu() if index else h)
@@ -40,7 +44,7 @@ def linear(layer, h):
 
 def by_formula(name, model, x, a):
     hat, loops = a_hat(a), a + torch.eye(len(a), device=a.device)
-    mean = a / a.sum(1, keepdim=True).clamp_min(1)
+    mean = a / a.sum(1, keepdim=True).clamp_min(1e-9)
     if name == "sgc":
         return linear(model.linear, hat.matrix_power(SHAPE["layers"]) @ x)
     if name == "appnp":
@@ -130,6 +134,35 @@ def test_some_rows_equal_the_full_pass(device, name, kind, mode):
         rows = torch.tensor(rows, device=device)
         for _ in range(2):  # the second time from what `g` kept
             same_with_gradients(model(g, rows), model(g)[rows], model.parameters(), 1e-4)
+
+
+def with_weights(graph, low=0.1):
+    target, source = graph.adj.nonzero()
+    weights = np.random.default_rng(0).uniform(low, 3, len(source))
+    return replace(graph, listed_edges=listed_edges(source, target, graph.adj, weights))
+
+
+@pytest.mark.parametrize("kind", ["sparse", "dense-directed"])
+@pytest.mark.parametrize("name", ["gcn", "sage", "gin"])
+def test_the_edges_weights_count_only_if_asked_for(device, name, kind):
+    graph = with_weights(toy(**KINDS[kind]))
+    for weighted, adj in ((True, graph.weighted_adj), (False, graph.adj)):
+        g, model = built(name, graph, device, weighted=weighted)
+        expected = by_formula(name, model, dense_of(graph.x, device), dense_of(adj, device))
+        same_with_gradients(model(g), expected, model.parameters(), 1e-4)
+        close(model(g, g.val), expected[g.val], 1e-4)
+    close(dense_of(graph.weighted_adj, device)[tuple(g.edge_index.flip(0))], g.edge_weight)
+
+
+def test_weights_that_are_missing_negative_or_unread_are_refused():
+    for graph, message in ((toy(), "have none"), (with_weights(toy(), low=-3), "at least 0")):
+        g, model = built("gcn", graph, "cpu", weighted=True)
+        with pytest.raises(UserError, match=message):
+            model(g)
+    require_weights_read({name: MODELS[name] for name in ("mlp", "gcn")})
+    for names in (["mlp"], ["gcn", "gat"]):
+        with pytest.raises(UserError, match=f"{names[-1]} cannot use"):
+            require_weights_read({name: MODELS[name] for name in names})
 
 
 def test_an_mlp_normalises_over_its_own_rows(device):

@@ -23,11 +23,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from common.files import digest
-from engine import ops
+from engine import precision
 from engine.inputs import Hop, Inputs, pick, propagate, propagate_linear
 from engine.low_memory import Deferred, activate, can_defer
 from engine.network import Linear, Network, Stack
-from engine.ops import Matrix, Sparse, dropout, segment_softmax
+from engine.ops import Matrix, Sparse, dropout, segment_softmax, times
 from engine.precision import lent, widened
 
 Function = Callable[..., Tensor]
@@ -36,7 +36,7 @@ Function = Callable[..., Tensor]
 NAMES = {
     "torch": torch,
     "F": F,
-    "ops": ops,
+    "times": times,
     "pick": pick,
     "dropout": dropout,
     "segment_softmax": segment_softmax,
@@ -173,7 +173,8 @@ def stacked(network: Any, g: Inputs, x: Matrix, hops: list[Any]) -> Tensor:
     """Dropout, and then each layer of `network.stack` on its hop, with norm, ReLU and dropout between."""
     s, training = network.s, network.training
     layers, norms = list(network.stack.layers), [*network.stack.norms, None]
-    defers = can_defer(norms) and all(BY_FORWARD[type(layer).forward].defers for layer in layers)
+    defers = g.low_memory or precision.in_force == "bf16"
+    defers = defers and can_defer(norms) and all(BY_FORWARD[type(layer).forward].defers for layer in layers)
     if defers:
         x = g.rounded(x, s.hidden)
 
@@ -225,7 +226,7 @@ def on_features(layer: nn.Module, x: Matrix, hop: Hop, g: Inputs, recent: Any) -
     return out.clone()
 
 
-@form("ce8cc22e17111ae6", defers=True)
+@form("ad1039a85c57a9e2", defers=True)
 def linear_layer(layer: Linear, h: Matrix | Deferred, hop: None, g: Inputs | None) -> Tensor:
     return layer.forward(h)
 

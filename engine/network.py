@@ -15,7 +15,7 @@ from common.settings import BaseSettings, setting
 from engine import ops, precision
 from engine.inputs import Inputs
 from engine.low_memory import Deferred, activate, can_defer
-from engine.ops import Matrix
+from engine.ops import Matrix, times
 from engine.precision import BF16, lent
 from engine.scoring import METRICS, Prediction
 
@@ -125,7 +125,7 @@ class Linear(nn.Module):
         self.bias: Any = uniform(inputs, outputs) if bias else None
 
     def forward(self, h: Matrix | Deferred) -> Tensor:
-        out = ops.times(h, self.weight).contiguous()
+        out = times(h, self.weight).contiguous()
         return out if self.bias is None else out.add_(self.bias)
 
 

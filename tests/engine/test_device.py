@@ -179,7 +179,7 @@ def test_cvae_dsknn_and_label_propagation(uploads, dense):
     ("script", "settings"),
     [
         (train_baseline, {}),
-        (train_mowst, {}),
+        (train_mowst, {"variant": "star", "pretrain": "none"}),
         (train_dagcn, {"cvae_steps": 2, "cvae_hidden": 8, "fit_weight": True}),
         (train_tutor, {"balance": 1.0}),
     ],

@@ -20,7 +20,7 @@ from engine import low_memory, precision, tensor_files
 from engine.inputs import Inputs
 from engine.ops import Sparse
 from engine.precision import BF16
-from reports import cells, selection
+from reports import cells
 
 CPU = torch.device("cpu")
 SHAPE = {"hidden": 16, "layers": 3, "dropout": 0.3, "input_dropout": 0.25}
@@ -178,8 +178,8 @@ def test_a_bf16_run_is_a_cell_of_its_own(always, trainer, tmp_path):
     # Not even if it came from a preset does it fill a paper's row. A record without the setting does.
     as_published = {"dataset": "cora", "split": "public", "changed": {}}
     del plain["settings"]["precision"]
-    assert not selection.find(cells.arrange([record | as_published]), "gcn", "cora")
-    assert selection.find(cells.arrange([plain | as_published]), "gcn", "cora")
+    assert not cells.arrange([record | as_published]).grid("dagcn-accuracy")["GCN"]["Cora"]
+    assert cells.arrange([plain | as_published]).grid("dagcn-accuracy")["GCN"]["Cora"]
 
 
 @pytest.mark.parametrize(

@@ -102,7 +102,7 @@ def likeness(g: Inputs, copies: int) -> Graph:
 
 
 def step(graph: Graph, network: Builder, s: Any, low: bool, device: torch.device) -> tuple[int, list[int]]:
-    """The bytes held when a training loss is known, and the sizes of all arrays that it and a full pass free."""
+    """The bytes held once the loss is known, and the size of each array that it and a full pass free."""
     g = Inputs(graph)
     g.low_memory = low
     with ops.seeded(0, device), torch.enable_grad():
@@ -188,7 +188,7 @@ def advising(device: torch.device, mode: str) -> Iterator[None]:
 
 
 def retrying(attempt: Callable[[str], T], networks: Sequence[Builder], device: torch.device, mode: str) -> T:
-    """`attempt(mode)`. If `auto` runs out of memory, and a network may have the mode, then `attempt("low")`."""
+    """`attempt(mode)`. If `auto` runs out of memory, and a network may have that mode, `attempt("low")`."""
     try:
         with advising(device, mode):
             return attempt(mode)

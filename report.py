@@ -54,7 +54,7 @@ def page(tables: Mapping[str, Table], drawn: Sequence[str], reasons: Sequence[Re
 
 def write_ledger(results: Results, folder: Path) -> str:
     """Write claims.md and its CSV, and return the summary for the report."""
-    measured = claims.measure(results, folder)
+    measured = [claims.measure(number, results, folder) for number in claims.CLAIMS]
     write_text(folder / "claims.md", ledger.page(measured, missing.read(folder), results.on_devices()) + "\n")
     write_csv(folder / "tables" / "claims.csv", export.csv_columns(ledger.findings(measured)))
     return ledger.summary(measured)
@@ -75,6 +75,7 @@ def write(folder: Path, only: Sequence[str] = ()) -> list[Path]:
         items.require(only, [path.stem for path in written], folder)
         return written
     items.remove_stale(folder / "tables", TABLES.keys() - tables.keys(), (".tex", ".csv", ".md"))
+    items.remove_stale(folder / "tables", [items.EVERY_CELL], (".tex",))  # as earlier releases wrote it
     text = blocks(
         "# Report",
         results.on_devices(),

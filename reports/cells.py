@@ -31,7 +31,7 @@ QUICK = "quick"  # the tag of `run_all.sh quick`
 FIGURE = "figure"  # the tag of runs that are made for their curves
 UNREFITTED = "training labels only"  # Auto's answers before a refit, as extensions/auto names them
 REFIT = "validation labels"  # among a run's additions
-LONGEST = 60  # letters of a setting's value in a cell's name
+LONGEST = 60  # letters of --expert-settings in a cell's name
 BOTH_DEVICES = "These runs are from both a CPU and a GPU, on which one seed draws different random numbers."
 
 
@@ -172,11 +172,11 @@ Grid = dict[str, dict[str, Runs]]  # by row, then by column
 
 
 def typed(name: str, value: object) -> str:
-    """A setting as a flag. A value that would fill a table is cut, and a hash tells two such apart."""
+    """A setting as a flag. Auto's would fill a table, so they are cut, and a hash tells two apart."""
     if isinstance(value, bool):
         return flag(name if value else f"no-{name}")
     text = str(value)
-    if len(text) > LONGEST:
+    if name == "expert_settings" and len(text) > LONGEST:
         text = f"{text[: LONGEST - 10]}... {digest(text)[:6]}"
     return f"{flag(name)} {text}"
 

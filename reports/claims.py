@@ -24,6 +24,7 @@ from reports.names import graph_name
 from reports.table import NO_FIGURE, ablated, columns_of
 from reports.verdicts import Claim, Finding, Side, without_collapse
 
+CLAIMS = tomllib.loads((ROOT / "paper" / "claims.toml").read_text(encoding="utf-8"))
 EFFECTS: dict[str, Callable[[pd.Series, pd.Series], pd.Series]] = {
     "difference": lambda a, b: a - b,
     "share": lambda a, b: 100 * a / b,
@@ -219,14 +220,12 @@ ODD = (
 FUNCTIONS: dict[str, Callable[..., list[Finding]]] = {function.__name__: function for function in ODD}
 
 
-def measure(results: Results, folder: Path) -> list[Claim]:
-    claims = []
-    for number, entry in tomllib.loads((ROOT / "paper" / "claims.toml").read_text(encoding="utf-8")).items():
-        given = {key: tuple(value) if isinstance(value, list) else value for key, value in entry.items()}
-        comparison = {key.name: given.pop(key.name) for key in fields(Comparison) if key.name in given}
-        parts = Comparison(**comparison).findings(results) if comparison else []
-        if "function" in given:
-            name, *arguments = given.pop("function")
-            parts = FUNCTIONS[name](results, folder, *arguments)
-        claims.append(Claim(number, parts=parts, **given))
-    return claims
+def measure(number: str, results: Results, folder: Path) -> Claim:
+    """One of CLAIMS, on the runs of this folder."""
+    given = {key: tuple(value) if isinstance(value, list) else value for key, value in CLAIMS[number].items()}
+    comparison = {key.name: given.pop(key.name) for key in fields(Comparison) if key.name in given}
+    parts = Comparison(**comparison).findings(results) if comparison else []
+    if "function" in given:
+        name, *arguments = given.pop("function")
+        parts = FUNCTIONS[name](results, folder, *arguments)
+    return Claim(number, parts=parts, **given)

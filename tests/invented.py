@@ -10,6 +10,8 @@ from data.catalogue import GRAPHS
 BASE = (80.0, 81.0, 82.0)
 RISING = (81.0, 83.0, 85.0)  # BASE plus 1, 2, 3
 TWO = "+2.00 [-0.48, +4.48]"  # RISING minus BASE: 2 ± 4.303 / √3
+TABLE1 = ("mlp", "gat", "gin", "gpr", "adagcn", "gcn", "moe-gcn", "mowst-gcn", "sage", "moe-sage",
+          "mowst-sage")  # fmt: skip
 clock = itertools.count()
 
 
@@ -58,7 +60,7 @@ def seeds(method="gcn", dataset="cora", tests=BASE, **more):
 
 
 def plus(gain):
-    return [one + gain for one in BASE]
+    return [test + gain for test in BASE]
 
 
 def stand_in(method, tests=BASE, dataset="actor", **more):
@@ -70,36 +72,29 @@ def attacked(method, perturb="", tests=BASE, dataset="cora-lcc", **more):
     return seeds(method, dataset, tests, **{"perturb": perturb, "task": f"under {perturb}"} | more)
 
 
-def as_auto(one, best=-0.5, gate=0.0):
+def as_auto(run, best=-0.5, gate=0.0):
     """Give a record Auto's figures, relative to its score. With --refit, that score is 2 above them."""
-    plain = one["test_score"] - 2 * one["settings"].get("refit", False)
+    plain = run["test_score"] - 2 * run["settings"].get("refit", False)
     gaps = {"mlp": -20, "trees": best, "training labels only": 0, "without a gate": 0, "equal weights": -3}
     scores = {name: plain + gap for name, gap in (gaps | {"with a gate": gate}).items()}
-    one["details"]["val"] = one["details"]["val"] | {"scores": {name: s + 1 for name, s in scores.items()}}
-    one["details"]["test"] |= {"scores": scores, "parts": scores}
-    one["details"]["test"] |= {"calibration_errors": dict.fromkeys(scores, 2.5)}
+    errors = dict.fromkeys(scores, 2.5)
+    run["details"]["test"] |= {"scores": scores, "parts": scores, "calibration_errors": errors}
     weights = {"mlp": 0.25, "trees": 0.75, "failed": 0.0}
-    one["details"]["leaderboard"] = [{"name": name, "weight": share} for name, share in weights.items()]
-    one["details"]["refit_cpu_seconds"], one["cpu_seconds"] = 4.0, 14.0
-    return one
+    run["details"]["leaderboard"] = [{"name": name, "weight": share} for name, share in weights.items()]
+    run["details"]["refit_cpu_seconds"], run["cpu_seconds"] = 4.0, 14.0
+    return run
 
 
 def planned(cell):
-    """Two seeds of a cell of a stage, as its flags would leave them."""
-    given, changed = {}, {}
-    for flag, value in re.findall(r"--([\w-]+)(?:[ =]([^-]\S*))?", cell.flags):
-        name = flag.removeprefix("no-").replace("-", "_")
-        if name in ("preset", "tag", "split", "perturb"):
-            given[name] = value.replace("committed", "tuned")
-        elif name == "directed":
-            given[name] = True
-        elif name != "groups":
-            changed[name] = float(value) if value[:1].isdigit() else value or not flag.startswith("no-")
-    if cell.tuned_in:
-        given |= {"preset": "tuned", "tuned_file": f"{cell.tuned_in.name}/tuned/any.json"}
+    """Two seeds of a cell of a table file, as its flags would leave them."""
+    given = {
+        key: cell.flags[key] for key in ("preset", "tag", "split", "perturb", "directed") if key in cell.flags
+    }
+    if cell.search_folder or given.get("preset") == "committed":
+        given |= {"preset": "tuned", "tuned_file": f"{cell.search_folder or 'results'}/tuned/any.json"}
     if cell.trials:
         given["search"] = {"trials": cell.trials, "cpu_seconds": 100.0}
-    return seeds(cell.method, cell.graph, (95.0, 96.0), groups=True, changed=changed, **given)
+    return seeds(cell.method, cell.dataset, (95.0, 96.0), groups=True, changed=cell.settings, **given)
 
 
 def rows(text, heading, number=0):
@@ -111,6 +106,6 @@ def rows(text, heading, number=0):
 
 def store(folder, records):
     (folder / "records").mkdir(parents=True, exist_ok=True)
-    for one in records:  # not runs.write: its fsync is slow
-        (folder / "records" / f"{one['id']}.json").write_text(runs.line(one))
+    for run in records:  # not runs.write: its fsync is slow
+        (folder / "records" / f"{run['id']}.json").write_text(runs.line(run))
     return folder

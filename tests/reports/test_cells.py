@@ -10,7 +10,7 @@ from scipy.stats import ttest_ind, ttest_rel
 
 from common import fingerprint, published
 from common.files import ROOT
-from reports import cells, stats
+from reports import cells, measures, names, stats
 
 
 def only(records):
@@ -29,7 +29,7 @@ def test_what_makes_another_cell(other):
     assert [len(cell) for cell in results.tested] == [3, 3] and not results.superseded
 
 
-@pytest.mark.parametrize("edit", [{"code": "edited"}, {"settings": {"hidden": 4}}, {"task": "another file"}])
+@pytest.mark.parametrize("edit", [{"code": "edited"}, {"settings": {"tau": 4}}, {"task": "another file"}])
 def test_newer_code_settings_or_split_are_never_averaged_with_older(edit):
     old = seeds(task="one split for all seeds")
     records = old + seeds(tests=[50.0], **{"task": "one split for all seeds"} | edit)
@@ -46,6 +46,17 @@ def test_after_an_edit_is_undone_the_records_of_todays_code_are_current_again(me
     assert [cell.values() for cell in (*results.tested, *results.superseded)] == [[80, 81, 82], [9]]
 
 
+def test_a_setting_that_was_added_later_does_not_part_the_seeds_of_unchanged_code():
+    later = record(seed=3, settings=record()["settings"] | {"new": 1})
+    assert len(only([*seeds(), later])) == 4
+
+
+def test_the_frame_has_a_row_a_run_and_a_column_a_path():
+    frame = cells.arrange(seeds(groups=True) + seeds("gat", tests=[50.0])).frame
+    assert frame.groupby("method")["test_acc"].mean().to_dict() == {"gat": 50, "gcn": 81}
+    assert frame[measures.UC].dropna().tolist() == [84, 85, 86]
+
+
 def test_a_seed_counts_once_and_keeps_its_groups():
     cell = only(seeds(groups=True) + seeds(tests=[80.0, 81.0, 82.0, 83.0]))
     assert cell.values() == [80, 81, 82, 83]
@@ -54,28 +65,28 @@ def test_a_seed_counts_once_and_keeps_its_groups():
 
 def test_design_runs_neither_join_nor_supersede_tested_ones():
     results = cells.arrange(seeds() + seeds(tests=[None], code="edited") + seeds("ooc", tests=[None]))
-    assert [list(map(len, part)) for part in vars(results).values()] == [[3], [1], [1], []]
+    assert results.frame.groupby("state").size().to_dict() == {"tested": 3, "design": 1, "ooc": 1}
 
 
 def test_published_figures_belong_to_the_named_graph_under_its_usual_split():
-    assert only(seeds()).published == "81.5 ± 0.82"
-    assert only(seeds("dagcn", changed={"rng": False})).published == "83.6 ± 0.46"
-    assert only(seeds("dagcn", "photo", changed={"rng": False})).published is None
-    assert only(seeds("gcn", "cora-lcc", perturb="prognn:0.2")).published == "59.56"
+    assert measures.published_figure(only(seeds())) == "81.5 ± 0.82"
+    assert measures.published_figure(only(seeds("dagcn", changed={"rng": False}))) == "83.6 ± 0.46"
+    assert measures.published_figure(only(seeds("dagcn", "photo", changed={"rng": False}))) is None
+    assert measures.published_figure(only(seeds("gcn", "cora-lcc", perturb="prognn:0.2"))) == "59.56"
     for other in (
         {"own": True},
         {"split": "fractional"},
         {"perturb": "mine.csv"},
         {"settings": {"oversample": True}},
     ):
-        assert only(seeds(**other)).published is None
+        assert measures.published_figure(only(seeds(**other))) is None
 
 
 def test_every_published_row_fills_its_columns_with_figures():
     for table in published.tables().values():
         for row in table["rows"].values():
             assert len(row) == len(table["columns"])
-            assert all(stats.parse(text) or text in ("", "out of memory") for text in row)
+            assert all(published.mean_sd(text)[0] > 0 or text in ("", "out of memory") for text in row)
 
 
 def test_names_and_flags():
@@ -90,7 +101,7 @@ def test_names_and_flags():
      ("mowst-held-out-dagcn", "Mowst, held-out gate (DaGCN)")],
 )  # fmt: skip
 def test_only_a_gated_method_is_called_mowst(method, name):
-    assert cells.method_name(method) == name
+    assert names.method_name(method) == name
 
 
 @given(st.lists(st.tuples(st.integers(0, 1000), st.integers(0, 1000)), min_size=2, max_size=12))
@@ -109,17 +120,17 @@ def test_only_the_same_graph_split_and_seed_are_paired():
     base = only(seeds())
     other = only([record(seed=1, test=84.0), record(seed=2, task="another split"), record(seed=7)])
     assert stats.paired(other, base).text() == "+3.00 [no interval]"
-    assert stats.paired(only(seeds(graph="ffff")), base).text() == "no seed in common"
+    assert stats.paired(only(seeds(graph="ffff")), base).pairs == 0
 
 
 def test_one_seed_has_no_deviation():
-    assert [stats.spread(values) for values in ([], [80], [80, 82])] == ["", "80.00", "81.00 ± 1.41"]
+    assert [stats.spread(values) for values in ([80], [80, 82])] == ["80.00", "81.00 ± 1.41"]
 
 
 def test_an_average_has_welchs_interval():
     a, b = [1.0, 2.5, 2.0, 4.0, 0.5], [9.0, -3.0, 1.0]
     mean = stats.average(map(stats.difference, (a, b)))
-    twice = ttest_ind(a, [-one for one in b], equal_var=False).confidence_interval(0.95)
+    twice = ttest_ind(a, [-gap for gap in b], equal_var=False).confidence_interval(0.95)
     assert (2 * mean.low, 2 * mean.high) == pytest.approx(tuple(twice))
 
 

@@ -9,7 +9,6 @@ from invented import RISING, attacked, plus, record, seeds, stand_in, store
 from matplotlib.text import Text
 
 import plots
-from common.files import ROOT
 from reports import cells, plot_style
 
 
@@ -22,7 +21,7 @@ def lines(ax):
 
 
 def labels(ax):
-    return [one.get_text() for one in ax.get_yticklabels()]
+    return [text.get_text() for text in ax.get_yticklabels()]
 
 
 def test_a_figure_needs_records():
@@ -33,15 +32,18 @@ def test_a_figure_needs_records():
     ]
 
 
-def test_the_figures_of_the_committed_results_fit_a_page_and_show_no_flag():
-    results = cells.arrange(cells.read(ROOT / "results"))
+def test_the_figures_of_the_committed_results_fit_a_page_and_show_no_flag(committed):
     with plot_style.styled():
-        figures = [figure for make in plots.FIGURES.values() if (figure := make(results))]
+        figures = [figure for make in plots.FIGURES.values() if (figure := make(committed))]
     assert len(figures) >= 10
+    for figure in figures[: list(plots.FIGURES).index("beyond-auto")]:  # the papers' keep to their methods
+        assert not [
+            text for text in figure.findobj(Text) if re.search("Auto|Tutor|held-out", text.get_text())
+        ]
     for figure in figures:
         assert figure.get_figwidth() in (plot_style.COLUMN, plot_style.TEXT) and figure.get_figheight() < 8
-        texts = [one for one in figure.findobj(Text) if one.get_text()]
-        assert all(one.get_fontsize() >= 7 and "--" not in one.get_text() for one in texts)
+        texts = [text for text in figure.findobj(Text) if text.get_text()]
+        assert all(text.get_fontsize() >= 7 and "--" not in text.get_text() for text in texts)
 
 
 def test_accuracy_beside_published():
@@ -71,8 +73,13 @@ def test_an_edit_against_its_baseline():
 
 def test_loss_is_averaged_as_far_as_the_shortest_seed():
     short = {"curve": {"epoch": [1, 10], "train_loss": [4, 3], "val_loss": [4, 3]}}
-    found = lines(drawn("dagcn-loss", [record(), record(seed=1, details=short), record("dagcn")]).axes[0])
-    assert found["GCN, training"] == [[1, 3], [10, 2]] and found["DaGCN, validation"][-1] == [100, 0.7]
+    drawn_lines = lines(
+        drawn("dagcn-loss", [record(), record(seed=1, details=short), record("dagcn")]).axes[0]
+    )
+    assert drawn_lines["GCN, training"] == [[1, 3], [10, 2]] and drawn_lines["DaGCN, validation"][-1] == [
+        100,
+        0.7,
+    ]
 
 
 def test_assembling_weights_are_shown_as_shares():
@@ -83,7 +90,7 @@ def test_assembling_weights_are_shown_as_shares():
 def test_sensitivity_sweeps_one_setting_about_the_preset():
     records = seeds("dagcn") + seeds("dagcn", tests=[60.0], changed={"tau": 0.9})
     (ax,) = drawn("dagcn-sensitivity", records + seeds("dagcn", changed={"tau": 0.1, "beta": 4.0})).axes
-    assert ax.get_xlabel() == "τ" and [one.get_text() for one in ax.get_xticklabels()] == ["0.5", "0.9"]
+    assert ax.get_xlabel() == "τ" and [text.get_text() for text in ax.get_xticklabels()] == ["0.5", "0.9"]
     assert list(ax.lines[0].get_ydata()) == [80, 60]
 
 
@@ -91,20 +98,22 @@ def test_a_published_point_under_attack_is_drawn_only_for_the_same_graph():
     records = attacked("dagcn", "prognn:0.2", dataset="citeseer-lcc") + attacked(
         "mlp", "", plus(-9), "citeseer-lcc"
     )
-    found = lines(drawn("dagcn-attack", records).axes[0])
-    assert found["GCN, published"][4] == [20, 62.03] and math.isnan(found["DaGCN, published"][4][1])
-    assert [y for _, y in found["MLP"]] == [72, 72]
+    drawn_lines = lines(drawn("dagcn-attack", records).axes[0])
+    assert drawn_lines["GCN, published"][4] == [20, 62.03] and math.isnan(
+        drawn_lines["DaGCN, published"][4][1]
+    )
+    assert [y for _, y in drawn_lines["MLP"]] == [72, 72]
 
 
 def curves(method, **columns):
     """Two seeds, the second 2 points higher."""
-    found = []
+    records = []
     for seed in (0, 1):
-        curve = {name: [one + 2 * seed for one in values] for name, values in columns.items()}
-        found.append(
+        curve = {name: [value + 2 * seed for value in values] for name, values in columns.items()}
+        records.append(
             record(method, "actor", seed, tag="figure", details={"curve": curve | {"epoch": [1, 2]}})
         )
-    return found
+    return records
 
 
 def test_the_test_curve_is_drawn_only_if_every_run_has_it():
@@ -137,7 +146,7 @@ def test_moves_are_drawn_by_group_and_time(after, still):
 
 def routed(method, curves, **more):
     def details(routed, acc):
-        figures = {"routed": routed, "acc": acc, "edges": [400 * one**0.5 for one in routed]}
+        figures = {"routed": routed, "acc": acc, "edges": [400 * share**0.5 for share in routed]}
         return {"test": {"routing": figures | {"full": {"edges": 800}}}}
 
     return [record(method, seed=seed, details=details(*curve), **more) for seed, curve in enumerate(curves)]
@@ -154,17 +163,11 @@ def test_routing_averages_seeds_at_equal_shares_routed():
     assert lines(drawn("mowst-routing-work", records).axes[0])["Mowst* (GCN)"][::10] == [[0, 65], [50, 80]]
 
 
-def test_routing_tells_the_gated_variants_apart():
-    methods = [f"mowst-{variant}gcn" for variant in cells.VARIANTS]
-    (ax,) = drawn("mowst-routing", [one for m in methods for one in routed(m, [([0, 1], [6, 8])])]).axes
-    assert len({line.get_marker() for line in ax.lines}) == len(methods)
-
-
 @pytest.mark.filterwarnings("error")
 def test_any_text_can_be_drawn_and_stays_inside_the_figure(tmp_path):
     text = "$\\oops{$ 图\n\udcff" * 30
     records = [
-        one for graph in (text, f"{text}2") for tag in ("", text) for one in seeds("gcn", graph, tag=tag)
+        run for graph in (text, f"{text}2") for tag in ("", text) for run in seeds("gcn", graph, tag=tag)
     ]
     with plot_style.styled():
         for name in ("accuracy", "edits"):
@@ -182,7 +185,7 @@ def test_scripts_need_no_torch_and_repeat_byte_for_byte(script, tmp_path, monkey
     assert done.stdout == "out/report.md\n" and "cut.json is damaged" in done.stderr
     first = {f"figures/{path.name}": path.read_bytes() for path in (folder / "figures").iterdir()}
     linked = re.findall(r"\((figures/.*?)\)", (folder / "report.md").read_text(encoding="utf-8"))
-    assert sorted(linked) == sorted(first) and len(first) == 4
+    assert set(linked) == first.keys() and len(first) == 4
 
     (tmp_path / "matplotlibrc").write_text("font.size: 30\naxes.facecolor: red")
     monkeypatch.setenv("SOURCE_DATE_EPOCH", "86400")

@@ -12,8 +12,7 @@ import plots
 import report
 from common import missing, runs
 from common.errors import UserError
-from experiments.stages import ITEMS
-from reports import archive, cells, compare
+from reports import archive, cells, compare, items, table_files
 from reports.items import TABLES
 
 
@@ -23,7 +22,7 @@ def no_figures(monkeypatch):
 
 
 def page(records):
-    return report.page(report.tables_of(cells.arrange(records)), [], [])
+    return report.page(items.tables(cells.arrange(records)), [])
 
 
 def headings(text):
@@ -35,12 +34,10 @@ def files(folder):
 
 
 def test_a_section_needs_records():
-    assert headings(page(seeds(dataset="mine"))) == ["All runs"]
+    assert headings(page(seeds(dataset="mine"))) == ["Other runs"]
     assert headings(page(seeds(tag="quick"))) == ["Quick run"]
     assert headings(page(seeds(tests=[None]))) == ["Design runs"]
-    assert headings(page(seeds() + seeds(code="new"))) == [
-        "Test accuracy", "Time and memory of a seed", "All runs", "Superseded runs"
-    ]  # fmt: skip
+    assert headings(page(seeds() + seeds(code="new"))) == ["Superseded runs", "Test accuracy", "More"]
 
 
 def test_a_quick_run_on_a_synthetic_graph_stands_beside_no_published_figure():
@@ -50,24 +47,30 @@ def test_a_quick_run_on_a_synthetic_graph_stands_beside_no_published_figure():
     assert "synthetic data" in row["Graph"] and "Published" not in row
 
 
-def test_only_what_the_robustness_study_shows_leaves_the_listing():
+def test_the_other_runs_are_those_that_fill_no_table():
     records = (
         attacked("gcn", "prognn:0.2") + attacked("gcn", "prognn:0.2", tag="x") + attacked("gcn", "a.csv")
     )
-    assert [(row["Graph"], row["Tag"]) for row in rows(page(records), "All runs")] == [
+    assert [(row["Graph"], row["Tag"]) for row in rows(page(records), "Other runs")] == [
         ("Cora-LCC (under a.csv)", ""),
         ("Cora-LCC (under prognn:0.2)", "x"),
     ]
 
 
-def test_every_item_of_the_papers_is_a_table_or_a_figure():
-    assert ITEMS.keys() <= TABLES.keys() | plots.FIGURES.keys()
+def test_the_outline_lists_every_table_and_figure_and_every_item_of_the_plan():
+    assert table_files.items().keys() <= items.OUTLINE.keys() == TABLES.keys() | plots.FIGURES.keys()
+    assert all({"title", "caption"} <= items.OUTLINE[name].keys() for name in TABLES)
+
+
+def test_a_figure_of_the_users_goes_in_the_first_chapter(monkeypatch):
+    monkeypatch.setitem(plots.FIGURES, "mine", lambda results: None)
+    assert report.page({}, ["mine"]).startswith("## Your runs\n\n### mine\n\n![mine](figures/mine.png)")
 
 
 def test_only_writes_one_item(tmp_path, capsys):
-    store(tmp_path, seeds() + seeds("gcn", "penn94") + stand_in("gcn"))
+    store(tmp_path, seeds() + seeds("mowst-gcn", "penn94") + stand_in("gcn"))
     report.main([str(tmp_path), "--only", "dagcn-accuracy"])
-    kinds = {"tables": ("tex", "csv"), "figures": ("pdf", "png")}
+    kinds = {"tables": ("tex", "csv", "md"), "figures": ("pdf", "png")}
     written = {f"{folder}/dagcn-accuracy.{kind}" for folder in kinds for kind in kinds[folder]}
     assert files(tmp_path) == written and not list(tmp_path.glob("*.md"))
     assert set(capsys.readouterr().out.splitlines()) == {str(tmp_path / name) for name in written}
@@ -79,7 +82,7 @@ def test_only_writes_one_item(tmp_path, capsys):
 
 def test_an_item_that_reads_no_record_needs_none(tmp_path):
     report.main([str(tmp_path), "--only", "mowst-table3"])
-    assert files(tmp_path) == {"tables/mowst-table3.tex", "tables/mowst-table3.csv"}
+    assert files(tmp_path) == {f"tables/mowst-table3.{kind}" for kind in ("tex", "csv", "md")}
 
 
 @pytest.mark.parametrize(
@@ -100,12 +103,18 @@ def test_a_wrong_request_gets_its_cause_and_writes_nothing(tmp_path, main, words
 
 
 def test_a_report_removes_its_own_stale_files_and_no_others(tmp_path):
-    for name in ("tables/dagcn-attack.tex", "tables/mine.tex", "figures/edits.png", "figures/mine.png"):
+    for name in (
+        "tables/dagcn-attack.tex",
+        "tables/runs.tex",
+        "tables/mine.tex",
+        "figures/edits.png",
+        "figures/mine.png",
+    ):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     report.main([str(store(tmp_path, seeds(tests=[None])))])
     assert {name for name in files(tmp_path) if "runs-design" not in name} == {
-        "tables/mine.tex", "figures/mine.png"
+        "tables/mine.tex", "figures/mine.png", "tables/runs.csv", "tables/claims.csv"
     }  # fmt: skip
 
 
@@ -174,8 +183,8 @@ def test_one_command_archives_the_current_cells_and_writes_everything(tmp_path, 
     stored = {path.name: path.read_bytes() for path in (to / "records").iterdir()}
     assert stored.keys() == {"cora.jsonl", "citeseer.jsonl", "photo.jsonl"}
     text = (to / "report.md").read_text(encoding="utf-8")
-    assert text.startswith(page(first + second).split("\n\n### Design runs")[0])
-    assert all((to / link).is_file() for link in re.findall(r"\]\((.*?)\)", text))
+    assert "Design runs" not in text and "Superseded" not in text and "Test accuracy" in headings(text)
+    assert all((to / link.partition("#")[0]).is_file() for link in re.findall(r"\]\((.*?)\)", text))
     archive.archive(folders, to)
     assert stored == {path.name: path.read_bytes() for path in (to / "records").iterdir()}
 
@@ -186,9 +195,9 @@ def test_fewer_seeds_replace_an_archived_cell_only_on_request(tmp_path, no_figur
     command = ["--archive", str(store(tmp_path / "b", seeds(tests=[9.0], code="new"))), "--to", str(to)]
     with pytest.raises(UserError, match="3 seeds by 1.*--replace"):
         report.main(command)
-    assert [one["test_acc"] for one in runs.read_all(to)] == [*BASE]
+    assert [run["test_acc"] for run in runs.read_all(to)] == [*BASE]
     report.main([*command, "--replace"])
-    assert [one["test_acc"] for one in runs.read_all(to)] == [9]
+    assert [run["test_acc"] for run in runs.read_all(to)] == [9]
 
 
 def test_the_archive_keeps_only_what_a_figure_draws():
@@ -196,7 +205,7 @@ def test_the_archive_keeps_only_what_a_figure_draws():
         curve = dict.fromkeys(("epoch", "train_loss", "val_loss", "val_score", "test_score"), [1])
         details = {"curve": curve, "moves": {}, **{part: {"routing": {}} for part in ("val", "test")}}
         (cell,) = cells.arrange(seeds(method, details=details, **more)).tested
-        return [one["details"] for one in archive.compact(cell)]
+        return [run["details"] for run in archive.compact(cell)]
 
     assert [*kept("gcn")[1]["curve"]] == ["epoch", "train_loss", "val_loss"]
     assert [*kept("mowst-star-gcn", tag="figure")[1]["curve"]] == ["epoch", "val_score", "test_score"]
@@ -208,10 +217,10 @@ def test_the_archive_keeps_only_what_a_figure_draws():
 def test_archive_splits_a_large_graph_and_joins_it_again(tmp_path, monkeypatch):
     to, folder = tmp_path / "results", store(tmp_path / "runs", seeds())
     with monkeypatch.context() as patch:
-        patch.setattr(archive, "LIMIT", 2.5 * len(runs.line(record())))
+        patch.setattr(archive, "LIMIT", 2.5 * len(runs.line(next(runs.read_all(folder)))))
         assert [path.name for path in archive.archive([folder], to)] == ["cora.jsonl", "cora.2.jsonl"]
     archive.archive([folder], to)
-    assert [one["seed"] for one in runs.read_all(to)] == [0, 1, 2]
+    assert [run["seed"] for run in runs.read_all(to)] == [0, 1, 2]
 
 
 def test_archive_rewrites_nothing_that_it_cannot_read(tmp_path):
@@ -222,9 +231,9 @@ def test_archive_rewrites_nothing_that_it_cannot_read(tmp_path):
     assert path.read_text() == text
 
 
-@pytest.mark.parametrize(("on_gpu", "shown"), [(0, None), (1, "2 CPU + 1 GPU"), (3, "GPU")])
+@pytest.mark.parametrize(("on_gpu", "shown"), [(0, None), (1, "CPU and GPU")])
 def test_seeds_of_two_devices_are_never_merged_without_a_word(no_figures, tmp_path, on_gpu, shown):
-    ours = [one | {"device": "cuda"} if one["seed"] < on_gpu else one for one in seeds("dagcn")]
+    ours = [run | {"device": "cuda"} if run["seed"] < on_gpu else run for run in seeds("dagcn")]
     records = [*seeds(), *ours]
     report.write(store(tmp_path, records))
     for file in ("report.md", "claims.md", "tables/dagcn-accuracy.tex"):
@@ -232,5 +241,4 @@ def test_seeds_of_two_devices_are_never_merged_without_a_word(no_figures, tmp_pa
     with open(tmp_path / "tables/runs.csv", encoding="utf-8-sig") as file:
         assert [row.get("Device") for row in csv.DictReader(file)] == [shown and "CPU", shown]
     compared = compare.report(cells.arrange(records), ["gcn", "dagcn"])
-    assert re.findall("Devices differ: (.*) against CPU", compared) == [shown] * bool(on_gpu)
-    assert bool(cells.arrange(ours).on_devices()) == (on_gpu == 1)
+    assert ("both a CPU and a GPU" in compared) == bool(on_gpu)

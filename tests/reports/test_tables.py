@@ -1,18 +1,12 @@
 """Which runs fill which rows, and the figures in them, on invented records."""
 
-from pathlib import Path
-
 import pytest
-from invented import BASE, RISING, TWO, as_auto, attacked, planned, plus, record, seeds, stand_in
+from invented import BASE, RISING, TABLE1, TWO, as_auto, attacked, planned, plus, seeds, stand_in
 
 import plots
 from common.missing import Reason
-from experiments import stages
-from experiments.stages import CASCADE, HELD_OUT, PAPER_GRAPHS
-from reports import cells, export, selection
+from reports import cells, export, stats, table_files, tables_mowst
 from reports.items import TABLES
-from reports.missing import Absent
-from reports.selection import RANKED
 
 
 def table(name, records):
@@ -21,33 +15,32 @@ def table(name, records):
 
 def shown(name, records, group=None):
     """By label and column, the text with its marks. Of rows with one label, the first."""
-    found, rows = table(name, records), {}
-    for line, remarks in zip(found.lines, found.remarks(), strict=True):
+    made, rows = table(name, records), {}
+    for line, remarks in zip(made.lines, made.remarks(), strict=True):
         texts = (
-            f"{export.text_of(one)} {mark}".strip() for one, mark in zip(line.entries, remarks, strict=True)
+            f"{export.text_of(entry)} {mark}".strip()
+            for entry, mark in zip(line.entries, remarks, strict=True)
         )
         if group in (None, line.group):
-            rows.setdefault(line.label, dict(zip(found.columns, texts, strict=True)))
+            rows.setdefault(line.label, dict(zip(made.columns, texts, strict=True)))
     return rows
 
 
-def test_the_stages_fill_every_row_that_they_plan():
-    wanted = {cell for stage in stages.FULL for cell in stages.cells_of(stage, Path("runs"))}
-    records = [one for cell in wanted if cell.method != "ooc" for one in planned(cell)]
-    for one in records:
-        one["details"]["test"] |= {
-            "confidence": 0.5,
-            "parts": dict.fromkeys(("1-mlp", "2-gcn", "2-dagcn"), 9),
-        }
-        one["details"]["test"] |= one["details"]["test"]["groups"]["uc"]
-        if one["method"] == "auto":
-            as_auto(one)
+def test_the_runs_of_the_table_files_leave_no_gap_in_any_table():
+    files = map(table_files.ours, table_files.our_names())
+    wanted = {cell for file in files for cell in file.cells.values() if cell.method != "ooc"}
+    records = [run for cell in wanted for run in planned(cell)]
+    for run in records:
+        parts = dict.fromkeys(("1-mlp", "2-gcn", "2-sage"), 9)
+        run["details"]["test"] |= {"confidence": 0.5, "parts": parts} | run["details"]["test"]["groups"]["uc"]
+        if run["method"] == "auto":
+            as_auto(run)
     results = cells.arrange(records)
-    empty = {"dagcn-counts", "dagcn-theorem2", "quick", "edits", "runs-design", "runs-superseded"}
+    assert not results.outside_tables()
+    empty = {"dagcn-counts", "dagcn-theorem2", "edits", "accuracy", "runs-design", "runs-superseded"}
     for name in TABLES.keys() - empty:
-        found = TABLES[name](results)
-        gaps = [one for row in found.rows for one in row.entries if isinstance(one, Absent)]
-        assert found and not [one for one in gaps if not (name.endswith("paper") and one.variant)], name
+        made = TABLES[name](results)
+        assert made and "Missing" not in made.key(), name
 
 
 def test_a_table_shows_what_was_run_and_counts_the_rest():
@@ -60,12 +53,12 @@ def test_a_table_shows_what_was_run_and_counts_the_rest():
         "DaGCN": {"Cora": "82.0 ± 1.4 (2)", "Photo": "–"},
         "DaGCN, published": {"Cora": "84.8 ± 0.53", "Photo": "92.9 ± 0.56"},
     }
-    found = table("dagcn-accuracy", records)
-    assert [one.text for one in found.numbers() if one.best] == ["82.0 ± 1.4"]
-    key = found.key([Reason("too slow", "aero", "cs"), Reason("older", "aero", "cs")])
+    made = table("dagcn-accuracy", records)
+    assert [entry.text for entry in made.numbers() if entry.best] == ["82.0 ± 1.4"]
+    key = made.key([Reason("too slow", "aero", "cs"), Reason("older", "aero", "cs")])
     assert key.startswith("Seeds: 3, or as in brackets. Preset: released; † general.")
-    assert key.endswith("53 entries are not run, and marked – or left out. Known reasons: too slow (CS).")
-    assert "The furthest is GAT on Photo, by 4.7" in found.about
+    assert key.endswith("Missing: 53 (–, or left out); too slow (CS).")
+    assert "the furthest is GAT on Photo, by 4.7" in made.about
 
 
 @pytest.mark.parametrize(
@@ -84,41 +77,46 @@ def test_only_a_papers_protocol_fills_its_rows(other):
 def test_a_run_with_our_option_has_its_own_name_and_leaves_the_papers_row_alone():
     records = seeds("dagcn") + seeds("dagcn", tests=plus(9), settings={"floor": 0.2})
     assert shown("dagcn-accuracy", records)["DaGCN"] == {"Cora": "81.0 ± 1.0"}
-    listed = shown("runs", records)
-    assert (listed["DaGCN + floor"]["Test"], listed["DaGCN + floor"]["Published"]) == ("90.00 ± 1.00", "")
+    listed = shown("accuracy", records)
+    assert listed["DaGCN + floor"]["Test"] == "90.00 ± 1.00" and "Published" not in listed["DaGCN + floor"]
 
 
 def test_a_users_search_leaves_the_committed_row_alone():
     records = stand_in("mowst-gcn", tuned_file="results/tuned/a.json")
     records += stand_in("mowst-gcn", [56.5], tuned_file="tuned/a.json")
     assert shown("mowst-table1", records) == {"Mowst(*)-GCN": {"Actor": "81.00 ± 1.00"}}
-    assert table("runs", records).lines[1].entries[0] == "tuned by your search"
+    assert table("accuracy", records).lines[0].entries[0] == "tuned by your search"
 
 
 def test_the_papers_ranks_and_gains_follow_from_its_means():
-    ranks = selection.mean_ranks([selection.published_means(name) for name in PAPER_GRAPHS])
+    means = tables_mowst.published_means()
     printed = [10.3, 7.8, 7.0, 5.8, 9.7, 4.3, 4.7, 2.0, 5.8, 5.8, 2.5]  # but for GraphMoE-GCN's 4.8
-    assert [round(rank, 1) for rank in ranks.values()] == printed
-    assert selection.published_lead("gcn", "gcn") == pytest.approx(1.0)
+    assert stats.mean_ranks(means).round(1).tolist() == printed
+    assert (means.loc["Mowst(*)-GCN"] - means.loc["GCN"]).mean() == pytest.approx(1.0)
 
 
 @pytest.mark.parametrize(("val", "test"), [(61, 10), (60, 90), (58, 90)])
 def test_validation_chooses_the_variant_on_shared_seeds(val, test):
     records = stand_in("mowst-gcn", [90.0], val_acc=60) + stand_in("mowst-star-gcn", [10.0], val_acc=val)
     records.append(records[0] | {"seed": 1, "val_acc": 99, "task": "1"})
-    assert selection.table1_run(cells.arrange(records), "mowst-gcn", "actor").mean() == test
+    assert (
+        tables_mowst.as_in_table1(cells.arrange(records), "mowst-table1")["Mowst(*)-GCN"]["Actor"].mean()
+        == test
+    )
 
 
-def test_ranks_leave_out_controls_and_incomplete_graphs():
-    records = [one for n, row in enumerate(RANKED) for one in stand_in(row, [50.0 + n])]
-    records += stand_in("mowst-alone-gcn", [99.0]) + stand_in("mlp", [99.0], "photo")
-    rows = shown("mowst-table1", records)
-    assert [rows[row]["Rank"] for row in ("MLP", "Control: GCN, trained as long")] == ["11.0", ""]
-    assert [one.text for one in table("mowst-table1", records).numbers() if one.best] == ["60.00", "1.0"]
+def test_ranks_are_given_without_and_with_the_controls_on_complete_graphs():
+    records = [run for n, row in enumerate(TABLE1) for run in stand_in(row, [50.0 + n])]
+    for control in ("alone-gcn", "average-gcn", "alone-sage", "average-sage"):
+        records += stand_in(f"mowst-{control}", [99.0])
+    rows = shown("mowst-table1", records + stand_in("mlp", [99.0], "photo"))
+    assert [[*rows[row].values()][-2:] for row in ("MLP", "Control: GCN, trained as long")] == [
+        ["11.0", "15.0"], ["", "1.0"]
+    ]  # fmt: skip
 
 
 def test_the_gate_of_the_definition_has_its_row_whichever_settings_it_had_to_change():
-    gate = selection.VARIANTS["definition-gate"]
+    gate = table_files.ours("mowst-table1").cell(tables_mowst.DEFINITION_GATE, "Actor").settings
     records = stand_in("mowst-star-gcn")
     records += stand_in(
         "mowst-star-gcn", plus(-5), settings=gate, changed={"gate": "monotone", "detach": False}
@@ -128,7 +126,9 @@ def test_the_gate_of_the_definition_has_its_row_whichever_settings_it_had_to_cha
 
 
 def test_the_papers_own_graphs_stand_beside_its_figures():
-    records = seeds("mlp", "pokec", directed=True) + seeds("gcn", "pokec") + seeds("gat", "ogbn-products")
+    grid = {"preset": "tuned", "tuned_file": "paper-grid/tuned/any.json"}
+    records = seeds("mlp", "pokec", directed=True, **grid) + seeds("gcn", "pokec", **grid)
+    records += seeds("gat", "ogbn-products", **grid)
     rows = shown("mowst-table1-paper", records)
     assert (rows["MLP"]["pokec"], rows["MLP, published"]["pokec"]) == ("81.00 ± 1.00", "62.37 ± 0.02")
     assert "GCN" not in rows and rows["GAT, published"]["ogbn-products"] == "out of memory"
@@ -159,13 +159,6 @@ def test_table3_marks_published_counts():
     ]  # fmt: skip
 
 
-def test_any_other_mixture_is_paired_with_its_strongest_expert():
-    records = stand_in("gin", dataset="mine") + stand_in("mowst-star-mlp+sgc+gin", RISING, "mine")
-    assert shown("mowst-others", records) == {
-        "Mowst* (MLP+SGC+GIN)": {"Metric": "accuracy", "Test": "83.00 ± 2.00", "Its GNN": TWO}
-    }
-
-
 def test_groups_of_nodes():
     records = seeds(groups=True) + seeds("dagcn", tests=RISING, groups=True) + seeds("gat")
     assert shown("dagcn-groups", records, "UC")["GCN"] == {"Cora": "85.0 ± 1.0"}
@@ -176,10 +169,13 @@ def test_groups_of_nodes():
     assert [row["Cora"][:2] for row in shown("dagcn-theorem1", records).values()] == ["96", "41"]
 
 
-def test_variants_are_set_against_their_own_preset_and_seeds():
-    records = seeds("dagcn", tests=[10.0, 20.0, 90.0]) + seeds("dagcn", preset="tuned")
-    records += seeds("dagcn", tests=[79.0, 80.0], preset="tuned", changed={"rng": False})
-    records += seeds("dagcn", tests=[12.0, 22.0], changed={"virtual": "dense", "draws": 0})
+def test_variants_are_set_against_the_full_method_on_their_own_seeds():
+    records = seeds("dagcn", tests=[10.0, 20.0, 90.0]) + seeds(
+        "dagcn", tests=[9.0, 19.0], changed={"rng": False}
+    )
+    records += seeds(
+        "dagcn", tests=[12.0, 22.0], changed={"virtual": "dense", "draws": 0, "fit_weight": False}
+    )
     records += seeds("dagcn", tests=[30.0, 30.0], changed={"tau": 0.1})
     assert shown("dagcn-ablation", records, "Minus DaGCN")["w/o RNG"]["Cora"].startswith("-1.00 [-1.00")
     assert [*shown("dagcn-exact", records)["Cora"].values()][:3] == [
@@ -188,19 +184,20 @@ def test_variants_are_set_against_their_own_preset_and_seeds():
     assert [row["Test"][:2] for row in shown("dagcn-sensitivity", records).values()] == ["30", "15"]
 
 
-def test_an_ablation_from_before_the_fit_weight_counts_only_if_the_weight_could_not_act():
-    old = {"erl": True, "vng": True, "beta": 1.3}
+def test_an_ablation_under_other_settings_counts_only_if_they_could_not_act():
+    old = {"erl": True, "vng": True, "rng": True, "beta": 1.3, "fit_weight": False}
     records = seeds("dagcn", settings=old | {"fit_weight": True})
+    records += seeds("dagcn", changed={"rng": False}, preset="tuned")
     for part in ("erl", "vng"):
         records += seeds("dagcn", changed={part: False}, settings=old | {part: False})
     assert [*shown("dagcn-ablation", records, "Minus DaGCN")] == ["w/o ERL"]
-    assert "other settings than the full method (Cora)" in table("dagcn-ablation", records).key([])
+    assert "other settings than the full method (Cora)" in table("dagcn-ablation", records).key()
 
 
 def test_a_run_without_the_fit_weight_is_marked():
     settings = {"erl": True, "beta": 1.3}
     records = [
-        one for g in ("cora", "cs") for one in seeds("dagcn", g, settings=settings | {"fit_weight": True})
+        run for g in ("cora", "cs") for run in seeds("dagcn", g, settings=settings | {"fit_weight": True})
     ]
     records += seeds("dagcn", "photo", settings=settings)
     assert shown("dagcn-accuracy", records)["DaGCN"]["Photo"].endswith("†")
@@ -211,18 +208,13 @@ def test_attacked_graphs_are_compared_like_with_like():
     records = attacked("dagcn", "prognn:0.2", dataset="citeseer-lcc") + attacked(
         "mlp", dataset="citeseer-lcc"
     )
-    records += attacked("dagcn", "dagcn:0.20", plus(-9), "citeseer-lcc")
+    records += attacked("dagcn", "dagcn:0.2", plus(-9), "citeseer-lcc")
     rows = shown("dagcn-attack", records)
     columns = ("20 %", "20 %, DaGCN's")
     assert [rows["DaGCN"][at] for at in columns] == ["81.0 ± 1.0", "72.0 ± 1.0"]
     assert [rows["DaGCN, published"][at] for at in columns] == ["", "67.42"]
     assert [rows["Pro-GNN, published"][at] for at in columns] == ["70.02", ""]
     assert set(rows["MLP"].values()) == {"81.0 ± 1.0"}
-
-
-def test_a_curve_under_attack_never_mixes_presets():
-    records = attacked("dagcn", preset="tuned") + attacked("dagcn", "prognn:0.1", preset="tuned")
-    assert [*shown("dagcn-attack", records + attacked("dagcn", "prognn:0.2"))["DaGCN"]] == ["0 %", "10 %"]
 
 
 def test_the_worst_case_and_the_strength_of_an_attack():
@@ -233,12 +225,13 @@ def test_the_worst_case_and_the_strength_of_an_attack():
     records = attacked("mlp", tests=plus(-14))
     for method, under in drops.items():
         records += [
-            one for name, drop in under.items() for one in attacked(method, f"{name}:0.2", plus(-drop))
+            run for name, drop in under.items() for run in attacked(method, f"{name}:0.2", plus(-drop))
         ]
     dagcn = shown("attack-worst", records)["DaGCN"]
     assert [text.split(" [")[0] for text in dagcn.values()] == [
         "59.0 ± 1.0", "adaptive, at DaGCN", "3", "+12.00", "+3.00", "-8.00"
     ]  # fmt: skip
+    assert "their worst in 1 of 1 cases" in table("attack-worst", records).about
     assert shown("attack-own", records)["our Meta-Self"]["Against Pro-GNN's"].startswith("-5.00")
 
 
@@ -257,8 +250,8 @@ def test_weights_under_attack_are_shares():
 def test_the_tables_beyond_the_papers_need_a_run_of_ours():
     records = seeds() + seeds("dagcn") + attacked("gcn", "prognn:0.2")
     assert not any(table(name, records) for name in TABLES if name.startswith("beyond"))
-    records += seeds(CASCADE, tests=RISING, changed={"gate_signals": True})
-    assert shown("beyond-accuracy", records)["Cascade"] == {"Cora": "83.0 ± 2.0"}
+    records += seeds("mowst-held-out-dagcn", tests=RISING, changed={"gate_signals": True})
+    assert shown("beyond-cascade", records)["Cascade"] == {"Cora": "83.0 ± 2.0"}
 
 
 def test_tutors_ablations():
@@ -273,20 +266,13 @@ def test_tutors_ablations():
     assert shown("beyond-ablation", records) == {"beta = 0": {"Cora": TWO}}
 
 
-def test_the_gate_is_set_against_the_expert_that_validates_better():
-    records = stand_in("mlp", val_acc=61) + stand_in("gcn", plus(9), val_acc=60) + stand_in(HELD_OUT, RISING)
-    records.append(record("gcn", "actor", 7, val_acc=99, preset="tuned"))  # a seed that the MLP lacks
-    assert shown("beyond-gate", records) == {
-        "Actor": {"Test": "83.0 ± 2.0", "Better expert": "MLP", "That expert": TWO}
-    }
-
-
-def test_default_settings_name_our_options():
+def test_default_settings_show_whether_mowsts_gate_is_shut():
     default = {"preset": "general", "tag": "defaults"}
-    records = seeds(tests=BASE, **default) + seeds("mowst-gcn", tests=RISING, **default)
-    records += seeds("dagcn", tests=RISING, settings={"floor": 0.2}, **default)
+    records = seeds(**default) + seeds(
+        "mowst-gcn", tests=RISING, details={"test": {"confidence": 0.001}}, **default
+    )
     assert shown("beyond-defaults", records) == {
-        "Cora": {"GCN": "81.0 ± 1.0", "Mowst (GCN)": TWO, "DaGCN + floor": TWO}
+        "Cora": {"GCN": "81.0 ± 1.0", "Mowst (GCN)": TWO, "Mowst's confidence": "0.001"}
     }
 
 
@@ -304,7 +290,7 @@ def test_with_a_rare_class_the_runs_own_metric_is_shown():
         return seeds("gcn", "mine", [98.8] * 3, settings=settings, val_score=score, test_score=score, **more)
 
     records = rare(50.0) + rare(70.0, tag="edit")
-    assert shown("runs", records)["GCN"]["Metric on test"] == "50.00 ± 0.00"
+    assert shown("accuracy", records)["GCN"]["Metric on test"] == "50.00 ± 0.00"
     assert shown("edits", records)["edit"]["Test gain"].startswith("+20.00")
     (ax,) = plots.accuracy(cells.arrange(records)).axes
     assert list(ax.lines[0].get_xdata()) == [50] and "balanced" in ax.get_xlabel()

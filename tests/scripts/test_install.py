@@ -17,6 +17,7 @@ from packaging.requirements import Requirement
 
 import api
 from common import launcher
+from reports import table_files
 
 ROOT = Path(__file__).resolve().parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
@@ -135,9 +136,7 @@ def test_a_name_leads_to_its_script_or_command(words, expected):
 
 
 def test_every_stage_is_a_command():
-    from experiments.stages import STAGES
-
-    for stage in STAGES:
+    for stage in table_files.stages():
         first, *rest = ["run_all"] * (stage in launcher.scripts()) + [stage]  # a script's name comes first
         assert launcher.command_for(first, rest)[1:] == [str(ROOT / "run_all.sh"), stage]
 

@@ -14,7 +14,7 @@ from packaging.specifiers import SpecifierSet
 from processes import finish, started, until
 
 from common import launcher, runs
-from experiments import stages
+from reports import table_files
 
 # Notes each call of venv and pip. pip leaves half a package while the file `stall` exists.
 PYTHON = """#!/bin/sh
@@ -263,13 +263,13 @@ def test_gpu_without_a_card_is_one_line_and_with_one_installs_what_is_missing(pr
 
 
 def test_the_installed_command_passes_on_the_names_of_tables_and_figures():
-    for name in stages.ITEMS:
+    for name in table_files.items():
         assert launcher.command_for(name, ["--plan"])[1:] == [str(ROOT / "run_all.sh"), name, "--plan"]
 
 
 def test_help_tells_of_the_stages_and_installs_nothing(project):
     text = project.run("dagcn", "--help")
-    assert all(f"bash run_all.sh {stage} " in text for stage in ("quick", *stages.FULL))
+    assert all(f"bash run_all.sh {stage} " in text for stage in table_files.stages())
     assert project.calls() == []
 
 

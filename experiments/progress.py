@@ -1,152 +1,167 @@
-"""Which seeds of a cell are done, and why a cell is not.
+"""Which seeds of a cell are done, which lists of flips are stored, and why a cell is missing.
 
 A seed is done if its script would not train it again, on the CPU or on a GPU.
 """
 
-import argparse
 import json
 from collections.abc import Iterable
-from dataclasses import asdict, astuple, dataclass, field
-from functools import cache
+from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import torch
 from filelock import FileLock
 
 import data
-from common import fingerprint, missing, runs, settings
-from common.errors import Unavailable
-from common.files import ROOT, digest, write_text
+import flips
+import ooc
+from common import methods, missing, runs, settings
+from common.errors import Unavailable, UserError
+from common.files import cache_dir, write_text
 from common.runs import Record
+from data import prognn
 from data.graph import Graph
 from engine import cli, presets, runner
-from engine.trainer import Trainer, trainer_for
-from experiments import search_space, study
-from experiments.stages import Cell
-
-
-@cache
-def parser_of(trainer: Trainer) -> argparse.ArgumentParser:
-    return cli.parser_for(trainer, None)
-
-
-def parsed(cell: Cell) -> tuple[Trainer, argparse.Namespace]:
-    """The cell's command, as its script reads it. ooc.py takes DaGCN's settings."""
-    trainer, _ = trainer_for("dagcn" if cell.method == "ooc" else cell.method)
-    return trainer, parser_of(trainer).parse_args(cell.command[1:])
-
-
-@dataclass(frozen=True)
-class RememberingTrainer(Trainer):
-    """Taking a fingerprint is slow, and of the settings only the texts bear on it."""
-
-    codes: dict[tuple[str, ...], str] = field(default_factory=dict)
-
-    def code(self, s: Any) -> str:
-        key = (self.script, *(value for value in astuple(s) if isinstance(value, str)))
-        if key not in self.codes:
-            self.codes[key] = super().code(s)
-        return self.codes[key]
+from experiments import commands, search_space, study
+from experiments.commands import FlipList
+from reports.table_files import Cell
 
 
 class Progress:
-    """Of one output folder, at one moment."""
+    """The state of one output folder, at one moment."""
 
     def __init__(self, out: Path):
         self.out = out
-        self.stored = runs.grouped(runs.read_all(out), key=lambda record: record["method"])
-        self.graphs: dict[tuple[Any, ...], Graph] = {}
-        self.codes: dict[tuple[str, ...], str] = {}
+        # By graph and tag. Only its files tell the name of a user's graph, so those all stand under "".
+        self.stored = runs.grouped(
+            runs.read_all(out), key=lambda record: ("" if record["own"] else record["dataset"], record["tag"])
+        )
+        self.graphs: dict[tuple[str, str, int], Graph] = {}
+
+    def graph(self, cell: Cell, seed: int) -> Graph:
+        key = cell.dataset, str(commands.graph_flags(cell)), seed
+        if any(dataset != cell.dataset for dataset, *_ in self.graphs):
+            self.graphs.clear()  # some are large
+        if key not in self.graphs:
+            self.graphs[key] = cli.load_graph(commands.parsed(cell, self.out), seed)
+        return self.graphs[key]
+
+    def chosen(self, cell: Cell) -> presets.Resolved:
+        """The settings that the cell's script would choose."""
+        trainer, args = commands.trainer_of(cell), commands.parsed(cell, self.out)
+        given = settings.given(args, trainer.settings_class)
+        return presets.resolve(trainer, self.graph(cell, 0), args.preset, given, self.out, args.tuned_from)
+
+    def check(self, cell: Cell) -> None:
+        """Raise now whatever its commands would refuse on seeing the graph: a split, a preset, the flips."""
+        if cell.search_folder:
+            self.search(cell)
+        else:
+            self.chosen(cell)
+        if cell.perturb:
+            flips.perturb(self.graph(cell, 0), cell.perturb)
 
     def done(self, cell: Cell) -> dict[int, Record]:
-        """By seed. A graph is read only if there are records that might be the cell's."""
-        trainer, args = parsed(cell)
-        candidates = [
-            record
-            for record in self.stored.get(cell.method, [])
-            if (record["dataset"] == cell.graph or cell.graph not in data.NAMES)
-            and (record["seed"] < cell.seeds and record["tag"] == args.tag)
-            and (record["perturb"] in (args.perturb, Path(args.perturb).name))
-        ]
-        if not candidates:
-            return {}
-        trainer = RememberingTrainer(**vars(trainer), codes=self.codes)
-        given = settings.given(args, trainer.settings_class)
+        """The cell's records, by seed. Its graph is read only if the folder has runs on that graph."""
+        named = cell.dataset if cell.dataset in data.NAMES else ""
+        candidates = self.stored.get((named, cell.flags.get("tag", "")), [])
         try:
-            graph = self.graph(args, 0)
-            if cell.tuned_in and not self.searched(cell, args, cell.tuned_in):
+            if not candidates or (cell.search_folder and not self.is_searched(cell)):
                 return {}
-            chosen = presets.resolve(trainer, graph, args.preset, given, self.out, args.tuned_from)
-            alike = [record for record in candidates if record["changed"] == chosen.changed]
-            found = [self.current(record, trainer, args, chosen) for record in alike]
+            chosen = self.chosen(cell)
+            name = "ooc" if cell.method == "ooc" else commands.trainer_of(cell).method_name(chosen.settings)
+            alike = [record for record in candidates if record["method"] == methods.recorded(name)]
+            tried = {(record["seed"], record["device"]) for record in alike}
+            stored = [self.run(cell, chosen, *key).stored() for key in sorted(tried) if key[0] < cell.seeds]
         except Unavailable:  # its graph or its flips are gone: the plan fetches them, or says why it cannot
             return {}
-        return {record["seed"]: record for record in found if record}
+        return {record["seed"]: record for record in stored if record}
 
-    def searched(self, cell: Cell, args: argparse.Namespace, folder: Path) -> bool:
-        """Is the winner in `folder` from the search that would be made today?"""
-        path = presets.tuned_path(folder, self.graph(args, 0), cell.method)
+    def run(self, cell: Cell, chosen: presets.Resolved, seed: int, device: str) -> runner.Run:
+        options = cli.run_options(commands.parsed(cell, self.out), torch.device(device))
+        if cell.method == "ooc":
+            return ooc.AlignmentRun(self.graph(cell, seed), chosen, seed, options)
+        return runner.Run(commands.trainer_of(cell), self.graph(cell, seed), chosen, seed, options)
+
+    def search(self, cell: Cell) -> study.Search:
+        """The search that comes before the cell, as search.py would define it."""
+        trainer, args = commands.trainer_of(cell), commands.parsed(cell, self.out)
+        given = settings.given(args, trainer.settings_class)
+        graphs = {seed: self.graph(cell, seed) for seed in commands.search_seeds(cell)}
+        if cell.perturb:
+            graphs = {seed: flips.perturb(clean, cell.perturb)[0] for seed, clean in graphs.items()}
+        return study.define(
+            cell.method,
+            graphs,
+            runner.Options(self.out / cell.search_folder),
+            search_space.GRID if cell.grid else search_space.SPACES,
+            held={name: value for name, value in given.items() if name in cell.flags},
+            preset=cell.flags.get("preset"),
+            grid=cell.grid,
+        )
+
+    def is_searched(self, cell: Cell) -> bool:
+        """Is the stored winner from the search that would be made today?"""
+        search = self.search(cell)
+        path = presets.tuned_path(search.options.out, self.graph(cell, 0), search.method)
         if not path.is_file():
             return False
         presets.read_tuned(path)  # refuses a damaged file
-        seeds, space = (study.SEEDS, search_space.SPACES) if cell.trials else (1, search_space.GRID)
-        graphs = {seed: self.graph(args, seed) for seed in range(seeds)}
-        search = study.define(cell.method, graphs, runner.Options(folder), space, grid=not cell.trials)
         made = json.loads(path.read_bytes()).get("search", {})
         return made.get("study") == search.folder.name and cell.trials in (0, made.get("trials"))
 
-    def graph(self, args: argparse.Namespace, seed: int) -> Graph:
-        key = (args.dataset, args.split, args.directed, seed)
-        if self.graphs and next(iter(self.graphs))[0] != args.dataset:
-            self.graphs.clear()  # some are large
-        if key not in self.graphs:
-            self.graphs[key] = cli.load_graph(args, seed)
-        return self.graphs[key]
-
-    def current(
-        self, like: Record, trainer: Trainer, args: argparse.Namespace, chosen: presets.Resolved
-    ) -> Record | None:
-        """The stored record that the script would answer with, for this one's seed and device."""
-        seed, device = like["seed"], torch.device(like["device"])
-        graph = self.graph(args, seed)
-        if like["method"] == "ooc":
-            wanted = runner.identity(
-                fingerprint.of_run(ROOT / "ooc.py", {}), "ooc", graph, chosen, seed, device
-            )
-            wanted["settings"] = {name: wanted["settings"].get(name) for name in like["settings"]}
-            return runs.finished(self.out, wanted | {"id": digest(wanted)}, quiet=True)
-        options = runner.Options(
-            device=device,
-            perturb=args.perturb,
-            tag=args.tag,
-            test=not args.no_test,
-            groups=args.groups,
-            test_curve=args.test_curve,
+    def absent_list(self, cell: Cell, seed: int) -> FlipList | None:
+        """The list of flips that must be made before this seed of the cell can run, if any."""
+        if not FlipList.of(cell):
+            return None
+        graph = self.graph(cell, seed)
+        with suppress(Unavailable):
+            flips.perturb(graph, cell.perturb)
+            return None
+        split = flips.made_for(graph)
+        return FlipList.of(
+            cell, next(n for n in range(seed + 1) if flips.made_for(self.graph(cell, n)) == split)
         )
-        return runs.finished(self.out, runner.planned(trainer, graph, chosen, seed, options)[0], quiet=True)
+
+    def probably_absent_list(self, cell: Cell, seed: int) -> FlipList | None:
+        """As `absent_list`, but without fetching Pro-GNN's graphs, whose lists are known by name."""
+        wanted = FlipList.of(cell)
+        if not (wanted and cell.dataset in prognn.STEMS and "split" not in cell.flags):
+            with suppress(Unavailable):
+                return self.absent_list(cell, seed)
+            return wanted
+        count = flips.budget(data.describe(cell.dataset), wanted.rate)  # type: ignore[arg-type]
+        for path in (*flips.COMMITTED.glob("*.csv"), *cache_dir().glob("flips/*/*.csv")):
+            with suppress(UserError):  # a damaged list must not hide the others
+                about = flips.provenance(path)
+                is_long_enough = about.get("flips", 0) >= count == about.get("budget", count)
+                if is_long_enough and (about["dataset"], about["attack"]) == (
+                    cell.dataset,
+                    wanted.attack.name,
+                ):
+                    return None
+        return wanted
 
 
 def explain(out: Path, considered: Iterable[Cell], reasons: dict[Cell, str]) -> None:
     """Tell report.py why these cells are missing. What it was told of other cells stands."""
 
-    def about(cell: Cell, why: str = "") -> missing.Reason:
-        return missing.Reason(why, cell.method, cell.graph, perturb=cell.perturb or missing.CLEAN)
+    def reason(cell: Cell, why: str = "") -> missing.Reason:
+        return missing.Reason(why, cell.method, cell.dataset, perturb=cell.perturb or missing.CLEAN)
 
-    def key(one: missing.Reason) -> tuple[str, ...]:
-        return one.method, one.dataset, one.perturb or missing.CLEAN
-
-    settled = {key(about(cell)) for cell in considered}
+    settled = {(cell.method, cell.dataset, cell.perturb or missing.CLEAN) for cell in considered}
     out.mkdir(parents=True, exist_ok=True)
     with FileLock(out / ".missing.lock"):
         old = missing.read(out)
-        new = [about(cell, why) for cell, why in reasons.items()]
-        new = [*dict.fromkeys(new), *(one for one in old if key(one) not in settled)]
+        new = list(dict.fromkeys(reason(cell, why) for cell, why in reasons.items()))
+        new += [
+            kept for kept in old if (kept.method, kept.dataset, kept.perturb or missing.CLEAN) not in settled
+        ]
         if new != old:
             lines = [f"format = {missing.FORMAT}"]
-            for one in new:  # a JSON string is a TOML string
-                texts = {
-                    name: json.dumps(text, ensure_ascii=False) for name, text in asdict(one).items() if text
-                }
-                lines += ["", "[[missing]]", *(f"{name} = {text}" for name, text in texts.items())]
+            for entry in map(asdict, new):  # a JSON string is a TOML string
+                lines += ["", "[[missing]]"]
+                lines += [
+                    f"{key} = {json.dumps(text, ensure_ascii=False)}" for key, text in entry.items() if text
+                ]
             write_text(out / "missing.toml", "\n".join(lines) + "\n")

@@ -1,8 +1,9 @@
-"""Make the runs of stages.py that are missing, cheapest first, then write the report and the figures.
+"""Make the runs that some tables lack, cheapest first, and then write those tables and their figures.
 
     bash run_all.sh dagcn --only cora citeseer
+    bash run_all.sh mine.toml
 
-docs/reproducing.md has the details.
+docs/reproducing.md and docs/tables.md have the details.
 """
 
 import argparse
@@ -10,77 +11,138 @@ import re
 import shlex
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from tqdm import tqdm
 
 import data
 import flips
-from common import runs
-from common.errors import UNAVAILABLE, Unavailable, UserError, note
+from common import methods, runs
+from common.errors import UNAVAILABLE, Unavailable, UserError, note, printable
 from common.files import ROOT, runs_dir
 from engine import cli
 from engine.memory import GIB
-from experiments import jobs, stages
-from experiments.plan import Plan, Task, is_long, seems_stored, with_followers
+from experiments import commands, estimates, jobs
+from experiments.plan import Plan, Task, is_long
 from experiments.progress import Progress, explain
-from experiments.stages import FULL, ITEMS, STAGES, Cell, FlipList
+from reports import table_files
+from reports.items import OUTLINE, TABLES
+from reports.table_files import FULL, Cell, items, stages
+from reports.user_table import UserTable
 
 TOO_LONG = "not run: it takes hours, and --long includes it"
+SELECTORS = ("dataset", "method", "part", "row", "column")  # the fields of a cell that --only can name
 
 
 def parse(argv: list[str] | None) -> argparse.Namespace:
     parser = cli.Parser(__doc__)
     parser.prog = "bash run_all.sh"
     add = parser.add_argument
-    add("names", nargs="*", metavar="NAME", help=f"stages, tables or figures (default: {', '.join(FULL)})")
+    add("names", nargs="*", metavar="NAME", help=f"stages, items or .toml files (default: {', '.join(FULL)})")
     add("--list", action="store_true", help="show the stages, tables and figures, and what is done")
     add("--plan", action="store_true", help="print the plan and its commands, and run none")
-    add("--only", nargs="+", action="extend", default=[], metavar="WORD", help="graphs, methods or parts")
+    add("--only", nargs="+", action="extend", default=[], metavar="WORD", help="graphs, methods, rows...")
     add("--seeds", type=cli.positive, metavar="N", help="at most so many a cell")
     add("--tag", default="", metavar="NAME", help="label the runs of an edited variant")
     add("--long", action="store_true", help="include the cells that take hours")
+    add("--afresh", action="store_true", help="train the cells that a table file would take from results/")
     add("--out", type=Path, default=runs_dir(), metavar="DIR", help="for all output (default: runs/)")
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N (default: every GPU, else the CPU)")
     jobs.add_flags(parser, "one a core")
     args = parser.parse_intermixed_args(argv)
-    known = [*STAGES, *ITEMS]
+    known = [*stages(), *items()]
     for name in args.names:
-        if name not in known:
-            parser.error(f"there is no stage, table or figure {name!r}: choose from {', '.join(known)}")
+        if name not in known and not name.endswith(".toml"):
+            parser.error(f"{name!r} is no stage, item or .toml file: choose from {', '.join(known)}")
     if not re.fullmatch(r"\S*", args.tag):
         parser.error("--tag takes one word")
     args.names = args.names or (known if args.list else list(FULL))
     return args
 
 
-def choose(args: argparse.Namespace) -> dict[str, list[Cell]]:
-    """The cells of each name, under --only, --seeds and --tag."""
-    named = {name: stages.cells_of(name, args.out) for name in args.names}
+# ---- Choosing the cells ----
+
+
+@contextmanager
+def naming(file: str, cell: Cell) -> Iterator[None]:
+    """Say where in a table file a mistake is. Flips that are yet to be made are no mistake."""
+    try:
+        with suppress(Unavailable):
+            yield
+    except UserError as error:
+        raise UserError(f"{file}: row {cell.row!r}, column {cell.column!r}: {error}") from None
+
+
+def read_tables(args: argparse.Namespace) -> dict[str, UserTable]:
+    """The user's table files, checked as far as they can be without their graphs."""
+    tables: dict[str, UserTable] = {}
+    for name in dict.fromkeys(name for name in args.names if name.endswith(".toml")):
+        file = table_files.read(Path(name))
+        if file.name in (*OUTLINE, *TABLES, *(table.file.name for table in tables.values())):
+            raise UserError(f"{name} would overwrite the other table called {file.name}. Rename the file.")
+        for cell in file.cells.values():
+            with naming(name, cell):
+                commands.parsed(cell, args.out)
+        tables[name] = UserTable(file, args.afresh)
+    return tables
+
+
+def cells_of(name: str) -> list[Cell]:
+    """The cells of one of our stages or items. A stage leaves those that its tables inherit to their own."""
+    group = stages().get(name) or items()[name]
+    cells = (cell for table in group.tables for cell in table_files.ours(table).cells.values())
+    return [cell for cell in cells if name in items() or not cell.inherited]
+
+
+def narrowed(named: dict[str, list[Cell]], only: list[str]) -> dict[str, list[Cell]]:
+    """The cells that --only selects. Words of one kind add up, and kinds narrow each other."""
     everything = [cell for cells in named.values() for cell in cells]
-    words = {word for given in args.only for word in given.split(",")}
-    kinds = stages.names_in(everything)
-    for word in words.difference(*kinds.values()):
-        known = "; ".join(f"{kind}s {', '.join(names)}" for kind, names in kinds.items())
-        advice = f"Choose from: {known}." if everything else "It needs no runs: leave --only out."
-        raise UserError(f"--only {word} is in no cell of {' or '.join(named)}. {advice}")
-    wanted = set(stages.narrowed(everything, words))
-    if everything and not wanted:
-        raise UserError(
-            f"no cell has all of --only {' '.join(args.only)}. --plan without it shows the cells."
-        )
+    known = {kind: list(dict.fromkeys(short(cell, kind) for cell in everything)) for kind in SELECTORS}
+    wanted: dict[str, set[str]] = {}
+    for given in only:
+        for word in [given] if given in (*known["row"], *known["column"]) else given.split(","):
+            kind = next((kind for kind in SELECTORS if word in known[kind]), None)
+            if kind is None:
+                choices = "; ".join(f"{kind}s {', '.join(known[kind])}" for kind in SELECTORS[:3])
+                advice = f"Name a row, a column, or one of: {choices}." if everything else "It needs no runs."
+                raise UserError(f"--only {word} is in no cell that {' or '.join(named)} trains. {advice}")
+            wanted.setdefault(kind, set()).add(word)
 
-    def adjusted(cell: Cell) -> Cell:
-        tag = f" --tag={args.tag}" if args.tag and cell.method != "ooc" else ""
-        return replace(cell, seeds=min(cell.seeds, args.seeds or cell.seeds), flags=cell.flags + tag)
-
-    return {
-        name: [adjusted(cell) for cell in cells if cell in wanted]
+    chosen = {
+        name: [cell for cell in cells if all(short(cell, kind) in words for kind, words in wanted.items())]
         for name, cells in named.items()
-        if wanted.intersection(cells) or not cells
+    }
+    if everything and not any(chosen.values()):
+        raise UserError(f"no cell has all of --only {' '.join(only)}. --plan without it shows the cells.")
+    return {name: cells for name, cells in chosen.items() if cells or not named[name]}
+
+
+def short(cell: Cell, kind: str) -> str:
+    """A cell's word of this kind, without the folders of a user's graph or model."""
+    shortened = {"dataset": Path(cell.dataset).name, "method": methods.recorded(cell.method)}
+    return shortened.get(kind) or getattr(cell, kind)
+
+
+def tagged(cell: Cell, tag: str) -> Cell:
+    return replace(cell, flags=cell.flags | {"tag": tag}) if tag and cell.method != "ooc" else cell
+
+
+def distinct(cells: Iterable[Cell], most_seeds: int | None = None) -> list[Cell]:
+    """Each once. Of cells that differ only in their number of seeds, the one with the most."""
+    alike = runs.grouped(cells, key=lambda cell: replace(cell, seeds=1))
+    longest = (max(same, key=lambda cell: cell.seeds) for same in alike.values())
+    return [replace(cell, seeds=min(cell.seeds, most_seeds or cell.seeds)) for cell in longest]
+
+
+def choose(args: argparse.Namespace, tables: dict[str, UserTable]) -> dict[str, list[Cell]]:
+    """The cells to train for each name, under --only, --seeds and --tag."""
+    named = {name: tables[name].to_train() if name in tables else cells_of(name) for name in args.names}
+    return {
+        name: distinct((tagged(cell, args.tag) for cell in cells), args.seeds)
+        for name, cells in narrowed(named, args.only).items()
     }
 
 
@@ -101,28 +163,32 @@ def why_absent(graph: str, perturb: str = "") -> str:
 
 def fetch(cells: list[Cell]) -> tuple[dict[Cell, str], list[str]]:
     """The reason of each cell whose files cannot be had, and the names of those graphs."""
-    needs = runs.grouped(cells, key=lambda cell: (cell.graph, ""))
-    published = [cell for cell in cells if cell.perturb and not cell.flip_list]
-    needs |= runs.grouped(published, key=lambda cell: (cell.graph, cell.perturb))
+    needs = runs.grouped(cells, key=lambda cell: (cell.dataset, ""))
+    published = [cell for cell in cells if cell.perturb.partition(":")[0] in flips.PUBLISHED]
+    needs |= runs.grouped(published, key=lambda cell: (cell.dataset, cell.perturb))
     reasons: dict[Cell, str] = {}
     lacking = []
-    for (graph, perturb), these in needs.items():
-        if these[0] not in reasons and (why := why_absent(graph, perturb)):
-            reasons |= dict.fromkeys(these, why)
+    for (graph, perturb), needing in needs.items():
+        if needing[0] not in reasons and (why := why_absent(graph, perturb)):
+            reasons |= dict.fromkeys(needing, why)
             lacking.append(f"{graph} under {perturb}" if perturb else graph)
             note(f"skipped {lacking[-1]}: {why}")
     return reasons, lacking
 
 
-def is_stored(wanted: FlipList) -> bool:
-    return not why_absent(wanted.graph, f"{wanted.attack}:{wanted.rate:g}")
+def check(file: str, cells: list[Cell], progress: Progress) -> None:
+    """Refuse those mistakes in a table file that show only on its graphs."""
+    for graph, some in runs.grouped(cells, key=lambda cell: cell.dataset).items():
+        for cell in [] if why_absent(graph) else some:
+            with naming(file, cell):
+                progress.check(cell)
 
 
 def on_one_graph(cells: list[Cell], progress: Progress, dry: bool) -> list[Cell]:
     """The quick stage keeps to the first graph that can be had or, if `dry`, that it has used."""
-    graphs = list(dict.fromkeys(cell.graph for cell in cells))
+    graphs = list(dict.fromkeys(cell.dataset for cell in cells))
     if dry:
-        graph = next((cell.graph for cell in cells if progress.done(cell)), graphs[0])
+        graph = next((cell.dataset for cell in cells if progress.done(cell)), graphs[0])
     else:
         for graph in graphs:
             if not (why := why_absent(graph)) or graph == graphs[-1]:
@@ -130,7 +196,7 @@ def on_one_graph(cells: list[Cell], progress: Progress, dry: bool) -> list[Cell]
             note(f"skipped {graph}: {why}")
         name = "the built-in synthetic graph" if graph == "synthetic" else graph
         note(f"quick uses {name}. Its runs are shortened, so they are not the papers' results.")
-    return [cell for cell in cells if cell.graph == graph]
+    return [cell for cell in cells if cell.dataset == graph]
 
 
 # ---- Saying what will be done ----
@@ -139,53 +205,47 @@ def on_one_graph(cells: list[Cell], progress: Progress, dry: bool) -> list[Cell]
 def duration(seconds: float) -> str:
     if seconds >= 5400:
         return f"{seconds / 3600:,.1f} h"
-    return f"{seconds / 60:.0f} min" if seconds >= 90 else f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds >= 90 else f"{seconds:.0f} s" if seconds else "-"
 
 
 def overview(named: dict[str, list[Cell]], plan: Plan) -> str:
     """A line for each part of a stage, and for each table or figure. The times are one worker's."""
-
-    def line(name: str, part: str, cells: list[Cell], about: str) -> str:
-        left = list(filter(plan.to_do, cells))
-        usual = plan.seconds_left(cell for cell in left if not is_long(cell))
-        long = plan.seconds_left(filter(is_long, left))
-        done = f"{sum(len(plan.done[cell]) for cell in cells)} of {sum(cell.seeds for cell in cells)}"
-        return layout.format(
-            name, part, done, duration(usual) if usual else "-", duration(long) if long else "-", about
-        )
-
     layout = f"{{:<{max(map(len, named)) + 2}}}{{:<12}}{{:>12}}{{:>16}}{{:>13}}   {{}}"
     lines = [layout.format("", "part", "runs done", "left, one core", "--long adds", "")]
     for name, cells in named.items():
-        if name in ITEMS:
-            lines.append(line(name, "", cells, ITEMS[name].about))
-            continue
-        about = STAGES[name].__doc__ or ""
-        for n, (part, these) in enumerate(runs.grouped(cells, key=lambda cell: cell.part).items()):
-            lines.append(line("", part, these, "") if n else line(name, part, these, about))
+        group = (stages() | items()).get(name)
+        about = group.about if group else ""
+        parts = runs.grouped(cells, key=lambda cell: cell.part) if name in stages() else {"": cells}
+        for part, some in parts.items():
+            done = f"{sum(len(plan.done[cell]) for cell in some)} of {sum(cell.seeds for cell in some)}"
+            usual = plan.seconds_left(cell for cell in some if not is_long(cell))
+            long = plan.seconds_left(filter(is_long, some))
+            lines.append(layout.format(name, part, done, duration(usual), duration(long), about))
+            name = about = ""
     return "\n".join(map(str.rstrip, lines))
 
 
-def by_graph(cells: Iterable[Cell]) -> dict[str, str]:
-    """The methods of these cells."""
-    graphs = runs.grouped(cells, key=lambda cell: cell.graph)
-    return {graph: ", ".join(dict.fromkeys(cell.method for cell in some)) for graph, some in graphs.items()}
+def methods_by_graph(cells: Iterable[Cell]) -> dict[str, str]:
+    graphs = runs.grouped(cells, key=lambda cell: short(cell, "dataset"))
+    return {
+        graph: ", ".join(dict.fromkeys(short(cell, "method") for cell in some))
+        for graph, some in graphs.items()
+    }
 
 
 def announce(plan: Plan, cells: list[Cell], long: list[Cell], tasks: list[Task]) -> None:
     executor = plan.executor
-    for graph, methods in by_graph(long).items():
-        print(f"Left out on {graph}, unless you add --long: {methods}.")
-    for graph, methods in by_graph(
-        cell for cell in cells if plan.size(cell, low=True) > executor.capacity
-    ).items():
-        room = f"{executor.capacity / GIB:.1f} GiB"
-        print(f"Unlikely to fit in {room} on {graph}, and skipped if they do not: {methods}.")
-    if first := [task for task in with_followers(tasks) if task.then]:
+    for graph, names in methods_by_graph(long).items():
+        print(f"Left out on {graph}, unless you add --long: {names}.")
+    large = (
+        cell for cell in cells if cell.dataset in data.NAMES and estimates.memory(cell) > executor.capacity
+    )
+    for graph, names in methods_by_graph(large).items():
+        print(f"May not fit in {executor.capacity / GIB:.1f} GiB on {graph}, and skipped if so: {names}.")
+    if first := [task for task in tasks if not task.cell]:
         print(f"Searches and lists of flips to make first: {len(first)}.")
     if tasks:
-        count = sum(len(plan.to_do(cell)) for cell in cells)
-        time = duration(plan.estimate(tasks))
+        count, time = sum(len(task.seeds) for task in tasks), duration(plan.estimate(tasks))
         if plan.pace != 1:
             time += ", judging by the runs made so far"
         elif executor.gpu:
@@ -205,36 +265,37 @@ def outcome(task: Task) -> str:
 
 
 def execute(tasks: list[Task], plan: Plan) -> list[Task]:
-    """Returns those that were skipped or failed."""
-    left, ended = with_followers(tasks), []
+    """Run the tasks, each after those that it needs. Returns those that were skipped or failed."""
+    left, ended = list(tasks), []
     layout = "{percentage:3.0f}% |{bar:20}| {elapsed} gone, about {remaining} to go"
     bar = tqdm(
         total=sum(task.seconds for task in left), bar_format=layout, smoothing=0, leave=False, disable=None
     )
 
-    def on_end(task: Any) -> list[Task]:
+    def on_end(task: jobs.Job) -> list[Task]:
+        assert isinstance(task, Task)
         left.remove(task)
-        if task.status not in (0, UNAVAILABLE) and task.seeds[1:]:  # one bad seed must not cost the others
-            singles = [plan.task(task.cell, [seed]) for seed in task.seeds]
+        if task.cell and task.status not in (0, UNAVAILABLE) and len(task.seeds) > 1:
+            singles = [plan.task(task.cell, [seed], []) for seed in task.seeds]  # a bad seed costs no other
             left.extend(singles)
-            bar.total += sum(single.seconds for single in singles) - task.seconds
             return singles
-        for dropped in with_followers(task.then) if task.status else []:
+        waiting = [other for other in left if task in other.needs]
+        for dropped in waiting if task.status else []:
             left.remove(dropped)
-            bar.total -= dropped.seconds
         ended.append(task)
+        bar.total = bar.n + task.seconds + sum(other.seconds for other in left)
         bar.update(task.seconds)
-        bar.write(f"[{len(ended)}/{len(ended) + len(left)}] {outcome(task)}", sys.stderr)
-        return [] if task.status else task.then
+        bar.write(f"[{len(ended)}/{len(ended) + len(left)}] {printable(outcome(task))}", sys.stderr)
+        return [other for other in waiting if other in left and set(other.needs) <= set(ended)]
 
     with bar:
-        plan.executor.run(tasks, on_end, meanwhile=bar.refresh)
+        plan.executor.run([task for task in tasks if not task.needs], on_end, meanwhile=bar.refresh)
     return [task for task in ended if task.status]
 
 
-def write_up(out: Path, only: list[str]) -> bool:
-    """The whole report, or `only` these tables and figures. Returns whether nothing went wrong."""
-    needs_runs = not only or any(ITEMS[name].stage for name in only)
+def write_report(out: Path, only: list[str]) -> bool:
+    """The whole report, or `only` these items. Returns whether nothing went wrong."""
+    needs_runs = not only or any(items()[name].tables for name in only)
     if needs_runs and not any(out.glob("records/*")):
         note("there is no report, since no run has finished.")
         return True
@@ -249,42 +310,55 @@ def write_up(out: Path, only: list[str]) -> bool:
     return done.returncode == 0
 
 
+def write_up(names: list[str], tables: dict[str, UserTable], args: argparse.Namespace) -> bool:
+    """The user's tables from their finished runs, and the report's part for our names."""
+    progress = Progress(args.out)
+    for table in tables.values():
+        done = {cell: list(progress.done(tagged(cell, args.tag)).values()) for cell in table.to_train()}
+        print(table.write(done, args.out), flush=True)
+    ours = [name for name in names if name not in tables]
+    whole = args.tag or any(name in stages() for name in ours)  # a tagged run fills no table of the papers
+    return not ours or write_report(args.out, [] if whole else ours)
+
+
 def main(argv: list[str] | None = None) -> int:
     args = parse(argv)
-    out, dry = args.out, args.list or args.plan
-    named, progress = choose(args), Progress(out)
+    out, dry, tables = args.out, args.list or args.plan, read_tables(args)
+    named, progress = choose(args, tables), Progress(out)
     executor = jobs.executor(out, args.device, args.workers, args.slurm)
     if not dry:
         cli.check_writable(out / "report.md", "--out")
         jobs.stop_like_ctrl_c()
+        for name in tables:
+            check(name, [cell for cell in named.get(name, []) if args.long or not is_long(cell)], progress)
     if "quick" in named:
         named["quick"] = on_one_graph(named["quick"], progress, dry)
-    every = list(dict.fromkeys(cell for cells in named.values() for cell in cells))
-    plan = Plan(every, progress, executor)
+    plan = Plan([cell for cells in named.values() for cell in cells], progress, executor)
     print(overview(named, plan), flush=True)
     if args.list:
         return 0
 
-    long = [cell for cell in every if plan.to_do(cell) and is_long(cell) and not args.long]
-    cells = [cell for cell in every if plan.to_do(cell) and cell not in long]
+    unfinished = [cell for cell in distinct(plan.done) if plan.to_do(cell)]
+    long = [cell for cell in unfinished if is_long(cell) and not args.long]
+    cells = [cell for cell in unfinished if cell not in long]
+    tasks = plan.tasks(cells, progress.probably_absent_list)
+    announce(plan, cells, long, tasks)
     if args.plan:
-        tasks = plan.tasks(cells, seems_stored)
-        announce(plan, cells, long, tasks)
-        for task in with_followers(tasks):
+        for task in tasks:
             print(f"python {shlex.join(task.command)}  # {duration(task.seconds)}")
         return 0
 
-    announce(plan, cells, long, plan.tasks(cells, seems_stored))
     reasons, lacking = fetch(cells)
     for done in plan.done.values():  # as its script would, in case an edit has run and been undone since
         for record in done.values():
             runs.reuse(out, record)
-    trouble = execute(plan.tasks((cell for cell in cells if cell not in reasons), is_stored), plan)
-    for task in trouble:
-        reasons |= {one.cell: outcome(task) for one in with_followers([task]) if one.cell}
-    explain(out, every, dict.fromkeys(long, TOO_LONG) | reasons)
-    whole = args.tag or named.keys() & STAGES.keys()  # a tagged run fills no table of the papers
-    written = write_up(out, [] if whole else list(named))
+    tasks = plan.tasks((cell for cell in cells if cell not in reasons), progress.absent_list)
+    trouble = execute(tasks, plan)
+    for failed in trouble:
+        affected = [failed, *(task for task in tasks if failed in task.needs)]
+        reasons |= {task.cell: outcome(failed) for task in affected if task.cell}
+    explain(out, plan.done, dict.fromkeys(long, TOO_LONG) | reasons)
+    written = write_up(list(named), tables, args)
 
     if lacking:
         note(f"skipped for want of their files, as said above: {', '.join(lacking)}")

@@ -15,7 +15,7 @@ from typing import Any
 from common import methods
 from common.errors import UserError
 from common.files import ROOT, digest
-from common.runs import Record, safe
+from common.runs import Record, grouped, safe
 from data.catalogue import GRAPHS
 
 Entry = dict[str, Any]  # a row or a column, as it is written
@@ -59,7 +59,7 @@ class Cell:
         """Where its search is kept, in the output folder. Searches that differ share no winner's file."""
         if not (self.grid or self.trials):
             return ""
-        stem = "paper-grid" if self.grid else f"{safe(Path(self.method).name)}-search"
+        stem = "paper-grid" if self.grid else f"{safe(methods.recorded(self.method))}-search"
         unusual = self.settings | {key: self.flags[key] for key in ("perturb", "preset") if key in self.flags}
         if self.trials not in (0, TRIALS):
             unusual["trials"] = self.trials
@@ -184,6 +184,9 @@ def parse(content: Entry, path: Path) -> TableFile:
                 cells[row, column] = cell_of(entry, trials, row, column, inherited)
     if not cells:
         raise UserError("it has no cell. It needs [columns] and [rows], as in docs/tables.md.")
+    for name, alike in grouped({cell.method for cell in cells.values()}, methods.recorded).items():
+        if len(alike) > 1:
+            raise UserError(f"two files give {name}, and their records would have one name. Rename one.")
     against = require(content.get("against", next(iter(own_rows or rows))), rows, "row to test against")
     title = content.get("title", parent.title or path.stem)
     return TableFile(path.stem, title, rows, columns, cells, against, defaults, seeds, trials)
@@ -291,7 +294,7 @@ def located(key: str, value: Any, folder: Path) -> Any:
 
     if ".py:" in value:
         variant = methods.mixture(value)[0] if key == "method" else None
-        prefix = "" if variant is None else f"mowst-{variant}"
+        prefix = "adaptive-" if key == "perturb" else "" if variant is None else f"mowst-{variant}"
         return prefix + re.sub(r"[^,+]+\.py(?=:)", lambda file: absolute(file[0]), value.removeprefix(prefix))
     if key == "dataset" or re.search(r"\.[A-Za-z]+$", value):
         return absolute(value) if Path(absolute(value)).exists() else value

@@ -13,21 +13,21 @@ import pytest
 from conftest import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
-from processes import finish, gone, in_this_process, started, until
+from processes import finish, gone, started, until
 
 import attacks
 import data
 import flips
 import ooc
-import search
 import train_baseline
-from common import fingerprint, missing, runs
+from common import fingerprint, missing
 from common.errors import Unavailable, UserError
 from engine import cli, memory, runner
-from experiments import jobs, plan, reproduce, stages, timing
+from experiments import commands, estimates, jobs, plan, reproduce
+from experiments.commands import FlipList
 from experiments.plan import Plan
 from experiments.progress import Progress
-from experiments.stages import ITEMS, STAGES, Cell
+from reports.table_files import Cell, items, stages
 
 # A trainer does what its --tag says, and attacks.py what DEED says.
 STAND_IN = """
@@ -56,13 +56,17 @@ def signals_left_alone(monkeypatch):
     monkeypatch.setattr(jobs, "stop_like_ctrl_c", lambda: None)
 
 
-def seconds_in(method, graph, flags):
-    """Of a cell from `doing`."""
-    return float(flags.split()[-1])
+def seconds_in(cell):
+    """The time of a cell from `doing`."""
+    return cell.flags["epochs"]
 
 
-def doing(deed, method="gcn", graph="synthetic", seeds=1, seconds=1):
-    return Cell("main", method, graph, f"--tag {deed} --epochs {seconds}", seeds)
+def doing(deed, method="gcn", graph="synthetic", seeds=1, seconds=1, **flags):
+    return Cell(method, graph, {"tag": str(deed), "epochs": seconds, **flags}, seeds)
+
+
+def no_list(cell, seed):
+    return None
 
 
 @pytest.fixture
@@ -72,22 +76,15 @@ def stage(tmp_path, monkeypatch):
         (tmp_path / name).write_text(STAND_IN)
     monkeypatch.setattr(jobs, "ROOT", tmp_path)
     monkeypatch.setattr(jobs, "PRELOADED", ())
-    monkeypatch.setattr(timing, "of_run", seconds_in)
+    monkeypatch.setattr(estimates, "seconds", seconds_in)
 
     def run(cells, *flags):
-        monkeypatch.setitem(STAGES, "trial", lambda out: iter(cells))
+        monkeypatch.setattr(reproduce, "cells_of", lambda name: cells)
         (made := tmp_path / "made").write_text("")
-        status = reproduce.main(["trial", f"--out={tmp_path}", "--device=cpu", "--workers=1", *flags])
+        status = reproduce.main(["claims", f"--out={tmp_path}", "--device=cpu", "--workers=1", *flags])
         return status, [(words[0], int(words[1])) for words in map(str.split, made.read_text().splitlines())]
 
     return run
-
-
-@pytest.fixture
-def real_runs(tmp_path, monkeypatch):
-    """Run a command of run_all.sh, with its trainers in this process."""
-    monkeypatch.setattr(jobs.Local, "execute", in_this_process)
-    return lambda *words: reproduce.main([*words, f"--out={tmp_path}", "--device=cpu", "--workers=1"])
 
 
 def plan_of(cells, workers=1, done=lambda cell: {}):
@@ -95,7 +92,7 @@ def plan_of(cells, workers=1, done=lambda cell: {}):
 
 
 def reasons_in(out):
-    return {(one.method, one.dataset, one.perturb): one.reason for one in missing.read(out)}
+    return {(gap.method, gap.dataset, gap.perturb): gap.reason for gap in missing.read(out)}
 
 
 # ---- Choosing ----
@@ -117,27 +114,30 @@ def test_the_full_plan_needs_no_graph_and_leaves_out_long_cells(tmp_path, monkey
 
 
 def test_list_gives_each_item_its_time(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(timing, "of_run", lambda *cell: 60)
+    monkeypatch.setattr(estimates, "seconds", lambda cell: 60)
     assert reproduce.main(["--list", "--device", "cpu", "--out", str(tmp_path)]) == 0
     lines = {line.split()[0]: " ".join(line.split()) for line in capsys.readouterr().out.splitlines()}
-    assert {*STAGES, *ITEMS} <= lines.keys()
-    assert lines["dagcn-ablation"].startswith("dagcn-ablation 0 of 120 2.0 h -")
+    assert {*stages(), *items()} <= lines.keys()
+    assert lines["dagcn-ablation"].startswith("dagcn-ablation 0 of 150 2.5 h -")
 
 
 def test_only_adds_within_a_kind_and_narrows_across_kinds():
     words = ["dagcn-accuracy", "--only", "cora,cs", "gcn", "gat", "--seeds", "2", "--tag", "mine"]
-    cells = reproduce.choose(reproduce.parse(words))["dagcn-accuracy"]
-    assert {(cell.graph, cell.method) for cell in cells} == {
-        (g, m) for g in ("cora", "cs") for m in ("gcn", "gat")
+    cells = reproduce.choose(reproduce.parse(words), {})["dagcn-accuracy"]
+    assert {(cell.dataset, cell.method) for cell in cells} == {
+        (graph, method) for graph in ("cora", "cs") for method in ("gcn", "gat")
     }
-    assert all(cell.seeds == 2 and cell.command[-1] == "--tag=mine" for cell in cells)
+    assert all(cell.seeds == 2 and cell.flags["tag"] == "mine" for cell in cells)
+
+    (cell,) = reproduce.choose(reproduce.parse(["attack", "--only", "Cora, 5 %", "DaGCN"]), {})["attack"]
+    assert (cell.method, cell.dataset, cell.perturb) == ("dagcn", "cora-lcc", "prognn:0.05")
 
 
 @pytest.mark.parametrize(
     "words, message",
     [
-        (["--only", "coraa"], "coraa is in no cell.*graphs pubmed"),
-        (["dagcn-ablation", "--only", "gcn"], "gcn is in no cell.*methods dagcn;"),
+        (["--only", "coraa"], "coraa is in no cell.*datasets pubmed"),
+        (["dagcn-sensitivity", "--only", "gcn"], "gcn is in no cell.*methods dagcn;"),
         (["mowst-simplex", "--only", "gcn"], "needs no runs"),
         (["--only", "cs", "ablation"], "no cell has all"),
         (["--device", "tpu"], "no device 'tpu'"),
@@ -165,8 +165,8 @@ def test_quick_takes_the_first_graph_that_can_be_had(at_hand, used, tmp_path, mo
             raise Unavailable("no network")
 
     monkeypatch.setattr(data, "download", download)
-    cells = reproduce.on_one_graph(list(stages.quick(tmp_path)), Progress(tmp_path), dry=False)
-    assert [cell.graph for cell in cells] == [used] * 5
+    cells = reproduce.on_one_graph(reproduce.cells_of("quick"), Progress(tmp_path), dry=False)
+    assert [cell.dataset for cell in cells] == [used] * 5
     assert used in capsys.readouterr().err.split("quick uses")[1]
 
 
@@ -178,30 +178,30 @@ def test_a_plan_holds_each_missing_seed_once_cheapest_first(wanted):
     work = {doing(n, seeds=10, seconds=seconds): sorted(seeds) for n, (seconds, seeds) in enumerate(wanted)}
     planned, prices = {cell: [] for cell in work}, []
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(timing, "of_run", seconds_in)
+        patch.setattr(estimates, "seconds", seconds_in)
         done = {
             cell: {seed: {"device": "cuda"} for seed in range(10) if seed not in work[cell]} for cell in work
         }
-        for task in plan_of(work, done=done.get).tasks(work, is_stored=bool):
+        for task in plan_of(work, done=done.get).tasks(work, no_list):
             first, count = (
                 int(task.command[task.command.index(flag) + 1]) for flag in ("--first-seed", "--seeds")
             )
             planned[task.cell] += range(first, first + count)
-            prices.append(task.cell.seconds)
-            assert count == 1 or count * task.cell.seconds <= plan.BATCH
+            prices.append(seconds_in(task.cell))
+            assert count == 1 or count * seconds_in(task.cell) <= plan.BATCH
     assert planned == work and prices == sorted(prices)
 
 
 def test_the_estimate_cannot_split_one_job(monkeypatch):
-    monkeypatch.setattr(timing, "of_run", seconds_in)
+    monkeypatch.setattr(estimates, "seconds", seconds_in)
     cells = [doing("a", seconds=1000), doing("b", seeds=2, seconds=200)]
     alone, wide = plan_of(cells, 1), plan_of(cells, 8)
-    assert alone.estimate(alone.tasks(cells, bool)) == 1400 + 3 * plan.START
-    assert wide.estimate(wide.tasks(cells, bool)) == 1000 + plan.START
+    assert alone.estimate(alone.tasks(cells, no_list)) == 1400 + 3 * plan.START
+    assert wide.estimate(wide.tasks(cells, no_list)) == 1000 + plan.START
 
 
 def test_finished_runs_set_the_estimates(monkeypatch):
-    monkeypatch.setattr(timing, "of_run", seconds_in)
+    monkeypatch.setattr(estimates, "seconds", seconds_in)
     begun, fresh, elsewhere = (
         doing(deed, seeds=3, seconds=s) for deed, s in (("a", 240), ("b", 100), ("c", 50))
     )
@@ -228,7 +228,7 @@ def test_on_a_gpu_long_cells_still_need_long_and_the_plan_says_what_will_not_fit
 
     usual, long = planned(), planned("--long")
     assert "--dataset ogbn-products" not in usual and "--dataset ogbn-products" in long
-    assert "to fit" not in usual and "Unlikely to fit in 8.0 GiB on ogbn-products" in long
+    assert "not fit" not in usual and "May not fit in 8.0 GiB on ogbn-products" in long
     assert "on actor" not in long
 
 
@@ -264,12 +264,12 @@ def test_what_cannot_run_is_skipped_with_its_reason_until_it_can(stage, tmp_path
     assert "--long" in reasons["gat", "synthetic", "clean"] and len(reasons) == 3
 
     assert stage(cells, "--long", "--only", "gat") == (0, [("long", 0)])
-    assert [one.method for one in missing.read(tmp_path)] == ["gcn", "gcn"]
+    assert [gap.method for gap in missing.read(tmp_path)] == ["gcn", "gcn"]
 
 
 def test_an_absent_list_is_made_once_and_before_the_runs_on_it(stage, monkeypatch):
     monkeypatch.setenv("DEED", "list")
-    under = [doing(f"{rate} --perturb dice:{rate}", seconds=int(10 * rate)) for rate in (0.2, 0.1)]
+    under = [doing(rate, seconds=int(10 * rate), perturb=f"dice:{rate}") for rate in (0.2, 0.1)]
     assert stage(under) == (0, [("list", 0), ("0.1", 0), ("0.2", 0)])
 
     attacks.main(["--dataset", "synthetic", "--method", "dice", "--rate", "0.2"])
@@ -278,7 +278,7 @@ def test_an_absent_list_is_made_once_and_before_the_runs_on_it(stage, monkeypatc
 
 def test_a_list_that_fails_costs_only_its_own_runs_and_is_their_reason(stage, tmp_path, monkeypatch):
     monkeypatch.setenv("DEED", "die")
-    attacked, clean = replace(doing("no --perturb dice:0.1"), part="own"), doing("ok")
+    attacked, clean = replace(doing("no", perturb="dice:0.1"), part="own"), doing("ok")
     assert stage([attacked, clean], "--workers", "2") == (1, [("ok", 0)])
     assert stage([attacked, clean], "--only", "main") == (0, [("ok", 0)])
     ((cell, reason),) = reasons_in(tmp_path).items()
@@ -290,7 +290,7 @@ def test_a_published_graph_that_cannot_be_had_is_skipped(stage, tmp_path, monkey
         raise Unavailable("no network")
 
     monkeypatch.setattr(data, "attacked", attacked)
-    assert stage([doing("no --perturb prognn:0.1"), doing("ok")]) == (0, [("ok", 0)])
+    assert stage([doing("no", perturb="prognn:0.1"), doing("ok")]) == (0, [("ok", 0)])
     assert reasons_in(tmp_path) == {("gcn", "synthetic", "prognn:0.1"): "no network"}
     assert capsys.readouterr().err.endswith("synthetic under prognn:0.1\n")
 
@@ -324,7 +324,7 @@ def test_an_interruption_gives_one_line_and_leaves_no_worker_behind(how, status,
 @pytest.mark.skipif(sys.platform != "linux", reason="it watches the process's memory maps")
 def test_ctrl_c_while_pytorch_is_imported_gives_one_line(tmp_path):
     with started(sys.executable, ROOT / "experiments", "quick", f"--out={tmp_path}") as process:
-        until(lambda: any("torch" in one.path for one in psutil.Process(process.pid).memory_maps()))
+        until(lambda: any("torch" in mapped.path for mapped in psutil.Process(process.pid).memory_maps()))
         os.killpg(process.pid, signal.SIGINT)
         (line,) = finish(process, 130).splitlines()
     assert line.startswith("interrupted")
@@ -334,22 +334,32 @@ def test_ctrl_c_while_pytorch_is_imported_gives_one_line(tmp_path):
 
 
 def train(cell, out, *flags):
-    cli.main(train_baseline.TRAINER, None, [*cell.command[1:], f"--out={out}", "--device=cpu", *flags])
+    cli.main(
+        train_baseline.TRAINER,
+        None,
+        [*commands.training(cell, out)[1:], f"--out={out}", "--device=cpu", *flags],
+    )
 
 
 def test_done_means_that_the_script_would_not_train_again(tmp_path, monkeypatch):
-    cell = Cell("main", "gcn", "synthetic", "--epochs 2", 3)
+    cell = Cell("gcn", "synthetic", {"epochs": 2}, 3)
 
-    def done(flags=""):
-        return sorted(Progress(tmp_path).done(replace(cell, flags=f"{cell.flags} {flags}")))
+    def done(**flags):
+        return sorted(Progress(tmp_path).done(replace(cell, flags=cell.flags | flags)))
 
     train(cell, tmp_path, "--seeds=2")
     train(cell, tmp_path, "--first-seed=2", "--seeds=1", "--no-test")
     assert done() == [0, 1]
-    for flag in ("--hidden 8", "--groups", "--test-curve", "--tag mine", "--split fractional"):
-        assert done(flag) == []
+    for name, value in {
+        "hidden": 8,
+        "groups": True,
+        "test_curve": True,
+        "tag": "a",
+        "split": "fractional",
+    }.items():
+        assert done(**{name: value}) == []
     train(cell, tmp_path, "--first-seed=1", "--seeds=1", "--test-curve")
-    assert done("--test-curve") == [1]
+    assert done(test_curve=True) == [1]
     with monkeypatch.context() as patch:
         patch.setattr(fingerprint, "of_run", lambda *given: "edited")
         assert done() == []
@@ -358,90 +368,47 @@ def test_done_means_that_the_script_would_not_train_again(tmp_path, monkeypatch)
 
 
 def test_a_fault_in_the_code_is_not_taken_for_nothing_done(tmp_path, monkeypatch):
-    train(cell := Cell("main", "gcn", "synthetic", "--epochs 2", 1), tmp_path, "--seeds=1")
-    monkeypatch.setattr(runner, "identity", lambda *given: 1 / 0)
+    train(cell := Cell("gcn", "synthetic", {"epochs": 2}, 1), tmp_path, "--seeds=1")
+    monkeypatch.setattr(runner.Run, "stored", lambda *given: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         Progress(tmp_path).done(cell)
 
 
 def test_a_run_under_attack_is_done_only_for_the_list_that_is_stored_now(tmp_path):
-    cell = Cell("own", "gcn", "synthetic", "--epochs 2 --perturb dice:0.1", 2)
-    wanted = cell.flip_list
+    cell = Cell("gcn", "synthetic", {"epochs": 2, "perturb": "dice:0.1"}, 2)
 
-    def done(flags=cell.flags):
-        return list(Progress(tmp_path).done(replace(cell, flags=flags)))
+    def done(perturb="dice:0.1"):
+        return list(Progress(tmp_path).done(replace(cell, flags={"epochs": 2, "perturb": perturb})))
 
-    assert not plan.seems_stored(wanted)
-    attacks.main(wanted.command[1:])
-    assert plan.seems_stored(wanted) and plan.seems_stored(replace(wanted, rate=0.05))
-    assert not any(
-        plan.seems_stored(replace(wanted, **other)) for other in ({"rate": 0.2}, {"attack": "random"})
-    )
+    attacks.main(FlipList.of(cell).command[1:])
+    absent = [Progress(tmp_path).absent_list(cell, seed) for seed in (0, 1)]
+    assert absent == [None, FlipList.of(cell, 1)]  # seed 1 draws another split
     train(cell, tmp_path, "--seeds=1")
     assert done() == [0]
-    assert done("--epochs 2") == done("--epochs 2 --perturb dice:0.05") == []
+    assert done("") == done("dice:0.05") == []
 
     graph = data.load("synthetic")
     (path,) = flips.cache_folder(graph).glob("*.csv")
-    other, _ = attacks.generate(graph, attacks.Attack("random"), wanted.count)
+    other, _ = attacks.generate(graph, attacks.Attack("random"), flips.budget(graph, 0.1))
     flips.write(path, graph, other, flips.provenance(path))
     assert done() == []
     shutil.rmtree(path.parent)
     assert done() == []
 
 
+def test_a_plan_knows_the_committed_lists_by_name(tmp_path, monkeypatch):
+    monkeypatch.setattr(data, "load", None)
+    for perturb, is_stored in {
+        "dice:0.2": True,
+        "dice:0.1": True,
+        "dice:0.3": False,
+        "adaptive-gcn:0.1": False,
+    }.items():
+        cell = Cell("gcn", "cora-lcc", {"perturb": perturb})
+        assert Progress(tmp_path).probably_absent_list(cell, 3) == (None if is_stored else FlipList.of(cell))
+
+
 def test_the_runs_of_ooc_count_as_done(tmp_path):
-    cell = Cell("groups", "ooc", "synthetic", "", 2)
-    ooc.main([*cell.command[1:], "--first-seed=1", f"--out={tmp_path}"])
+    cell = Cell("ooc", "synthetic", seeds=2)
+    ooc.main([*commands.training(cell, tmp_path)[1:], "--first-seed=1", f"--out={tmp_path}"])
     assert list(Progress(tmp_path).done(cell)) == [1]
-
-
-# ---- Whole commands ----
-
-
-def test_a_stage_added_as_the_docs_say_runs_once(real_runs, tmp_path, monkeypatch, capsys):
-    def linear(out):
-        """SGC at two depths"""
-        for graph, layers in (("synthetic", 1), (str(ROOT / "example"), 2)):
-            yield Cell("main", "sgc", graph, f"--layers {layers} --epochs 3", seeds=2)
-
-    monkeypatch.setitem(STAGES, "linear", linear)
-    assert real_runs("linear", "--seeds=1") == 0
-    assert "SGC" in (tmp_path / "report.md").read_text()
-    monkeypatch.setattr(reproduce, "write_up", lambda out, names: True)
-    capsys.readouterr()
-    assert real_runs("linear") == 0
-    assert "Runs to make: 2," in capsys.readouterr().out and len(list(runs.read_all(tmp_path))) == 4
-    monkeypatch.setattr(jobs.Local, "execute", None)
-    assert real_runs("linear") == 0 and "4 of 4" in capsys.readouterr().out
-
-
-def test_an_item_makes_just_its_runs_and_writes_just_its_files(real, real_runs, tmp_path):
-    real("cora")
-    assert real_runs("dagcn-accuracy", "mowst-table3", "--only", "cora", "gcn", "--seeds=1") == 0
-    (record,) = runs.read_all(tmp_path)
-    assert f"{record['test_acc']:.1f}" in (tmp_path / "tables" / "dagcn-accuracy.tex").read_text()
-    written = [*tmp_path.glob("tables/*"), *tmp_path.glob("figures/*"), *tmp_path.glob("*.md")]
-    assert all(path.stem.startswith(("dagcn-accuracy", "mowst-table3")) for path in written)
-
-
-def test_an_item_that_needs_no_run_is_written_into_an_empty_folder(real_runs, tmp_path):
-    assert real_runs("mowst-table3") == 0
-    assert (tmp_path / "tables" / "mowst-table3.csv").is_file()
-
-
-def test_a_search_changes_only_the_commands_that_ask_for_it(real_runs, tmp_path, monkeypatch, capsys):
-    def shown(*flags):
-        capsys.readouterr()
-        cli.main(train_baseline.TRAINER, None, ["--dataset=synthetic", f"--out={tmp_path}", "--show", *flags])
-        return capsys.readouterr().out
-
-    monkeypatch.setattr(reproduce, "write_up", lambda out, names: True)
-    before = shown()
-    search.main(
-        ["--dataset=synthetic", f"--out={tmp_path}", "--vary", "hidden=2,3", "--set", "epochs=2", "lr=0.25"]
-    )
-    assert shown() == before and '"lr": 0.25' in shown("--preset=tuned")
-    assert real_runs("quick", "--only", "synthetic", "gcn", "--seeds=1") == 0
-    (record,) = runs.read_all(tmp_path)
-    assert (record["preset"], record["tuned_file"]) == ("general", "") and record["settings"]["lr"] != 0.25

@@ -1,0 +1,72 @@
+"""A run's rough seconds on one CPU thread, and its memory, from the committed records."""
+
+from functools import cache
+from statistics import median
+
+import data
+import flips
+from common import runs
+from common.files import ROOT
+from common.runs import Record
+from experiments import jobs
+from experiments.commands import FlipList
+from reports.table_files import Cell
+
+UNKNOWN = 10.0  # seconds, on a user's own graph, or where results/ holds no record at all
+WIDE_GRAPHS = ("flickr", "ogbn-arxiv", "ogbn-products")  # trained 256 wide, four times the usual
+IDLE_MIB = 300  # of a record's peak: what the process takes with no graph
+
+
+@cache
+def committed() -> dict[str, list[Record]]:
+    """The committed records on named graphs, by method."""
+    named = (record for record in runs.read_all(ROOT / "results") if record["dataset"] in data.NAMES)
+    return runs.grouped(named, key=lambda record: record["method"])
+
+
+@cache
+def similar(cell: Cell) -> list[Record]:
+    """The cell's own committed runs, or its method's on its graph, or on the largest. GCN's can stand in."""
+    records = committed().get(cell.method) or committed().get("gcn", [])
+    if not records or cell.dataset not in data.NAMES:
+        return []
+    by_graph = runs.grouped(records, key=lambda record: record["dataset"])
+    nearest = by_graph.get(cell.dataset) or by_graph[max(by_graph, key=size)]
+    return [record for record in nearest if cell.matches(record)] or nearest
+
+
+def width(graph: str) -> int:
+    return 4 if graph in WIDE_GRAPHS else 1
+
+
+def size(graph: str) -> float:
+    """A hidden layer's entries and the edges, which are weighted as in bench.py's `step-gcn`."""
+    facts = data.describe(graph)
+    return facts.nodes * width(graph) + 0.06 * facts.edges
+
+
+def seconds(cell: Cell) -> float:
+    """The time of one seed."""
+    if not (records := similar(cell)):
+        return UNKNOWN
+    graph = records[0]["dataset"]
+    scale = size(cell.dataset) * width(cell.dataset) / (size(graph) * width(graph))
+    return scale * median(record["seconds"] for record in records)
+
+
+def memory(cell: Cell) -> int:
+    """The bytes that a job of this cell needs on its device."""
+    if not (records := similar(cell)):
+        return jobs.WORKER_BYTES
+    mib = max(0, median(record["peak_mib"] for record in records) - IDLE_MIB)
+    return jobs.PROCESS_BYTES + int(2**20 * mib * size(cell.dataset) / size(records[0]["dataset"]))
+
+
+def attack_seconds(flip_list: FlipList) -> float:
+    if flip_list.attack.method == "adaptive":  # a fixed number of steps, whatever the budget
+        return 60 if flip_list.attack.victim == "dagcn" else 15
+    if flip_list.dataset not in data.NAMES:
+        return UNKNOWN
+    facts = data.describe(flip_list.dataset)
+    each = 2.5e-5 * facts.nodes if flip_list.attack.method in flips.META else 3e-4
+    return each * flip_list.rate * facts.edges

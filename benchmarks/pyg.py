@@ -164,12 +164,11 @@ class Peer(Contender):
             if soft == resource.RLIM_INFINITY or limit < soft:
                 resource.setrlimit(resource.RLIMIT_DATA, (limit, hard))
         s, best = self.s, name != "pyg-example"
+        kind = work.settings.get("model", "gcn")  # beside Mowst, its strong expert alone
         self.autocast = torch.autocast(self.device.type, torch.bfloat16, enabled=name == "pyg-autocast")
         with memory.advising(self.device, self.mode):
             self.g = Inputs(self.graph, self.device, s.normalise)
-            self.model = (Best if best else Example)(self.g, self.trainer.networks(s)[-1], s, weights).to(
-                self.device
-            )
+            self.model = (Best if best else Example)(self.g, kind, s, weights).to(self.device)
         self.optimiser = torch.optim.Adam(
             self.model.parameters(), lr=s.lr, weight_decay=s.weight_decay, fused=best or None
         )

@@ -50,7 +50,7 @@ def all_nodes(args: Namespace) -> Rows:
     torch.manual_seed(0)
     size, s = PRODUCTS.times(0.04 * args.scale), train_mowst.Settings(**LARGE)
     g = Inputs(size.graph(), args.device)
-    memory.plan(g, s.names, s, args.memory)
+    memory.plan(g, train_mowst.TRAINER.networks(s), s, args.memory)
     model: Any = train_mowst.build(g, s).eval().requires_grad_(False)
     about = {"title": "3 x 256 Mowst-GCN, untrained", "settings": LARGE}
     thresholds = 0.0, model.expert_output(0, g, None).c.median().item(), 1.0

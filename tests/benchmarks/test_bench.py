@@ -14,6 +14,7 @@ import torch
 import bench
 import data
 import train_baseline
+from baselines import MODELS
 from benchmarks import tables, timing, training
 from benchmarks.contenders import Floor, Ours, Workload
 from benchmarks.timing import difference, summary
@@ -221,7 +222,7 @@ def test_large_layers_run_blockwise_on_a_cpu(monkeypatch):
     g, s = Inputs(PRODUCTS.times(1e-4).graph()), train_baseline.Settings(**training.OGB)
     monkeypatch.setattr(memory, "LARGE", g.nodes * s.hidden)
     for hidden, mode, low in [(256, "auto", True), (255, "auto", False), (256, "fast", False)]:
-        memory.plan(g, ["gcn"], replace(s, hidden=hidden), mode)
+        memory.plan(g, [MODELS["gcn"]], replace(s, hidden=hidden), mode)
         assert g.low_memory == low
 
 

@@ -80,6 +80,7 @@ class ViewSettings(CVAESettings):
     similarity: str = setting("both", "what DSKNN compares: [X, X̄], or X alone", ("both", "features"))
     binarise: bool = setting(False, "DSKNN compares which features are present; for bags of words")
     approximate: bool = setting(False, "search for DSKNN's neighbours with an index; for large graphs (ours)")
+    weighted: bool = setting(False, "use the weights of your graph's edges in Â")
 
 
 @dataclass(frozen=True)
@@ -435,7 +436,7 @@ class DaGCN(Network):
     def views(self, g: Inputs) -> tuple[VirtualNeighbours, list[Sparse]]:
         """X̄ and [Â, Ŝ]. They follow from the graph and the CVAE, so a checkpoint serves new nodes too."""
         x_bar = virtual_neighbours(g, self.generator, self.s)
-        a_hat = g.operator()
+        a_hat = g.operator("weighted gcn" if self.s.weighted else "gcn")
         s_hat = dsknn_operator(g, x_bar.unscaled, self.s) if self.s.rng else a_hat
         return x_bar, [a_hat, s_hat]
 
@@ -613,6 +614,13 @@ class DaGCNWithOptions(DaGCN):
             return options.mean_of_powers(p, z - self.b, self.s.hops) + self.b
         return z
 
+    @staticmethod
+    def floats_needed(g: Inputs, s: Settings) -> float:
+        """How many numbers training holds, with or without options: for the estimate of memory."""
+        weights = 7 * s.hidden * (g.features + 2 * s.hidden) + 21 * g.features * s.cvae_hidden
+        virtual = g.features * (s.draws + 6) * (s.vng and s.virtual == "dense") + 4 * s.rank
+        return weights + g.nodes * (virtual + 8 * s.neighbours + 20 * s.hidden + 16 * g.classes)
+
 
 def build(g: Inputs, s: Settings) -> DaGCN:
     has_options = s.floor > 0 or s.hops > 1 or s.assembling == "held-out"
@@ -627,7 +635,7 @@ TRAINER = Trainer(
     method_name=lambda s: "dagcn",
     preset_file="dagcn.toml",
     preset_sections=lambda s: ["dagcn"],
-    networks=lambda s: ["dagcn"],
+    networks=lambda s: [DaGCNWithOptions],
     preliminary_phases=lambda s: 2 if s.assembling == "held-out" and s.rng else 0,
 )
 

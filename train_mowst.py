@@ -34,7 +34,7 @@ from confidence import Confidence, GateSettings, mixing_weights
 from data.graph import Graph
 from engine import cli, ops
 from engine.inputs import Inputs
-from engine.network import Network, cached_first_layers
+from engine.network import Network, cached_first_layers, require_weights_read
 from engine.scoring import METRICS, TINY, Prediction, one_hot_best
 from engine.trainer import Trainer
 from engine.training import WORST, Details, FitResult, Optimiser, Phase, TrainSettings, curve, optimiser_for
@@ -395,6 +395,10 @@ def check_settings(s: Settings) -> None:
         raise UserError(f"--experts takes two or more of {choices} with commas, not {s.experts!r}.")
     if s.gate_signals and (s.variant, s.gate) != ("held-out", "logistic"):
         raise UserError("--gate-signals needs --variant held-out and --gate logistic. Give both.")
+    if s.weighted:  # DaGCN reads the weights as GCN does
+        require_weights_read(
+            {name: frozen_experts.EXPERTS["gcn" if name == "dagcn" else name] for name in s.names}
+        )
     if s.trace and s.variant in OUR_VARIANTS:
         raise UserError(f"--variant {s.variant} has no gate to trace. Use --variant star or in-turn.")
     if s.variant in ("held-out", "average"):  # whose experts have no other training
@@ -442,7 +446,7 @@ TRAINER = Trainer(
     method_fields=("variant", "strong", "experts"),
     preset_file="mowst.toml",
     preset_sections=lambda s: ["all", s.variant, s.names[-1]],
-    networks=lambda s: [name for name in s.names if not frozen_experts.has_own_loss(name)],
+    networks=lambda s: [MODELS[name] for name in s.names if not frozen_experts.has_own_loss(name)],
     implied=with_implied_variant,
     finalise=finalise,
     nested_settings=lambda s: list(frozen_experts.own_settings(s.expert_settings, s.names).values()),

@@ -164,6 +164,13 @@ class Tutor(Network):
     def parameter_groups(self) -> list[dict[str, Any]]:
         return [{"params": list(self.pupil.parameters())}]
 
+    @staticmethod
+    def floats_needed(g: Inputs, s: Settings) -> float:
+        """How many numbers training holds: for the estimate of memory."""
+        prepared = 4 * (g.graph.adj.nnz + g.nodes) + 2 * g.graph.x.size  # P, and the features scaled twice
+        weights = s.hidden * (9 * g.features + 14 * s.hidden)
+        return prepared + weights + g.nodes * (16 * s.neighbours + 8 * s.hidden + 12 * g.classes)
+
 
 def build(g: Inputs, s: Settings) -> Tutor:
     return Tutor(g, s).to(g.device)
@@ -182,7 +189,7 @@ TRAINER = Trainer(
     method_name=lambda s: "tutor",
     preset_file="tutor.toml",
     preset_sections=lambda s: ["tutor"],
-    networks=lambda s: ["tutor"],
+    networks=lambda s: [Tutor],
 )
 
 if __name__ == "__main__":

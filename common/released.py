@@ -22,7 +22,7 @@ NETWORKS = {
     "omega_lr": 0.0, "hop_scale": 1.0, "attention_decay": 5e-4, "logit_dropout": 0.5, "boosting": "samme",
     "moe_experts": 8, "moe_top": 4, "moe_balance": 1.0, "min_similarity": 0.01, "layer_decay": 0.01,
     "views": 4, "node_dropout": 0.5, "consistency": 1.0, "sharpening": 0.5, "propagate": "hidden",
-    "residual": False, "layer_norm": False,
+    "residual": False, "layer_norm": False, "weighted": False,
 }
 MEANINGS: dict[str, dict[str, Any]] = {
     "train_baseline": TRAINING | NETWORKS | {"model": "gcn"},
@@ -39,7 +39,7 @@ MEANINGS: dict[str, dict[str, Any]] = {
         "draws": 4, "rng": True, "neighbours": 20, "similarity": "both", "binarise": False,
         "approximate": False, "hidden": 32, "dropout": 0.6, "sum_to_one": True, "init": "uniform",
         "erl": True, "tau": 0.5, "beta": 1.0, "agreement": 0.0, "agreement_form": "softmax",
-        "fit_weight": False, "floor": 0.0, "hops": 1, "assembling": "joint",
+        "fit_weight": False, "floor": 0.0, "hops": 1, "assembling": "joint", "weighted": False,
     },
     "train_tutor": TRAINING | {
         "unit_rows": False, "hidden": 32, "dropout": 0.5, "input_dropout": 0.5, "hops": 4, "hidden_hops": 0,

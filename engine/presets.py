@@ -12,11 +12,12 @@ import numpy as np
 import scipy.sparse as sp
 
 import data
-from common import released, settings
+from common import methods, released, settings
 from common.errors import UserError
 from common.files import ROOT, digest, write_text
 from common.runs import safe
 from data.graph import Graph, hash_arrays
+from engine.inputs import edge_weights
 from engine.trainer import Trainer
 
 PRESETS = ("released", "paper", "tuned", "committed", "general")
@@ -57,6 +58,7 @@ def resolve(
     `tuned_from` names the one folder to read tuned settings from, and implies that preset.
     """
     given = trainer.implied(given)
+    trainer = trainer.with_own_models(given)
     usual = untuned_preset(trainer, graph, given)
     start = settings.create(trainer.settings_class, preset_values(trainer, graph, usual, given))
     method = trainer.method_name(start)
@@ -83,6 +85,8 @@ def resolve(
 
     before = asdict(settings.create(trainer.settings_class, values))
     final = settings.create(trainer.settings_class, {**values, **given})
+    if getattr(final, "weighted", False):
+        edge_weights(graph)  # refuses a graph without them, before anything has trained
     changed = {
         name: value
         for name, value in asdict(final).items()
@@ -118,6 +122,7 @@ def preset_values(trainer: Trainer, graph: Graph, preset: str, given: Mapping[st
         levels += ["paper"]
     values = from_tables(trainer, levels, given)
     values.pop("default", None)
+    values |= getattr(trainer.settings_class, "own_defaults", {})  # the keywords of a user's model
     return values | FOR_RARE_CLASSES if has_rare_class(graph) else values
 
 
@@ -190,7 +195,7 @@ def graph_hash(graph: Graph) -> str:
 
 def tuned_path(folder: Path, graph: Graph, method: str) -> Path:
     name = graph.name if built_in(graph) else f"{safe(graph.name)}-{graph_hash(graph)}"
-    return folder / "tuned" / f"{name}-{graph.split}-{safe(method)}.json"
+    return folder / "tuned" / f"{name}-{graph.split}-{safe(methods.recorded(method))}.json"
 
 
 def find_tuned(folders: list[Path], graph: Graph, method: str) -> Path | None:

@@ -8,7 +8,7 @@ on this graph, and it then stays frozen.
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from typing import Any
 
 from torch import Tensor
@@ -22,7 +22,7 @@ from engine.inputs import Inputs
 from engine.network import Network
 from engine.trainer import trainer_for
 
-SHARED = ("epochs", "metric", "oversample")  # flags of train_mowst.py that reach these experts too
+SHARED = ("epochs", "metric", "oversample", "weighted")  # flags of train_mowst.py that reach these experts
 EXPERTS = WithPyG(dict.fromkeys(("dagcn", "tutor")), *MODELS.maps)  # the two have a script each
 
 
@@ -40,9 +40,9 @@ def build_expert(name: str, g: Inputs, s: Any) -> Network:
 def assignments(words: str) -> Iterator[tuple[str, str, Any]]:
     """The expert, the setting and the value of each EXPERT.SETTING=VALUE word."""
     for word in words.split():
-        name, _, rest = word.partition(".")
-        key, _, text = rest.partition("=")
-        if not text:
+        target, _, text = word.partition("=")
+        name, _, key = target.rpartition(".")  # the expert may be mine.py:Net
+        if not (name and text):
             raise UserError(
                 f"--expert-settings cannot use {word[:60]!r}. Write EXPERT.SETTING=VALUE, as in tutor.hops=2."
             )
@@ -78,14 +78,21 @@ def own_settings(words: str, names: Sequence[str]) -> dict[str, Any]:
 
 
 def in_full(words: str, names: Sequence[str], graph: Graph, flags: Mapping[str, Any]) -> str:
-    """The words laid over each expert's preset, in full: a record or checkpoint then needs no preset."""
-    shared, full = {name: flags[name] for name in SHARED if name in flags}, []
+    """The words laid over each expert's preset, in full: a record or checkpoint then needs no preset.
+
+    A setting that the expert never reads is left out, so that adding one to another network changes no run.
+    """
+    full = []
     for name, given in parsed(words, names).items():
         trainer, _ = trainer_for(name)
+        keywords = getattr(trainer.settings_class, "own_defaults", {})  # of a user's model
+        reaching = {declared.name for declared in fields(trainer.settings_class)} & {*SHARED, *keywords}
+        shared = {key: flags[key] for key in reaching if key in flags}
         chosen = presets.resolve(trainer, graph, None, shared | given).settings
-        values = asdict(chosen) | {"code": trainer.code(chosen)}
-        del values["precision"]  # Mowst's own holds for all
-        full += [f"{name}.{key}={json.dumps(value)}" for key, value in values.items()]
+        read, implied = trainer.settings_that_count(chosen) | keywords, released.completed(name, {})
+        for key, value in (asdict(chosen) | {"code": trainer.code(chosen)}).items():
+            if key != "precision" and (key in (*read, "code") or value != implied.get(key, value)):
+                full.append(f"{name}.{key}={json.dumps(value)}")
     return " ".join(full)
 
 

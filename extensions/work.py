@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from engine import lean
 from engine.inputs import Hop, Inputs, T
 from engine.network import Network
 from engine.ops import Matrix, Sparse
+from models import GAT, MessagePassing
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,8 @@ class Counting(Inputs):
 
     def saw_all_of(self, network: Network) -> bool:
         """Was all of its work counted? A GNN that asked for nothing must have edges of its own."""
+        if isinstance(network, MessagePassing | GAT) and not lean.is_served(network):
+            return False  # once edited, it asks for the operator once, and multiplies by it in every layer
         return not self.hidden and (bool(self.reads) or not network.reads_edges)
 
 

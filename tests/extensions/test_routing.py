@@ -98,14 +98,14 @@ def test_the_work_is_that_of_the_receptive_field():
     graph, g, model = mowst()
     reads = graph.adj.toarray() + np.eye(g.nodes) > 0
     near = reads[[3, 64]].any(0)
-    computed = []
-    for layer in model.experts[1].stack.layers:
-        layer.register_forward_hook(lambda _, given, out: computed.append(len(out)))
     plain, quick = (
         Router(model, g, threshold=1, serve=one)(torch.tensor([3, 64]))[1] for one in (False, True)
     )
-    assert computed == [near.sum(), 2] * 2 and plain.nodes == quick.nodes == near.sum() + 2
+    assert plain.nodes == quick.nodes == near.sum() + 2
     assert quick.edges == reads[[3, 64]].sum() and plain.edges == quick.edges + reads[near].sum()
+
+    model.experts[1].stack.layers[0].register_forward_hook(lambda *_: None)  # it then runs as written
+    assert plain.counted and not Router(model, g, threshold=1)(torch.tensor([3, 64]))[1].counted
 
 
 @pytest.mark.parametrize("serve", [False, True])

@@ -17,8 +17,9 @@ from reports.markup import Markdown, escape
 from reports.table import GAP, Entry, Number, Table
 
 LONG = 45  # rows, beyond which a LaTeX table runs over pages
-LINE = 105  # letters that fit the line of a LaTeX article, in a table that is shrunk to three quarters
+LINE = 96  # letters that fit the line of a LaTeX article, in a table that is shrunk to three quarters
 WRAP = 26  # letters, beyond which a LaTeX cell takes several lines
+SHRINK = r"\par\medskip\tabcolsep=4pt\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 
 # Only what LaTeX has without a further package or font encoding.
 TEX = {
@@ -109,18 +110,21 @@ def latex(table: Table, name: str, reasons: Sequence[Reason] = ()) -> str:
     heading, rows = laid_out(table)
     labels = len(heading) - len(table.columns)
     widths = [
-        min(WRAP, max(*map(len, title.split()), *(len(text_of(entry) + remark) for entry, remark in column)))
+        min(
+            WRAP,
+            max(len(text) for text in (*title.split(), *(text_of(entry) + mark for entry, mark in column))),
+        )
         for title, column in zip(heading, zip(*rows, strict=True), strict=True)
     ]
     blocks = blocks_of_columns(widths, labels)
     is_long = len(rows) * len(blocks) > LONG
     caption = rf"\caption{{{tex(f'{table.title}. {table.about} {table.key(reasons)}')}}}\label{{tab:{name}}}"
-    lines = [
-        rf"% Written by report.py. It needs \usepackage{{booktabs,{'longtable' if is_long else 'graphicx'}}}."
-    ]
-    lines += [r"{\scriptsize\tabcolsep=3pt"] if is_long else [r"\begin{table}[t]\centering\small", caption]
+    packages = "booktabs,longtable" if is_long else "booktabs,graphicx"
+    lines = [rf"% Written by report.py. It needs \usepackage{{{packages}}}."]
+    lines += [r"{\scriptsize\tabcolsep=2pt"] if is_long else [r"\begin{table}[t]\centering\small", caption]
     for block in blocks:
-        body = [r"\toprule", " & ".join(stacked(heading[n], widths[n]) for n in block) + r" \\"]
+        head = r"\toprule " + " & ".join(stacked(heading[n], max(1, widths[n])) for n in block) + r" \\"
+        body = []
         for number, (line, row) in enumerate(zip(table.lines, rows, strict=True)):
             if not number or line.group != table.lines[number - 1].group:
                 body.append(r"\midrule")
@@ -128,12 +132,10 @@ def latex(table: Table, name: str, reasons: Sequence[Reason] = ()) -> str:
         columns = "l" * labels + "c" * (len(block) - labels)
         if is_long:
             top = caption + r"\\" if block is blocks[0] else r"\noalign{\addtocounter{table}{-1}}"
-            lines += [rf"\begin{{longtable}}{{{columns}}}", top, *body, r"\bottomrule\end{longtable}"]
+            lines += [rf"\begin{{longtable}}{{{columns}}}", top, head, r"\endfirsthead", head]
+            lines += [r"\midrule\endhead", *body, r"\bottomrule\end{longtable}"]
         else:
-            lines.append(
-                r"\par\medskip\tabcolsep=4pt\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
-            )
-            lines += [rf"\begin{{tabular}}{{{columns}}}", *body, r"\bottomrule\end{tabular}}"]
+            lines += [SHRINK, rf"\begin{{tabular}}{{{columns}}}", head, *body, r"\bottomrule\end{tabular}}"]
     return "\n".join([*lines, "}" if is_long else r"\end{table}", ""])
 
 

@@ -95,7 +95,11 @@ def summary(claims: Sequence[Claim]) -> str:
             if rest := len(verdicts[word]) - len(main):
                 main.append(f"{rest} more")
             lines.append(f"- **{word.capitalize()}:** {'; '.join(main)}.")
-        if verdicts.keys() != {UNTESTED}:
-            parts += [f"**[{part}](claims.md#{part.lower()}).** {escape(ABOUT[part])}", "\n".join(lines)]
+        tested = [claim for claim in members if claim.verdict.word != UNTESTED]
+        about: str = escape(ABOUT[part])
+        if part == "Mowst" and all(claim.scope for claim in tested):
+            about = f"**No claim is tested on the paper's own graphs.** {about}"
+        if tested:
+            parts += [f"**[{part}](claims.md#{part.lower()}):** {about}", "\n".join(lines)]
     key = "Mixed: true on some graphs, and reversed on others. ‡: with a caveat, which the ledger gives."
     return section("## In short", key, *parts)

@@ -37,7 +37,7 @@ def by_attack(results: Results) -> dict[str, Grid]:
     for victim, cells in grid.items():
         for label, runs in cells.items():
             graph, rate, attack = [*label.split(", ", 2), PRO_GNN][:3]
-            points[f"{graph}, {rate}"][victim][attack] = runs
+            points[f"{graph}, {rate}"][victim]["DaGCN's graph" if attack == "DaGCN's" else attack] = runs
     labels = [label for cells in ours.values() for label, runs in cells.items() if runs]
     return {point: points[point] for point in points if any(label.startswith(point) for label in labels)}
 

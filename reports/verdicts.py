@@ -157,7 +157,7 @@ class Claim:
         parts = [judge(part, self.within) for part in self.parts]
         holds_somewhere = HOLDS in (word, *(part.word for part in parts))
         if holds_somewhere and REVERSED in parts and not self.everywhere:
-            word, remark = MIXED, ""
+            word, remark = MIXED, "" if word == OPEN else f"and {word} on average"
         if remark == REVERSED.remark and self.within != GAIN:  # only a gain has a direction
             remark = ""
         so_far = "so far" if self.overall.missing and word in (HOLDS, FAILS) else ""

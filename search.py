@@ -39,20 +39,13 @@ def parse(argv: list[str]) -> argparse.Namespace:
     cli.add_graph_flags(parser)
     cli.add_seed_flags(parser, study.SEEDS)
     add("--vary", **many, metavar="NAME=A,B", help="try every combination, and write a table and a figure")
-    add(
-        "--trials",
-        type=cli.positive,
-        metavar="N",
-        help=f"a method (default: {study.TRIALS}, or a whole grid)",
-    )
+    add("--trials", type=cli.positive, metavar="N", help=f"a method (default: {study.TRIALS}, or a grid)")
     add("--grid", action="store_true", help="try every point of Mowst's published grid, or of --space")
     add("--space", type=Path, metavar="TOML", help="what to vary (default: paper/spaces.toml)")
     add("--set", **many, metavar="NAME=VALUE", help="hold settings fixed, such as hidden=64")
     add("--final", **many, metavar="NAME=VALUE", help="lay these over the winner before it is saved")
     add("--metric", choices=METRICS, help="the score to tune for; short for --set metric=NAME")
-    add(
-        "--preset", choices=("released", "paper", "general"), help="to start from (default: released, if any)"
-    )
+    add("--preset", choices=("released", "paper", "general"), help="to start from (default: a run's own)")
     add("--perturb", default="", metavar="FLIPS", help="tune on an attacked graph, such as prognn:0.2")
     add("--no-prune", action="store_true", help="run every trial to its end")
     jobs.add_flags(parser, "1, which makes a search repeatable")
@@ -72,7 +65,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
 
 
 def prepare(args: argparse.Namespace, graph: Graph, options: runner.Options) -> list[Search]:
-    """Every method is checked before the first one trains."""
+    """A search for each method. All are checked before the first one trains."""
     helds = search_space.assigned("--set", args.set, args.method)
     sweeps = search_space.assigned("--vary", args.vary, args.method, lists=True)
     for name in helds[0].keys() & sweeps[0].keys():
@@ -99,7 +92,7 @@ def prepare(args: argparse.Namespace, graph: Graph, options: runner.Options) -> 
 
 
 def shown(params: dict[str, Any], space: search_space.Space) -> str:
-    """Those that vary."""
+    """A trial's settings in words, less those held fixed."""
     fixed = search_space.constants(space)
     words = (f"{name} {sweep.text(value)}" for name, value in params.items() if name not in fixed)
     return ", ".join(words) or "the starting settings"
@@ -129,10 +122,8 @@ def run_trials(searches: list[Search], args: argparse.Namespace, argv: list[str]
             for slot, trial in search.ended().items():
                 if (search.method, slot) not in seen:
                     seen.add((search.method, slot))
-                    name = f"{search.method} trial {slot}"
-                    note(
-                        f"[{len(seen)}/{total}] {name}: {outcome(trial)}; {shown(trial.params, search.space)}"
-                    )
+                    words = f"{outcome(trial)}; {shown(trial.params, search.space)}"
+                    note(f"[{len(seen)}/{total}] {search.method} trial {slot}: {words}")
 
     def on_end(job: jobs.Job) -> list[jobs.Job]:
         if job.status:
@@ -170,9 +161,7 @@ def conclude(search: Search, final: dict[str, Any], graph: Graph, out: Path) -> 
         "failed": len(ended) - len(scores) - pruned,
         "open": search.budget - len(ended),  # for want of memory
         "seconds": round(sum(trial.user_attrs["progress"][1] for trial in ended.values()), 1),
-        "cpu_seconds": round(
-            sum(one.user_attrs.get("cpu_seconds", one.user_attrs["progress"][1]) for one in ended.values()), 1
-        ),
+        "cpu_seconds": round(sum(trial.user_attrs["cpu_seconds"] for trial in ended.values()), 1),
         "seeds": list(search.graphs),
         "perturb": Path(search.options.perturb).name,
         "metric": search.start.metric,
@@ -192,19 +181,19 @@ def conclude(search: Search, final: dict[str, Any], graph: Graph, out: Path) -> 
     return {"method": search.method, "dataset": graph.name, "split": graph.split, **about, "file": str(path)}
 
 
-def summary(found: dict[str, Any]) -> str:
-    start = "" if found["start_val_score"] is None else f" (from {found['start_val_score']:.2f})"
-    words = shown(found["chosen"], found["space"])
-    if found["final"]:
-        words += f"; then {shown(found['final'], {})}"
-    if found["open"]:
-        words += f"\n  {found['open']} more did not fit in memory, and the same command tries them again"
+def summary(result: dict[str, Any]) -> str:
+    start = "" if result["start_val_score"] is None else f" (from {result['start_val_score']:.2f})"
+    words = shown(result["chosen"], result["space"])
+    if result["final"]:
+        words += f"; then {shown(result['final'], {})}"
+    if result["open"]:
+        words += f"\n  {result['open']} more did not fit in memory, and the same command tries them again"
     return (
         "{method} on {dataset}: validation {metric} {val_score:.2f}{start}, the best of {trials} trials "
         "({pruned} pruned, {failed} failed, {seconds:.0f} s)\n"
         "  {words}\n"
         "  saved for --preset tuned in {file}"
-    ).format(**found, start=start, words=words)
+    ).format(**result, start=start, words=words)
 
 
 def swept(search: Search, graph: Graph) -> sweep.Sweep:
@@ -241,17 +230,17 @@ def main(argv: list[str] | None = None) -> int:
     status = 0
     for search, final in zip(searches, finals, strict=True):
         try:
-            found = conclude(search, final, graph, args.out)
+            result = conclude(search, final, graph, args.out)
         except UserError as error:  # the other methods still get their settings
             note(f"error: {error}")
             status = min(status or error.status, error.status)  # a failure outranks a skip
             continue
-        text = summary(found)
+        text = summary(result)
         if args.vary:
-            result, stem = swept(search, graph), args.out / "sweeps" / search.folder.name
-            found["sweep"] = list(map(str, sweep.write(result, stem)))
-            text = f"{sweep.table(result)}\n\n{text}\n  the table and its figure: {stem}.csv, .png and .pdf"
-        print(json.dumps(found) if args.json else text)
+            points, stem = swept(search, graph), args.out / "sweeps" / search.folder.name
+            result["sweep"] = list(map(str, sweep.write(points, stem)))
+            text = f"{sweep.table(points)}\n\n{text}\n  the table and its figure: {stem}.csv, .png and .pdf"
+        print(json.dumps(result) if args.json else text)
     return status
 
 

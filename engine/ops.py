@@ -31,7 +31,7 @@ MOST_DENSE = 1 << 29  # entries of a Sparse that is made dense unasked
 
 
 def use(name: str) -> str:
-    """Choose the back end, and return the one in force. `auto` is native: docs/speed.md has the timings."""
+    """Choose the back end, and return the one in force. `auto` is native, which is the faster."""
     global backend
     backend = "native"
     if name == "torch_sparse":
@@ -40,7 +40,7 @@ def use(name: str) -> str:
             import torch_sparse  # noqa: F401
         except Exception as error:  # a build for another torch raises OSError, RuntimeError and more
             reason = f"{type(error).__name__}: {' '.join(str(error).split())}"
-            note(f"torch_sparse cannot be used ({reason}): using the native back end. See docs/speed.md.")
+            note(f"torch_sparse cannot be used ({reason}): using the native back end. See docs/install.md.")
         else:
             backend = name
     return backend

@@ -28,7 +28,7 @@ def is_method(name: str) -> bool:
 
 
 def trainer_of(method: str) -> tuple[Trainer, dict[str, str]]:
-    """As `trainer_for`, for a name that a user gave."""
+    """The trainer of a method that a user named, and the settings that select the method in it."""
     if not is_method(method):
         raise UserError(
             f"there is no method {method!r}. Choose dagcn, tutor, a network ({', '.join(MODELS)}), or "
@@ -42,7 +42,7 @@ def kind_of(method: str) -> str:
 
 
 def defaults_of(method: str) -> dict[str, Any]:
-    return {one.name: one.default for one in fields(trainer_of(method)[0].settings_class)}
+    return {field.name: field.default for field in fields(trainer_of(method)[0].settings_class)}
 
 
 def assigned(flag: str, words: list[str], names: list[str], lists: bool = False) -> list[dict[str, Any]]:
@@ -63,7 +63,7 @@ def assigned(flag: str, words: list[str], names: list[str], lists: bool = False)
             if name in trainer.method_fields:
                 raise UserError(f"{flag} {name} would change the method. Choose it with --method.")
             if name in defaults and lists:
-                taken[name] = [typed(one, defaults[name]) for one in text.split(",")]
+                taken[name] = [typed(choice, defaults[name]) for choice in text.split(",")]
             elif name in defaults:
                 taken[name] = typed(text, defaults[name])
             elif lists or not is_known:
@@ -75,7 +75,7 @@ def assigned(flag: str, words: list[str], names: list[str], lists: bool = False)
 
 
 def typed(text: str, default: Any) -> Any:
-    """In the type of a setting's default, or else as it is, for the setting's own check to refuse."""
+    """The text in the type of a setting's default, or else as it is, for the setting's check to refuse."""
     if isinstance(default, bool):
         return {"true": True, "false": False}.get(text.lower(), text)
     try:
@@ -90,12 +90,16 @@ def read(path: Path, kind: str, method: str, start: Any, held: Mapping[str, Any]
         tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise UserError(f"{path} is not valid TOML: {error}. Correct that line.") from None
-    for name, table in tables.items():
-        if not (isinstance(table, dict) and (name in ("all", *KINDS) or is_method(name))):
-            raise UserError(f"{path}: {name} is not a table such as [all], [baseline], [mowst] or [gcn].")
+    for title, table in tables.items():
+        if not (
+            isinstance(table, dict)
+            and all(name in ("all", *KINDS) or is_method(name) for name in title.split())
+        ):
+            raise UserError(f"{path}: {title} is not a table such as [all], [baseline], [mowst] or [gcn].")
     space: Space = {}
-    for section in ("all", kind, method):
-        space |= tables.get(section, {})
+    for section, title in itertools.product(("all", kind, method), tables):
+        if section in title.split():
+            space |= tables[title]
     space = {name: values for name, values in space.items() if values != [] and name not in held}
     try:
         space = checked(space, method, start)
@@ -107,14 +111,19 @@ def read(path: Path, kind: str, method: str, start: Any, held: Mapping[str, Any]
 
 
 def constants(space: Space) -> dict[str, Any]:
-    """A list of one value holds a setting fixed."""
+    """The settings that a list of one value holds fixed."""
     return {
         name: values[0] for name, values in space.items() if isinstance(values, list) and len(values) == 1
     }
 
 
+def holds(values: Any, value: Any) -> bool:
+    """Is the value among a setting's choices, or in its range?"""
+    return value in values if isinstance(values, list) else values["low"] <= value <= values["high"]
+
+
 def checked(space: Space, method: str, start: Any) -> Space:
-    """In the settings' own types, less those that have no effect. A mistake shows now, not hours later."""
+    """The space in its settings' own types, less those with no effect. A mistake shows before any trial."""
     trainer, fixed = trainer_of(method)[0], constants(space)
     start = settings.create(trainer.settings_class, asdict(start) | fixed)
     if trainer.method_name(start) != method or (space.keys() - fixed.keys()) & set(trainer.method_fields):

@@ -6,11 +6,12 @@ in memory leaves its slot open too: TPE draws other settings, and a grid's point
 """
 
 import math
+import random
 import shutil
 import statistics
 import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -31,16 +32,17 @@ from engine.trainer import Trainer
 from experiments import search_space
 from experiments.search_space import Space
 
-FORMAT = 2  # of a study's folder
+FORMAT = 3  # of a study's folder
 TRIALS = 30  # unless it is a grid
 SEEDS = 2  # of each trial
+STARTUP = 8  # trials before TPE: the starting settings, and then those with half of them drawn afresh
 DRAWS = 5  # for one slot in one command, while none fits in memory
 RUNGS = [100 * 2**n for n in range(10)]  # epochs of the first seed at which a trial may be pruned
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 
 
 def without_test(graph: Graph) -> Graph:
-    """No test nodes, and no labels but those for training and validation: a test score cannot be computed."""
+    """The graph without its test nodes and their labels, so that a test score cannot be computed."""
     y, known = np.full_like(graph.y, UNLABELLED), np.concatenate([graph.train, graph.val])
     y[known] = graph.y[known]
     return replace(graph, y=y, test=graph.test[:0])
@@ -58,7 +60,10 @@ def define(
     trials: int | None = None,
     prune: bool = True,
 ) -> "Search":
-    """`graphs` are by seed. The settings in `held` are fixed, whatever a file says of them."""
+    """One method's search over `graphs`, by seed. It starts from `preset`, or from a plain run's settings.
+
+    The settings in `held` are fixed, whatever a file of spaces says of them.
+    """
     if method == "auto":  # its weights are fitted to the very nodes that would score its trials
         raise UserError(
             "Auto needs no search, as it weighs its experts on validation itself. Run train_auto.py, or "
@@ -66,7 +71,6 @@ def define(
         )
     trainer, naming = search_space.trainer_of(method)
     graph, given = next(iter(graphs.values())), {**naming, **(held or {})}
-    preset = preset or presets.untuned_preset(trainer, graph, naming)  # `tuned` would change with the winner
     start = presets.resolve(trainer, graph, preset, given).settings
     method = trainer.method_name(start)
     if isinstance(varied, Path):
@@ -102,23 +106,19 @@ class Search:
 
     @cached_property
     def folder(self) -> Path:
-        """Named for all that a score depends on, so an edited script starts a new study."""
+        """The study's folder, named for all that a score depends on: an edited script starts anew."""
         tasks = {seed: graph.task_hash for seed, graph in self.graphs.items()}
         code, name = self.trainer.code(self.start), next(iter(self.graphs.values())).name
-        key = [
-            FORMAT,
-            asdict(self.start),
-            list(self.space.items()),
-            bool(self.points),
-            self.prune,
-            tasks,
-            code,
+        weights = [
+            graph.arcs_hash for graph in self.graphs.values() if getattr(self.start, "weighted", False)
         ]
+        plan = [list(self.space.items()), bool(self.points), self.prune]
+        key = [FORMAT, asdict(self.start), plan, tasks, weights, code]
         return self.options.out / "search" / f"{runs.safe(name)}-{runs.safe(self.method)}-{digest(key)}"
 
     @cached_property
     def study(self) -> optuna.Study:
-        """In a journal file, which unlike SQLite is safe on a cluster's file system."""
+        """The study, in a journal file, which unlike SQLite is safe on a cluster's file system."""
         self.folder.mkdir(parents=True, exist_ok=True)
         path = self.folder / "study.jsonl"
         try:
@@ -129,20 +129,18 @@ class Search:
                 direction="maximize",
                 load_if_exists=True,
             )
-            study.set_user_attr(
-                "space", self.space
-            )  # a line cut short by a full disk shows on the next write
+            study.set_user_attr("space", self.space)  # a line cut short by a full disk shows on a write
         except (ValueError, KeyError, TypeError, AssertionError):
             raise UserError(f"{path} is damaged. Delete its folder to start this search again.") from None
         return study
 
     def attempts(self) -> dict[int, list[FrozenTrial]]:
-        """By slot, oldest first."""
+        """The trials of each slot, oldest first."""
         trials = [trial for trial in self.study.get_trials(deepcopy=False) if "slot" in trial.user_attrs]
         return runs.grouped(trials, key=lambda trial: trial.user_attrs["slot"])
 
     def ended(self) -> dict[int, FrozenTrial]:
-        """By slot, and only within the budget: an earlier, longer search gives this method no edge."""
+        """Each slot's finished trial, within the budget: an earlier, longer search gives no edge."""
         return {
             slot: trial
             for slot, trials in sorted(self.attempts().items())
@@ -171,39 +169,50 @@ class Search:
         before = self.attempts().get(slot, [])
         unfit = [trial for trial in before if "unfit" in trial.user_attrs]
         earlier = before[-1] if before and before[-1] not in unfit else None
-        known = self.points[slot] if self.points else earlier.params if earlier else {}
-        # Seeded by the slot and its draw, so that an interruption changes nothing.
-        seed = (slot + len(unfit) * 2**20) % 2**32
-        tpe = optuna.samplers.TPESampler(seed=seed, n_startup_trials=8, multivariate=False)
+        seed = (slot + len(unfit) * 2**20) % 2**32  # so that an interruption changes nothing
+        known = self.points[slot] if self.points else earlier.params if earlier else self.kept(slot, seed)
+        tpe = optuna.samplers.TPESampler(seed=seed, n_startup_trials=STARTUP, multivariate=False)
         with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
             self.study.sampler = optuna.samplers.PartialFixedSampler(known, tpe)
-        self.study.optimize(partial(self.objective, slot=slot, earlier=earlier), n_trials=1)
+        self.study.optimize(partial(self.objective, slot=slot, known=known, earlier=earlier), n_trials=1)
         shutil.rmtree(self.checkpoints(slot), ignore_errors=True)
+
+    def kept(self, slot: int, seed: int) -> dict[str, Any]:
+        """The starting values in the space that a trial keeps: all in slot 0, then half, then none."""
+        start = asdict(self.start)
+        names = [name for name, values in self.space.items() if search_space.holds(values, start[name])]
+        if slot:
+            names = random.Random(seed).sample(names, len(names) // 2) if slot < STARTUP else []
+        return {name: start[name] for name in names}
 
     def checkpoints(self, slot: int) -> Path:
         return self.folder / "unfinished" / str(slot)
 
-    def suggest(self, trial: optuna.Trial) -> None:
-        for name, values in self.space.items():
-            if isinstance(values, list):
+    def suggest(self, trial: optuna.Trial, names: Iterable[str]) -> None:
+        for name in names:
+            if isinstance(values := self.space[name], list):
                 trial.suggest_categorical(name, values)
             elif type(values["low"]) is int:
                 trial.suggest_int(name, **values)
             else:
                 trial.suggest_float(name, **values)
 
-    def objective(self, trial: optuna.Trial, slot: int, earlier: FrozenTrial | None) -> float:
+    def objective(
+        self, trial: optuna.Trial, slot: int, known: dict[str, Any], earlier: FrozenTrial | None
+    ) -> float:
         """The mean validation score of the seeds. A trial that fails, by a NaN loss say, uses its slot."""
-        if slot or self.points:
-            self.suggest(trial)
+        self.suggest(trial, self.space if slot or self.points else known)  # TPE learns from the start too
         scores, seconds = earlier.user_attrs["progress"] if earlier else ([], 0.0)
         for step, value in earlier.intermediate_values.items() if earlier else ():
             trial.report(value, step)
         trial.set_user_attr("progress", (scores, seconds))
+        trial.set_user_attr(
+            "cpu_seconds", cpu_seconds := earlier.user_attrs["cpu_seconds"] if earlier else 0.0
+        )
         trial.set_user_attr("slot", slot)  # last, so that a trial with a slot has all that a successor needs
 
         began, device, mode = time.perf_counter(), self.options.device, self.options.memory
-        cpu_began = time.process_time() - (earlier.user_attrs.get("cpu_seconds", seconds) if earlier else 0)
+        cpu_began = time.process_time() - cpu_seconds
         try:
             s = self.settings_of(trial.params)
             for seed in list(self.graphs)[len(scores) :]:

@@ -23,7 +23,7 @@ import train_baseline
 from baselines import MODELS
 from common import fingerprint
 from common.errors import Unavailable, UserError
-from engine import cli, runner, training
+from engine import cli, presets, runner, training
 from experiments import jobs, search_space, study
 from reports import sweep
 
@@ -63,9 +63,9 @@ def history(one):
 
 
 def test_each_trainer_gets_the_same_budget_and_reads_its_winner_back(tune, tmp_path, capsys):
-    found = tune("--method gcn mowst-star-sage dagcn tutor --trials 3 --seeds 1 --set cvae_steps=2")
-    assert [one["trials"] for one in found] == [3] * 4 and not any(tmp_path.rglob("records"))
-    for one in found:
+    result = tune("--method gcn mowst-star-sage dagcn tutor --trials 3 --seeds 1 --set cvae_steps=2")
+    assert [one["trials"] for one in result] == [3] * 4 and not any(tmp_path.rglob("records"))
+    for one in result:
         trainer, selecting = search_space.trainer_of(one["method"])
         naming = [f"--{name}={value}" for name, value in selecting.items()]
         words = ["--preset", "tuned", "--seeds", "1", "--json", "--out", str(tmp_path / "out"), *naming]
@@ -73,6 +73,37 @@ def test_each_trainer_gets_the_same_budget_and_reads_its_winner_back(tune, tmp_p
         record = json.loads(capsys.readouterr().out)
         assert record["method"] == one["method"] and one["chosen"].items() <= record["settings"].items()
         assert round(record["val_acc"], 3) == one["val_score"] >= round(one["start_val_score"], 3)
+
+
+def test_a_search_starts_from_a_plain_runs_settings_and_stays_near_them_at_first(
+    prepared, monkeypatch, tmp_path
+):
+    (plain,) = prepared("--method gcn")
+    monkeypatch.setattr(presets, "COMMITTED", tmp_path / "committed")
+    presets.write_tuned(
+        presets.COMMITTED, plain.graphs[0], "gcn", replace(plain.start, hidden=16, lr=0.3), {}
+    )
+    (gcn,) = prepared("--method gcn --trials 3 --seeds 1")
+    assert (gcn.start.hidden, prepared("--method gcn --preset general")[0].start.hidden) == (16, 64)
+
+    gcn.work(lambda: None)
+    first, *others = (trial.params for trial in gcn.ended().values())
+    assert gcn.settings_of(first) == gcn.start and first.keys() == gcn.space.keys() - {"lr"}
+    assert all(len(first) // 2 <= len(params.items() & first.items()) < len(first) for params in others)
+    assert {"residual", "layer_norm", "input_dropout"} <= gcn.space.keys() and 512 in gcn.space["hidden"]
+
+
+def test_a_users_model_is_searched_by_its_own_keywords(tune, space, tmp_path):
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code" / "mine.py").write_text(
+        "import torch\nclass Net(torch.nn.Linear):\n"
+        "    def __init__(self, f, c, gain=1.0): super().__init__(f, c); self.gain = gain\n"
+        "    def forward(self, x, edge_index): return self.gain * super().forward(x)\n"
+    )
+    (result,) = tune("--method code/mine.py:Net --trials 2 --seeds 1")
+    assert result["space"].keys() == {"lr", "weight_decay", "normalise"}
+    space('["code/mine.py:Net"]\ngain = [0.0, 2.0]\n')
+    assert tune("--method code/mine.py:Net --grid --space s.toml --seeds 1")[0]["chosen"] == {"gain": 2.0}
 
 
 def test_no_trial_sees_a_test_node_or_its_label(tune, monkeypatch):
@@ -178,8 +209,8 @@ def test_the_published_grid(prepared):
 
 def test_a_failed_trial_counts_and_stops_no_other(tune, space):
     space("[all]\nheads = [2, 4, 7]\n")
-    (found,) = tune("--method gat --grid --space s.toml --seeds 1")
-    assert (found["trials"], found["failed"]) == (3, 1) and found["chosen"]["heads"] in (2, 4)
+    (result,) = tune("--method gat --grid --space s.toml --seeds 1")
+    assert (result["trials"], result["failed"]) == (3, 1) and result["chosen"]["heads"] in (2, 4)
     space("[all]\nheads = [7]\n")
     assert [one["method"] for one in tune("--method gat gcn --grid --space s.toml", status=1)] == ["gcn"]
 
@@ -208,8 +239,8 @@ def card(monkeypatch):
 def test_a_trial_that_runs_out_of_memory_gives_way_to_another_draw(tune, prepared, space, card):
     space("[all]\nhidden = [8, 100, 200]\n")
     card.low, words = 100, "--method gcn --trials 6 --seeds 1 --space s.toml --preset released"
-    (found,), (one,) = tune(words), prepared(words)
-    assert (found["trials"], found["failed"], found["open"]) == (6, 0, 0)
+    (result,), (one,) = tune(words), prepared(words)
+    assert (result["trials"], result["failed"], result["open"]) == (6, 0, 0)
     assert {trial.params.get("hidden") for trial in one.ended().values()} == {None, 8, 100}
     assert {trial.params["hidden"] for trial in one.unfit()} == {200}
 
@@ -217,8 +248,8 @@ def test_a_trial_that_runs_out_of_memory_gives_way_to_another_draw(tune, prepare
 def test_a_search_in_which_no_draw_fits_still_ends(tune, prepared, space, card):
     space("[all]\nhidden = [100, 200]\n")
     words = "--method gcn --trials 3 --seeds 1 --space s.toml --preset released"
-    (found,) = tune(words)
-    assert (found["trials"], found["open"], len(prepared(words)[0].unfit())) == (1, 2, 2 * study.DRAWS)
+    (result,) = tune(words)
+    assert (result["trials"], result["open"], len(prepared(words)[0].unfit())) == (1, 2, 2 * study.DRAWS)
     card.fast = card.low = 0
     with pytest.raises(UserError, match="ran out of memory"):
         tune(words, out="not even the start")
@@ -229,14 +260,14 @@ def test_a_grids_point_waits_for_a_larger_card(tune, card):
     card.fast = card.low = 0
     assert tune(words, status=3) == []
     for card.low, counts in ((64, (1, 0, 1)), (100, (2, 0, 0))):
-        (found,) = tune(words)
-        assert (found["trials"], found["failed"], found["open"]) == counts
+        (result,) = tune(words)
+        assert (result["trials"], result["failed"], result["open"]) == counts
 
 
 def test_metric_is_a_flag_as_in_the_trainers(tune):
-    (found,) = tune("--method gcn --trials 1 --metric roc-auc")
-    assert found["metric"] == "roc-auc"
-    assert found["val_score"] != tune("--method gcn --trials 1")[0]["val_score"]
+    (result,) = tune("--method gcn --trials 1 --metric roc-auc")
+    assert result["metric"] == "roc-auc"
+    assert result["val_score"] != tune("--method gcn --trials 1")[0]["val_score"]
 
 
 def test_every_method_has_a_sound_space(prepared):
@@ -310,10 +341,10 @@ def test_a_list_of_one_value_holds_any_setting_fixed(tune, space):
         'pretrain = ["none"]\npretrain_lr = [0.3]\npretrain_dropout = [0.1, 0.2]\n'
     )
     for flags in ("--trials 1", "--grid"):  # the first trial of TPE is the starting settings
-        (found,) = tune(f"--method mowst-star-gcn --space s.toml --seeds 1 {flags}")
-        saved = json.loads(Path(found["file"]).read_text())["settings"]
+        (result,) = tune(f"--method mowst-star-gcn --space s.toml --seeds 1 {flags}")
+        saved = json.loads(Path(result["file"]).read_text())["settings"]
         assert (saved["hidden"], saved["gate"], saved["pretrain_lr"]) == (5, "network", 0.3)
-    assert found["trials"] == 2
+    assert result["trials"] == 2
 
 
 def test_final_is_laid_over_the_winner_and_noted_but_not_searched_with(tune, monkeypatch):
@@ -322,11 +353,11 @@ def test_final_is_laid_over_the_winner_and_noted_but_not_searched_with(tune, mon
     words += " --set gate=network pretrain_lr=0.1 rounds=1"
     plain, _ = tune(words)
     monkeypatch.setattr(runner, "train", None)
-    found, mlp = tune(f"{words} --final round_patience=11")
-    saved = json.loads(Path(found["file"]).read_text())
+    result, mlp = tune(f"{words} --final round_patience=11")
+    saved = json.loads(Path(result["file"]).read_text())
     assert saved["search"]["final"] == {"round_patience": 11} and mlp["final"] == {}
     assert (saved["search"]["chosen"]["round_patience"], saved["settings"]["round_patience"]) == (1, 11)
-    assert found["val_score"] == plain["val_score"]
+    assert result["val_score"] == plain["val_score"]
     for wrong, message in (("round_patience=0", "at least 1"), ("patiense=3", "Did you mean patience")):
         with pytest.raises(UserError, match=message):
             tune(f"{words} --first-seed 5 --final {wrong}")
@@ -356,8 +387,8 @@ def test_a_sweep_gives_the_trainers_own_validation_scores(trainer, tmp_path, cap
 def test_a_sweep_finds_its_method_and_shows_a_point_that_failed(tune):
     assert search.parse(["--vary", "tau=0.3,0.7", "beta=1,2"]).method == ["dagcn"]
     assert search.parse(["--vary", "lr=0.1,0.2", "pretrain=none,both"]).method == ["mowst-gcn"]
-    (found,) = tune("--method gat --vary heads=2,7 --seeds 1")
-    good, bad = csv.DictReader(Path(found["sweep"][0]).read_text().splitlines())
+    (result,) = tune("--method gat --vary heads=2,7 --seeds 1")
+    good, bad = csv.DictReader(Path(result["sweep"][0]).read_text().splitlines())
     assert good["val_mean"] and not good["val_deviation"] and (bad["val_mean"], bad["seeds"]) == ("", "0")
 
 

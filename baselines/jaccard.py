@@ -3,7 +3,6 @@
 python train_baseline.py --dataset cora-lcc --model jaccard --min-similarity 0.01
 """
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -44,10 +43,5 @@ class JaccardGCN(GCN):
     s: BaselineSettings
 
     def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
-        def make() -> Inputs:
-            adj = pruned(g.graph.x, g.graph.adj, self.s.min_similarity)
-            return g.with_graph(replace(g.graph, adj=adj))
-
-        cleaned = g.cached(("jaccard", self.s.min_similarity), make)
-        cleaned.low_memory = g.low_memory
-        return super().forward(cleaned, rows)
+        least = self.s.min_similarity
+        return super().forward(g.pruned(("jaccard", least), lambda adj: pruned(g.graph.x, adj, least)), rows)

@@ -197,6 +197,12 @@ class Inputs:
         other.low_memory = self.low_memory
         return other
 
+    def pruned(self, key: Hashable, prune: Callable[[sp.csr_array], sp.csr_array]) -> Inputs:
+        """These inputs with only the edges that `prune` leaves of A. An attack can follow this."""
+        fewer = self.cached(key, lambda: self.with_graph(replace(self.graph, adj=prune(self.graph.adj))))
+        fewer.low_memory = self.low_memory
+        return fewer
+
     def cached(self, key: Hashable, make: Callable[[], T], rows: Tensor | None = None) -> T:
         """`make()`, computed once for this key and these rows, with --precision suspended meanwhile."""
         if id(rows) not in self.kept:
@@ -221,6 +227,11 @@ class Inputs:
     def dense_x(self) -> Tensor:
         """(N, f) all features as an ordinary tensor, for a model that cannot use a `Sparse`."""
         return self.x.dense() if isinstance(self.x, Sparse) else self.x
+
+    @cached_property
+    def unit_x(self) -> Matrix:
+        """(N, f) all features, each row of length 1."""
+        return self.to_device(unit_rows(self.host_x))
 
     @cached_property
     def edge_index(self) -> Tensor:
@@ -265,6 +276,11 @@ class Inputs:
         """(N, N) one of OPERATORS."""
         symmetric = kind.removeprefix("weighted ") in SYMMETRIC and not self.graph.directed
         return self.cached(kind, lambda: Sparse.of(self.host_operator(kind), self.device, symmetric))
+
+    def blended_operator(self, other: sp.csr_array, share: float) -> Sparse:
+        """(N, N) (1 - share) Â + share `other`, for a symmetric `other`."""
+        blend = (1 - share) * self.host_operator("gcn") + share * other
+        return Sparse.of(blend.astype(self.graph.adj.dtype), self.device, not self.graph.directed)
 
     def receptive_field(
         self, kind: str, rows: Tensor | None, depth: int, cut: int | None = None

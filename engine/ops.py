@@ -61,6 +61,8 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 class Pattern:
     """Where a CSR matrix has entries. What is derived from that is computed once, on the host."""
 
+    weights: Tensor | None = None  # of the entries in a softmax, while an attack relaxes the edges
+
     def __init__(self, indptr: np.ndarray, indices: np.ndarray, shape: tuple[int, int], device: torch.device):
         self.host = indptr.astype(np.int32, copy=False), indices.astype(np.int32, copy=False)
         self.indptr, self.columns = (tensor(array, device) for array in self.host)
@@ -95,6 +97,7 @@ class Pattern:
             self.repeats[copies] = Pattern(
                 starts, (indices + shift * self.shape[1]).ravel(), shape, self.device
             )
+        self.repeats[copies].weights = None if self.weights is None else self.weights.repeat(copies)
         return self.repeats[copies]
 
 
@@ -259,6 +262,8 @@ class SegmentSoftmax(torch.autograd.Function):
 
 def segment_softmax(scores: Tensor, pattern: Pattern) -> Tensor:
     """(entries,) a softmax within each row."""
+    if pattern.weights is not None:
+        scores = scores + (pattern.weights + 1e-7).log()
     return SegmentSoftmax.apply(scores, pattern)
 
 

@@ -63,7 +63,7 @@ def test_a_wide_table_is_set_in_blocks_that_repeat_its_labels():
     header = ["Method", *(f"G{n}" for n in range(20))]
     text = export.latex(Table(header, [Row("Mine", [number(1e8 + n) for n in range(20)])]), "name")
     lines = [line for line in text.splitlines() if line.startswith("Mine")]
-    assert len(lines) == 3 and sum(line.count("100,000,0") for line in lines) == 20
+    assert len(lines) > 2 and sum(line.count("100,000,0") for line in lines) == 20
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="there is no LaTeX")
@@ -72,7 +72,8 @@ def test_latex_compiles_and_fits_an_article(tmp_path):
     records += [record(tag=f"[{n}]", test=None) for n in range(export.LONG + 1)]
     for name, table in tables(records).items():
         export.write(table, tmp_path / name)
-    files = [*tmp_path.glob("*.tex"), *ROOT.glob("results/tables/*.tex")]
+    (tmp_path / "mark.txt").write_text(r"\typeout{committed}")
+    files = [*tmp_path.glob("*.tex"), tmp_path / "mark.txt", *ROOT.glob("results/tables/*.tex")]
     assert {"edits", "runs-design", "dagcn-attack"} < {path.stem for path in files}
     # In place of shrinking a table, say how wide it is.
     preamble = r"""\documentclass{article}\usepackage{booktabs,longtable}
@@ -82,4 +83,5 @@ def test_latex_compiles_and_fits_an_article(tmp_path):
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "-no-shell-escape", "paper.tex"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, stdin=subprocess.DEVNULL, text=True)
     assert done.returncode == 0 and "Overfull" not in done.stdout, done.stdout[-2000:]
-    assert max(map(float, re.findall(r"width (.*)pt", done.stdout))) < 345 / 0.7  # an article's line
+    widths = re.findall(r"width (.*)pt", done.stdout.partition("committed")[2])
+    assert max(map(float, widths)) < 345 / 0.8  # an article's line

@@ -26,7 +26,7 @@ from extensions.work import Counting, work_of
 from routing import THRESHOLD, Router
 
 QUERIES = 200  # different ones of each size, asked in turn
-LARGE = MOWST | {"variant": "in-turn"}
+LARGE: Record = MOWST | {"variant": "in-turn"}
 
 
 def query(args: Namespace) -> Rows:

@@ -70,7 +70,7 @@ COLUMNS: dict[str, Callable[[Record], str]] = {  # each reads a row joined with 
     "Graph": graph_name,
     "Nodes": lambda row: f"{row['nodes']:,}",
     "Query nodes": lambda row: str(row["query"] or "all"),
-    "Contender": lambda row: NAMES.get(row["name"], row["name"]),
+    "Contender": lambda row: NAMES.get(row["name"]) or row["name"],
     "Ours runs in": lambda row: row["precision"].replace("float32", ""),
     "Time": lambda row: duration(row["median"]),
     "Spread": lambda row: f"{row['spread']:.0%}" if len(row["seconds"]) > 1 else "",

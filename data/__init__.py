@@ -66,7 +66,9 @@ def load(
 def describe(name: str) -> Facts:
     """What is known of a named graph without touching its files."""
     if name not in GRAPHS:
-        near = difflib.get_close_matches(name.lower(), NAMES) or [one for one in NAMES if name.lower() in one]
+        near = difflib.get_close_matches(name.lower(), NAMES) or [
+            known for known in NAMES if name.lower() in known
+        ]
         hint = f"Did you mean {' or '.join(near)}?" if near and name else f"The names are {', '.join(NAMES)}."
         raise UserError(f"{name!r} is neither a graph's name nor an existing path. {hint}")
     return GRAPHS[name]
@@ -93,19 +95,19 @@ def attacked(name: str, rate: float, source: str = "prognn") -> sp.csr_array:
 
 @lru_cache(maxsize=3)
 def parsed(name: str, directed: bool, cache: Path) -> Parsed:
-    """Read once for all seeds. `cache` is part of the key: another cache may hold other files."""
+    """A named graph, read once for all seeds. `cache` is in the key, as another may hold other files."""
     facts, files = GRAPHS[name], download(name)
     if facts.verified:  # small, and vouched for by checksums
         return parse(name, directed, files)
 
     path = cache / "parsed" / (f"{name}-directed.npz" if directed else f"{name}.npz")
-    if found := snapshot.read(path, snapshot.stamp(files)):
-        return found[0]
+    if cached := snapshot.read(path, snapshot.stamp(files)):
+        return cached[0]
     with ExitStack() as stack:
         with suppress(UserError):  # a read-only cache can still be read
             stack.enter_context(fetch.one_writer(path))
-        if found := snapshot.read(path, snapshot.stamp(files)):  # another process made it while we waited
-            return found[0]
+        if cached := snapshot.read(path, snapshot.stamp(files)):  # another process made it while we waited
+            return cached[0]
         files = [fetch.get(file, thorough=True) for file in facts.files]
         note(f"parsing {name}; later loads are quicker")
         graph, shipped = parse(name, directed, files)
@@ -119,7 +121,7 @@ def parsed(name: str, directed: bool, cache: Path) -> Parsed:
 
 
 def parse(name: str, directed: bool, files: list[Path]) -> Parsed:
-    """A named graph's nodes go by their numbers, as in the papers, even where its files give them names."""
+    """Read a named graph. Its nodes go by their numbers, as in the papers."""
     facts = GRAPHS[name]
     graph, shipped = facts.read(*files, directed=True) if directed else facts.read(*files)
-    return replace(graph, name=name, synthetic=facts.synthetic, ids=None), shipped
+    return replace(graph, name=name, synthetic=facts.synthetic), shipped

@@ -31,9 +31,9 @@ class Facts:
             ("classes", graph.classes, self.classes, 0),
         ]
         return "; ".join(
-            f"{found:,} {what}, not {published:,}"
-            for what, found, published, slack in counts
-            if abs(found - published) > slack * published
+            f"{count:,} {what}, not {published:,}"
+            for what, count, published, slack in counts
+            if abs(count - published) > slack * published
         )
 
 

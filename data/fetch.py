@@ -1,6 +1,6 @@
 """Get a file: from the cache, then GRAPH_MIRROR, then upstream, then out of an archive that holds it.
 
-Nothing enters the cache, and nothing in it is trusted, until it has passed `flaw`.
+Nothing enters the cache, and nothing in it is trusted, until it has passed `why_invalid`.
 """
 
 import glob
@@ -33,7 +33,7 @@ BLOCK = 1 << 18
 Source = Callable[[IO[bytes]], None]  # writes a file's content
 
 
-class Miss(Exception):
+class SourceFailed(Exception):
     """One source did not deliver; the next may."""
 
 
@@ -41,9 +41,9 @@ def get(name: str, thorough: bool = False) -> Path:
     """The cache's sound copy of a file. `name` is its path inside the cache and the mirror."""
     path = cache_dir() / name
     try:
-        bring(name, path, thorough)
-    except Miss as miss:
-        causes = [*miss.args, "GRAPH_OFFLINE is set"] if offline() else miss.args
+        download(name, path, thorough)
+    except SourceFailed as failure:
+        causes = [*failure.args, "GRAPH_OFFLINE is set"] if offline() else failure.args
         raise Unavailable(
             f"cannot get {name} ({'; '.join(causes)}). Save {next(iter(sources.urls(name)), 'it')} "
             f"as {path}, or set GRAPH_MIRROR to a folder or URL that holds it."
@@ -51,25 +51,25 @@ def get(name: str, thorough: bool = False) -> Path:
     return path
 
 
-def bring(name: str, path: Path, thorough: bool) -> None:
-    """Make `path` sound, or raise a Miss that lists how each source failed."""
-    if flaw(name, path, thorough) is None:
+def download(name: str, path: Path, thorough: bool) -> None:
+    """Make `path` sound, or raise `SourceFailed` with how each source failed."""
+    if why_invalid(name, path, thorough) is None:
         return
     with one_writer(path):
-        problem = flaw(name, path, thorough)
+        problem = why_invalid(name, path, thorough)
         if problem is None:  # another process fetched it while we waited
             return
-        misses = [f"cache: {problem}"] if path.exists() else []
+        failures = [f"cache: {problem}"] if path.exists() else []
         for title, source in candidates(name):
             try:
                 save(name, source, path)
-            except Miss as miss:
-                misses.append(f"{title}: {miss}")
+            except SourceFailed as failure:
+                failures.append(f"{title}: {failure}")
                 continue
             if problem != "missing":
                 note(f"replaced {path} ({problem})")
             return
-    raise Miss(*misses)
+    raise SourceFailed(*failures)
 
 
 def offline() -> bool:
@@ -91,7 +91,9 @@ def candidates(name: str) -> Iterator[tuple[str, Source]]:
         upstream.append(("package index", partial(from_index, sources.WHEELS[name])))
     if offline():
         yield from unpacked
-    elif archive and flaw(archive, cache_dir() / archive) is None:  # at hand: spare its files the time-outs
+    elif (
+        archive and why_invalid(archive, cache_dir() / archive) is None
+    ):  # at hand: spare its files the time-outs
         yield from unpacked + upstream
     else:
         yield from upstream + unpacked
@@ -126,18 +128,18 @@ def save(name: str, source: Source, path: Path) -> None:
     with atomic(path) as unchecked:
         with unchecked.open("wb") as file:
             source(file)
-        if problem := flaw(name, unchecked, thorough=True):
-            raise Miss(problem)
+        if problem := why_invalid(name, unchecked, thorough=True):
+            raise SourceFailed(problem)
 
 
-# The sources. Each turns its own failures into a Miss, so an OSError that is left is our disk's.
+# The sources. Each turns its own failures into a SourceFailed, so an OSError that is left is our disk's.
 
 
 def from_file(path: Path, out: IO[bytes]) -> None:
     try:
         file = path.open("rb")
     except OSError as error:
-        raise Miss(f"{path}: {error.strerror}") from None
+        raise SourceFailed(f"{path}: {error.strerror}") from None
     with file:
         shutil.copyfileobj(file, out)
 
@@ -150,15 +152,15 @@ def from_url(url: str, name: str, out: IO[bytes]) -> None:
     try:
         pooch.HTTPDownloader(sys.stderr.isatty(), BLOCK, timeout=TIMEOUT)(url, out, None)
     except exceptions.HTTPError as error:
-        raise Miss(f"HTTP {getattr(error.response, 'status_code', 'error')}") from None
+        raise SourceFailed(f"HTTP {getattr(error.response, 'status_code', 'error')}") from None
     except exceptions.Timeout:
-        raise Miss("timed out") from None
+        raise SourceFailed("timed out") from None
     except exceptions.SSLError:
-        raise Miss("its certificate was refused") from None
+        raise SourceFailed("its certificate was refused") from None
     except exceptions.ChunkedEncodingError:
-        raise Miss("cut off") from None
+        raise SourceFailed("cut off") from None
     except (exceptions.RequestException, ValueError):
-        raise Miss("no connection, or it stalled") from None
+        raise SourceFailed("no connection, or it stalled") from None
 
 
 def from_index(arguments: list[str], out: IO[bytes]) -> None:
@@ -171,31 +173,31 @@ def from_index(arguments: list[str], out: IO[bytes]) -> None:
         try:
             subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=PIP_TIMEOUT)
         except subprocess.TimeoutExpired:
-            raise Miss("timed out") from None
+            raise SourceFailed("timed out") from None
         wheel = next(Path(folder).glob("*.whl"), None)
         if wheel is None:
-            raise Miss(f"pip could not download {arguments[0]}")
+            raise SourceFailed(f"pip could not download {arguments[0]}")
         from_file(wheel, out)
 
 
 def from_archive(archive: str, name: str, out: IO[bytes]) -> None:
     path = cache_dir() / archive
     try:
-        bring(archive, path, thorough=True)
-    except Miss as miss:
-        raise Miss(miss.args[-1] if miss.args else "missing") from None
+        download(archive, path, thorough=True)
+    except SourceFailed as failure:
+        raise SourceFailed(failure.args[-1] if failure.args else "missing") from None
     try:
         with zipfile.ZipFile(path) as bundle:
             content = bundle.read(member(bundle, name))
     except Exception as error:  # a damaged zip fails in a dozen ways
-        raise Miss(str(error)) from None
+        raise SourceFailed(str(error)) from None
     out.write(content)
 
 
 # The checks.
 
 
-def flaw(name: str, path: Path, thorough: bool = False) -> str | None:
+def why_invalid(name: str, path: Path, thorough: bool = False) -> str | None:
     """Why `path` is not the file `name`, or None. Without a known checksum, its format has to be whole.
 
     `thorough` also checks what is compressed, which takes as long as unpacking it.

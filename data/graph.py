@@ -66,7 +66,7 @@ class Graph:
         """(N, N) the edges with the user's direction and weights: entry (i, j) is the edge from j to i.
 
         None if they say no more than `adj`. They follow a change to `adj`, such as an attack: a removed edge
-        is gone, and an added one has the median weight.
+        is gone, and an added edge has the median weight.
         """
         if self.listed_edges is None:
             return None
@@ -85,26 +85,26 @@ class Graph:
 
     @cached_property
     def arcs_hash(self) -> str | None:
-        """Identifies the weights and directions, which `content_hash` and `task_hash` leave out."""
+        """A hash of the weights and directions, which `content_hash` and `task_hash` leave out."""
         if self.arcs is None:
             return None
         return hash_arrays(*(np.asarray(ends, np.int64) for ends in self.arcs.tocoo().coords), self.arcs.data)
 
     @cached_property
     def content_hash(self) -> str:
-        """Identifies features and edges: the key of whatever is derived without labels."""
+        """A hash of features and edges: the key of whatever is derived without labels."""
         x = [self.x] if isinstance(self.x, np.ndarray) else [self.x.indptr, self.x.indices, self.x.data]
         return hash_arrays(np.array(self.x.shape), *x, self.adj.indptr, self.adj.indices)
 
     @cached_property
     def task_hash(self) -> str:
-        """Identifies the graph with its labels and split."""
+        """A hash of the graph with its labels and split."""
         content = np.frombuffer(self.content_hash.encode(), dtype=np.uint8)
         return hash_arrays(content, self.y, self.train, self.val, self.test)
 
 
 def text_array(texts: list[str]) -> np.ndarray:
-    """As `Graph.ids`. NumPy pads fixed-width text to the longest, so long ids stay Python strings."""
+    """Texts as `Graph.ids`. NumPy pads text to the longest, so long ids stay Python strings."""
     return np.array(texts, dtype=str if max(map(len, texts)) <= 32 else object)
 
 

@@ -29,13 +29,11 @@ TWITCH_DE = tuple(f"twitch-csv/DE/musae_DE_{part}" for part in ("edges.csv", "fe
 
 def read_splits(path: Path, graph: Graph) -> list[Split]:
     with reading(path):
-        return [
-            checked_split([one["train"], one["valid"], one["test"]], graph.y) for one in pickled_npy(path)
-        ]
+        return [checked_split([s["train"], s["valid"], s["test"]], graph.y) for s in pickled_npy(path)]
 
 
 def one_hot(column: np.ndarray) -> sp.csr_array:
-    """As scikit-learn's label_binarize, which LINKX and Mowst use: two values make one column, not two."""
+    """One-hot columns as by label_binarize, which LINKX and Mowst use: two values make one column."""
     values, codes = np.unique(column, return_inverse=True)
     matrix = sp.eye_array(len(values), dtype=np.float32, format="csr")[codes]
     return matrix[:, 1:] if len(values) == 2 else matrix
@@ -93,7 +91,7 @@ def read_twitch(edges_path: Path, features_path: Path, target_path: Path) -> Par
         tags = json.loads(features_path.read_bytes())
         listed = [sorted(set(tags[str(node)])) for node in range(len(labels))]
         node = np.repeat(np.arange(len(labels)), [len(row) for row in listed])
-        tag = [one for row in listed for one in row]
+        tag = [number for row in listed for number in row]
         x = sp.csr_array((np.ones(len(node), np.float32), (node, tag)), shape=(len(labels), TWITCH_TAGS))
     with reading(edges_path):
         edges = np.loadtxt(edges_path, dtype=np.int64, delimiter=",", skiprows=1, ndmin=2)

@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import scipy.sparse as sp
 
 from data.reading import Parsed, assemble, checked_split, csr_from, edge_list, reading
 from data.splits import Split
@@ -27,57 +26,24 @@ def opened(path: Path) -> Iterator[Arrays]:
             yield arrays
 
 
-def require(arrays: Arrays, *keys: str) -> None:
-    if missing := [key for key in keys if key not in arrays]:
-        raise ValueError(f"it lacks {', '.join(missing)} (it holds {', '.join(arrays) or 'nothing'})")
-
-
-def names_in(arrays: Arrays, key: str, count: int) -> np.ndarray | None:
-    """An optional table of distinct names. Several published files pickle theirs, and go without."""
-    with suppress(KeyError, ValueError):
-        names = arrays[key].astype(str)
-        if names.shape == (count,) == np.unique(names).shape:
-            return names
-    return None
-
-
 def read_gnn_benchmark(path: Path, binary: bool = False) -> Parsed:
-    """CSR parts adj_* and attr_* (or a dense attr_matrix), and labels. No features means one a node."""
+    """The CSR parts adj_* and attr_*, the labels, and class_names unless they are pickled."""
     with opened(path) as arrays:
-        require(arrays, "adj_data", "adj_indices", "adj_indptr", "adj_shape", "labels")
-        labels = arrays["labels"]
+        x, labels = csr_from(arrays, "attr_"), arrays["labels"]
         edges = edge_list(csr_from(arrays, "adj_"), len(labels))
-        if any(f"attr_{part}" in arrays for part in ("data", "indices", "indptr")):
-            require(arrays, "attr_data", "attr_indices", "attr_indptr", "attr_shape")
-            x = csr_from(arrays, "attr_")
-        else:
-            x = arrays["attr_matrix"] if "attr_matrix" in arrays else sp.eye_array(len(labels), format="csr")
         graph, _ = assemble(path.stem, x > 0 if binary else x, edges, labels)
-
-        class_names = names_in(arrays, "class_names", graph.classes)
-        if class_names is not None and graph.class_names is None:
-            graph = replace(graph, class_names=tuple(class_names.tolist()))
+        with suppress(KeyError, ValueError):
+            if len(set(names := arrays["class_names"].astype(str).tolist())) == graph.classes:
+                graph = replace(graph, class_names=tuple(names))
         return graph, []
 
 
 def read_heterophilous(path: Path) -> Parsed:
-    """node_features (N, f), node_labels (N,), edges (E, 2); optionally {train,val,test}_masks (k, N)."""
+    """node_features (N, f), node_labels (N,), edges (E, 2), and {train,val,test}_masks (splits, N)."""
     with opened(path) as arrays:
-        require(arrays, "node_features", "node_labels", "edges")
-        labels, edges = arrays["node_labels"], arrays["edges"]
-        if edges.ndim != 2 or edges.shape[1] != 2:
-            raise ValueError(f"edges has shape {edges.shape}, but each row must be a source and a target")
-
-        shipped = []
-        keys = ("train_masks", "val_masks", "test_masks")
-        if any(key in arrays for key in keys):
-            require(arrays, *keys)
-            masks = [np.atleast_2d(arrays[key]) for key in keys]
-            for key, mask in zip(keys, masks, strict=True):
-                if mask.shape != (len(masks[0]), len(labels)) or not np.isin(mask, (0, 1)).all():
-                    raise ValueError(f"{key} must be true or false for each split (row) and node (column)")
-            shipped = [[np.flatnonzero(row) for row in rows] for rows in zip(*masks, strict=True)]
-        return assemble(path.stem, arrays["node_features"], edges.T, labels, shipped)
+        masks = zip(arrays["train_masks"], arrays["val_masks"], arrays["test_masks"], strict=True)
+        shipped = [list(map(np.flatnonzero, split)) for split in masks]
+        return assemble(path.stem, arrays["node_features"], arrays["edges"].T, arrays["node_labels"], shipped)
 
 
 def read_split(path: Path, y: np.ndarray) -> Split:

@@ -74,12 +74,12 @@ def read_raw(raw: Place, dtype: type = np.float32) -> tuple[np.ndarray, np.ndarr
     with reading(raw):
         if edges.shape[1] != 2:
             raise ValueError(f"the edge file has {edges.shape[1]} columns, not a source and a target")
-        for stem, found in (("num-node-list", len(x)), ("num-edge-list", len(edges))):
+        for stem, count in (("num-node-list", len(x)), ("num-edge-list", len(edges))):
             if holds(raw, stem):
                 stated = table(raw, stem, np.int64).ravel()
-                if stated.tolist() != [found]:
+                if stated.tolist() != [count]:
                     raise ValueError(
-                        f"{stem} says {stated[:3].tolist()}, but there is one graph with {found}"
+                        f"{stem} says {stated[:3].tolist()}, but there is one graph with {count}"
                     )
     return x, labels, edges
 

@@ -17,7 +17,7 @@ def files(name: str) -> tuple[str, ...]:
 
 
 def read(*paths: Path) -> Parsed:
-    """`paths` are in the order of `files`."""
+    """The graph and its public split, from paths in the order of `files`."""
     contents = []
     for path in paths[:-1]:
         with reading(path), path.open("rb") as file:

@@ -87,12 +87,12 @@ def pickled_npy(path: Path) -> Any:
 
 
 def load_mat(path: Path) -> dict[str, Any]:
-    """In a process of its own, since a damaged file can crash SciPy's reader."""
+    """Read a .mat file in a process of its own, since a damaged file can crash SciPy's reader."""
     from scipy.io import loadmat  # slow to import
 
-    with ProcessPoolExecutor(1, get_context("fork")) as apart:
+    with ProcessPoolExecutor(1, get_context("fork")) as subprocess:
         try:
-            return apart.submit(loadmat, path).result()
+            return subprocess.submit(loadmat, path).result()
         except BrokenProcessPool:
             raise ValueError("it is damaged") from None
 

@@ -31,12 +31,12 @@ def code(folder: Path) -> str:
 
 
 def stamp(files: Sequence[Path]) -> str:
-    """Changes when one of these files, or the code that reads graphs, does."""
+    """A key that changes with these files, and with the code that reads graphs."""
     return digest([code(READERS), [(file.stat().st_size, file.stat().st_mtime_ns) for file in files]])
 
 
 def layout(arrays: dict[str, np.ndarray]) -> dict[str, str]:
-    """A zip's checksum covers an array only if all of it is read, which a damaged header could prevent."""
+    """The arrays' types and shapes. A damaged header could cut a read short of the zip's checksum."""
     return {name: f"{array.dtype}{array.shape}" for name, array in arrays.items()}
 
 
@@ -75,7 +75,7 @@ def write(path: Path, key: str, parsed: Parsed, remarks: dict[str, Any]) -> None
 
 
 def read(path: Path, key: str) -> tuple[Parsed, dict[str, Any]] | None:
-    """What `write` was given. None if the snapshot is missing, stale or damaged."""
+    """The graph, splits and remarks that `write` stored, or None if it is missing, stale or damaged."""
     try:
         with npz.opened(path) as stored:
             about = json.loads(stored["about"].tobytes())

@@ -21,17 +21,9 @@ from common.errors import UserError
 from common.files import cache_dir, digest
 from data import snapshot, splits
 from data.catalogue import GRAPHS
-from data.graph import Graph, hash_arrays
+from data.graph import Graph
 from data.own import checks, files, flags
-from data.own.encoding import (
-    VERSION,
-    Encoding,
-    as_stored_encoding,
-    column_recipes,
-    migrated,
-    options_of,
-    unscaled_features,
-)
+from data.own.encoding import VERSION, Encoding, as_stored_encoding, column_recipes, options_of
 from data.own.flags import Options, add_flags, flag, options
 from data.own.limits import within
 from data.own.summary import Loaded, summarise_once
@@ -58,29 +50,19 @@ def load(
     With a checkpoint's `encoding`, columns become the features and classes that they were in training. With
     `for_prediction`, labels and the split may be missing. `given` are the flags, as keywords.
     """
-    path, encoding = Path(path), migrated(encoding) if encoding else None
-    chosen = options_of(encoding, given)
-    key, loaded = read(files.find(path, chosen), replace(chosen, split_file=None), encoding, for_prediction)
+    path, chosen = Path(path), options_of(given, encoding, for_prediction)
+    key, loaded = read(files.find(path, chosen), replace(chosen, split_file=None))
     graph = replace(loaded.graph, name=name_of(path), synthetic=(path / SYNTHETIC).exists())
-    return as_task(replace(loaded, graph=graph), key, seed, split, chosen, bool(encoding), for_prediction)
+    return as_task(replace(loaded, graph=graph), key, seed, split, chosen)
 
 
 def from_python(
-    source: Any,
-    seed: int = 0,
-    split: str | None = None,
-    *,
-    name: str = "graph",
-    encoding: Encoding | None = None,
-    **given: Any,
+    source: Any, seed: int = 0, split: str | None = None, name: str = "graph", **given: Any
 ) -> Graph:
-    """A graph from two DataFrames as (nodes, edges), a NetworkX graph, or a PyG `Data`.
-
-    `given` are the flags, as keywords. With a checkpoint's `encoding`, the graph is for prediction.
-    """
+    """A graph from DataFrames as (nodes, edges), a NetworkX graph or a PyG `Data`. `given` are flags."""
     from data.own import formats
 
-    return from_tables(formats.from_python(source, name), name, seed, split, encoding, given)
+    return from_tables(formats.from_python(source, name), name, seed, split, options_of(given))
 
 
 from_pyg = from_python
@@ -110,35 +92,22 @@ def from_arrays(
     from data.own import formats
 
     stored = {"x": x, "edges": edges, "y": labels, "ids": ids, "train": train, "val": val, "test": test}
-    return from_tables(formats.from_arrays(stored, name), name, seed, None, None, given)
+    return from_tables(formats.from_arrays(stored, name), name, seed, None, options_of(given))
 
 
 def from_memory(source: Any, encoding: Encoding, given: dict[str, Any]) -> Graph:
     """A `Graph`, or what `from_python` takes, for prediction with the checkpoint that holds `encoding`."""
-    from data.own import arrays, labels
+    from data.own import formats, tables
 
-    if not isinstance(source, Graph):
-        return from_python(source, encoding=encoding, **given)
-    encoding, its_own = migrated(encoding), source.encoding or {}
-    alike = all(its_own.get(key) == encoding.get(key) for key in ("columns", "matrix", "left_out"))
-    if source.directed != encoding["directed"] or (not alike and "columns" in its_own | encoding):
-        raise UserError(
-            f"{source.name} was not read as the checkpoint's graph was. Give the path of its files."
-        )
-    if not alike:  # it was scaled by its own columns
-        stored = {"x": unscaled_features(source), "edge_index": []}
-        rescaled = from_tables(
-            arrays.tables(stored, Path(source.name)), source.name, 0, None, encoding, given
-        )
-        source = replace(source, x=rescaled.x)
-    names = tuple(encoding["classes"])
-    y = labels.renumbered(source.y, source.label_names, names, [])
-    return replace(source, y=y, classes=len(names), class_names=names, encoding=encoding)
+    chosen = options_of(given, encoding, predicting=True)
+    if isinstance(source, Graph):
+        return tables.as_in_training(source, chosen)
+    return from_tables(formats.from_python(source, "graph"), "graph", 0, None, chosen)
 
 
 def with_split_file(graph: Graph, path: Path | str, seed: int, split: str | None) -> Graph:
     """A named graph under the split in a user's file."""
-    chosen = options_of(None, {"split_file": path})
+    chosen = options_of({"split_file": path})
     return replace(with_split(Loaded(graph, [], "", []), seed, split, chosen)[0], split="file")
 
 
@@ -152,7 +121,7 @@ def export_split(graph: Graph, path: Path | str) -> None:
 
 def files_of(path: Path, **given: Any) -> dict[str, Path]:
     """Every file that the graph at `path` is read from under these flags, by name."""
-    return {str(file): file for file in files.find(path, options_of(None, given)).files}
+    return {str(file): file for file in files.find(path, options_of(given)).files}
 
 
 def feature_columns(graph: Graph) -> dict[str, np.ndarray]:
@@ -172,15 +141,11 @@ def name_of(path: Path) -> str:
     return f"{name}-own" if name.lower() in GRAPHS else name or "graph"
 
 
-def read(
-    source: files.Source, chosen: Options, encoding: Encoding | None, for_prediction: bool
-) -> tuple[str, Loaded]:
+def read(source: files.Source, chosen: Options) -> tuple[str, Loaded]:
     """A key for the graph, and the graph: from memory, from the cache, or from its files."""
     sizes = [file.stat().st_size for file in source.files]
     within(max(sizes, default=0), "bytes", source.path)
-    settings = [vars(chosen), encoding, for_prediction]
-    key = key_of(source, settings)
-    if key in recent:
+    if (key := key_of(source, chosen)) in recent:
         return key, recent[key]
     recent.clear()
     entry, is_large = cache_dir() / "own" / f"{key}.npz", sum(sizes) >= WORTH_KEEPING
@@ -191,9 +156,8 @@ def read(
 
     from data.own import formats, tables
 
-    trained = [recipe["name"] for recipe in (encoding or {}).get("columns", [])]
-    loaded = tables.build(formats.read(source, chosen, trained), chosen, encoding, for_prediction)
-    if key_of(source, settings) != key:
+    loaded = tables.build(formats.read(source, chosen), chosen)
+    if key_of(source, chosen) != key:
         raise UserError(f"{source.path} changed while it was being read. Run again once it is complete.")
     if is_large:
         parsed = replace(loaded.graph, name=name_of(source.path)), loaded.shipped
@@ -203,58 +167,40 @@ def read(
     return key, loaded
 
 
-def key_of(source: files.Source, settings: Any) -> str:
-    """A hash of the files' content, the settings and the reading code. Dates may be alike or stale."""
+def key_of(source: files.Source, chosen: Options) -> str:
+    """A hash of the files' content, the options and the reading code. Dates may be alike or stale."""
     hashes = []
     for path in source.files:
         with path.open("rb") as file:
             hashes.append([path.name, hashlib.file_digest(file, "sha256").hexdigest()])
-    return digest([snapshot.stamp([]), hashes, settings])
+    return digest([snapshot.stamp([]), hashes, vars(chosen)])
 
 
-def from_tables(
-    pair: Any, name: str, seed: int, split: str | None, encoding: Encoding | None, given: dict[str, Any]
-) -> Graph:
+def from_tables(pair: tuple, name: str, seed: int, split: str | None, chosen: Options) -> Graph:
     from data.own import tables
 
-    encoding = migrated(encoding) if encoding else None
-    chosen = options_of(encoding, given)
-    loaded = tables.build(pair, chosen, encoding, bool(encoding))
+    loaded = tables.build(pair, chosen)
     graph = replace(loaded.graph, name=name)
-    key = graph.content_hash + hash_arrays(graph.y)
-    return as_task(replace(loaded, graph=graph), key, seed, split, chosen, bool(encoding), bool(encoding))
+    return as_task(replace(loaded, graph=graph), graph.task_hash, seed, split, chosen)
 
 
-def as_task(
-    loaded: Loaded,
-    key: str,
-    seed: int,
-    split: str | None,
-    chosen: Options,
-    trained: bool,
-    for_prediction: bool,
-) -> Graph:
+def as_task(loaded: Loaded, key: str, seed: int, split: str | None, chosen: Options) -> Graph:
     """The graph with a split, checked for leaks, and summarised once. Prediction needs no split."""
     try:
         graph, line = with_split(loaded, seed, split, chosen)
     except UserError:
-        if not for_prediction or chosen.split_file:
+        if not chosen.predicting or chosen.split_file:
             raise
         graph, line = loaded.graph, "split: none"
-    leaks = [] if trained or for_prediction else checks.check_leaks(graph, chosen.keep)
+    leaks = [] if chosen.known or chosen.predicting else checks.check_leaks(graph, chosen.keep)
     summarise_once((key, graph.name, graph.split, chosen.split_file), graph, [*loaded.notes, line, *leaks])
     return graph
 
 
 def with_split(loaded: Loaded, seed: int, split: str | None, chosen: Options) -> tuple[Graph, str]:
     """The graph under the split that the flags choose, and a line about it."""
-    ways = {
-        "--split": split and split != "public",
-        "--split-file": chosen.split_file,
-        "--split-by": chosen.split_by,
-    }
-    if len(asked := [name for name, value in ways.items() if value]) > 1:
-        raise UserError(f"{asked[0]} and {asked[1]} each give a split. Use one of them.")
+    if sum(map(bool, (split not in (None, "public"), chosen.split_file, chosen.split_by))) > 1:
+        raise UserError("--split, --split-file and --split-by each give a split. Use one of them.")
     shipped, origin = loaded.shipped, loaded.origin
     if chosen.split_file:
         from data.own.split_columns import read_split_file

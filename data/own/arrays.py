@@ -55,9 +55,7 @@ def unchecked_tables(stored: dict[str, Any], path: Path) -> tuple[Table, Table]:
             "edge_index and y, or as in another layout of docs/own-graph.md"
         )
     if strange := [key for key in unused if re.search("train|split", key.lower())]:
-        raise ValueError(
-            f"{shown(strange[0])} looks like a split. Store it as train_mask, val_mask, test_mask"
-        )
+        raise ValueError(f"{shown(strange[0])} looks like a split. Store train_mask, val_mask and test_mask")
 
     notes = [f"not used: {listed(unused)}"] if unused else []
     x = arrays.get("features")
@@ -119,9 +117,7 @@ def label_cells(labels: Any, class_names: np.ndarray | None) -> tuple[pa.Chunked
     labels = labels.toarray() if sp.issparse(labels) else labels
     if labels.ndim == 2 and labels.shape[1] > 1 and np.isin(labels, (0, 1)).all():
         if several := np.count_nonzero(labels.sum(1) > 1):
-            raise ValueError(
-                f"{several:,} nodes have several labels, but a node has one class. Keep one column"
-            )
+            raise ValueError(f"{several:,} nodes have several labels. Keep one column of them")
         labels = np.where(labels.any(1), labels.argmax(1), UNLABELLED)
     if labels.shape[1:] not in ((), (1,)) or not labels.ndim or labels.dtype.kind not in "biufUSO":
         raise ValueError(f"each node needs one number or text as its label, not {labels.dtype}{labels.shape}")
@@ -176,9 +172,8 @@ def edge_table(edges: Any, key: str, weights: Any, nodes: int, ids: np.ndarray |
     if by_row:
         columns[:2] = (integers(ends, "the edges").astype(np.int64) for ends in columns[:2])
     by_row = by_row and (ids is not None or path.suffix != ".mat")
-    cells = [
-        pa.chunked_array([values]) if by_row and len(columns) == 2 else text(values) for values in columns
-    ]
+    stay_numbers = by_row and len(columns) == 2  # text would cost a large graph time and memory
+    cells = [pa.chunked_array([values]) if stay_numbers else text(values) for values in columns]
     named = dict(zip(("source", "target") if len(cells) == 2 else "123", cells, strict=True))
     if weights is not None:
         if weights.size != len(columns[0]) or weights.dtype.kind not in "biuf":

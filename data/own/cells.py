@@ -87,9 +87,8 @@ def decimal_mark(column: Column, readings: Readings, evidence: set[str]) -> str:
     if not evidence and not pc.any(pc.match_substring(column.cells, other)).as_py():
         return usual
     row = int(differs.argmax())
-    raise column.fault(
-        row, f"could be {point[row]:.15g} or {comma[row]:.15g}. Say --decimal point or --decimal comma."
-    )
+    cause = f"could be {point[row]:.15g} or {comma[row]:.15g}"
+    raise column.fault(row, f"{cause}. Say --decimal point or --decimal comma.")
 
 
 def first_misfit(cells: pa.ChunkedArray, decimal: str | None) -> int:
@@ -128,18 +127,13 @@ def read_dates(
     filled = cells.is_valid().to_numpy()
     misfits = {order: np.isnan(values) & filled for order, values in readings.items()}
     best = min(misfits, key=lambda order: (misfits[order].sum(), order != earlier))
-    if misfits[best].any():
-        cause = f"is not a date like the column's others. Write the dates as 2024-01-31, {advice}"
-        raise column.fault(int(misfits[best].argmax()), cause)
+    column.refuse(misfits[best], f"is not a date like the others. Write the dates as 2024-01-31, {advice}")
     fitting = [readings[order] for order in readings if not misfits[order].any()]
     if not (differs := (fitting[0] != fitting[-1]) & filled).any():
         return readings[best], best if len(fitting) == 1 else ""
     if not earlier:
-        raise column.fault(
-            int(differs.argmax()),
-            "could have the day or the month first, and no day above 12 in the column settles it. "
-            "Say --date-order day-first or --date-order month-first.",
-        )
+        cause = "could have the day or the month first, and no day above 12 in the column settles it"
+        column.refuse(differs, f"{cause}. Say --date-order day-first or --date-order month-first.")
     return readings[best], best
 
 
@@ -175,8 +169,6 @@ def check_spelling(column: Column, values: list[str]) -> None:
         other = seen.setdefault(unicodedata.normalize("NFKC", value).casefold().rstrip(".") or value, value)
         if other != value:
             early, late = sorted(column.find([text]) for text in (other, value))
-            raise column.fault(
-                late,
-                f"is nearly {shown(column.cells[early].as_py())} of {column.unit} {column.lines[early]}. "
-                f"Spell them alike, or keep them apart with --categorical {quoted(column.name)}.",
-            )
+            cause = f"is nearly {shown(column.cells[early].as_py())} of {column.unit} {column.lines[early]}"
+            advice = f"Spell them alike, or keep them apart with --categorical {quoted(column.name)}"
+            raise column.fault(late, f"{cause}. {advice}.")

@@ -9,10 +9,8 @@ import scipy.sparse as sp
 from common.errors import UserError
 from data import splits
 from data.graph import UNLABELLED, Graph
-from data.own import scaling
 from data.own.encoding import column_recipes
 from data.own.flags import quoted
-from data.own.scaling import Recipe
 from data.own.summary import listed, split_note
 
 SMALL_GRAPH = 50  # nodes; with fewer, no shape is unusual
@@ -83,17 +81,19 @@ def check_leaks(graph: Graph, keep: Sequence[str]) -> list[str]:
 
     copies, telling = [], []
     for recipe, places in column_recipes(graph):
-        copied = is_indicator[places].any()
         if recipe["kind"] == "category":
-            values = x[:, places] @ np.arange(1, len(places) + 1)
-            copied |= predicts_labels(values, y) or predicts_labels(values[values > 0], y[values > 0])
-        gives_class = copied
-        for place in places[is_filled[places]] if recipe["kind"] != "category" else ():
-            values = x[:, [place]].toarray()[:, 0]
-            copied |= is_copy(values, y, recipe)
-            gives_class |= copied or separates(values, y) or predicts_labels(values, y)
-        if gives_class:
-            (copies if copied and recipe["name"].casefold() not in kept else telling).append(recipe["name"])
+            columns = [x[:, places] @ np.arange(1, len(places) + 1)]
+        else:
+            columns = [x[:, [place]].toarray()[:, 0] for place in places[is_filled[places]]]
+        has_levels = recipe["kind"] == "category"  # a number is a copy only if it has about one a class
+        is_copy = is_indicator[places].any() or any(
+            (has_levels or len(set(values)) <= 2 * y.max() + 4) and predicts_labels(values, y)
+            for values in columns
+        )
+        if is_copy and recipe["name"].casefold() not in kept:
+            copies.append(recipe["name"])
+        elif is_copy or any(separates(values, y) or predicts_labels(values, y) for values in columns):
+            telling.append(recipe["name"])
     if copies:
         names = quoted(*copies[:20])
         raise UserError(
@@ -105,15 +105,20 @@ def check_leaks(graph: Graph, keep: Sequence[str]) -> list[str]:
 
 
 def predicts_labels(values: np.ndarray, y: np.ndarray) -> bool:
-    """Does nearly every node have the class that is commonest among the other nodes of its value?"""
+    """Does nearly every node have the class that is commonest among the other nodes of its value?
+
+    The value with the most errors is set aside, since it may mark a gap.
+    """
     _, value, counts = np.unique(values, return_inverse=True, return_counts=True)
-    if len(y) < FEW_NODES or y.min() == y.max() or 2 * len(counts) > len(y):
+    if 2 * len(counts) > len(y):
         return False
-    table = sp.csr_array((np.ones(len(y)), (value, y)))
-    right = (table.argmax(axis=1)[value] == y) & (counts[value] > 1)
-    sizes = np.bincount(y)
-    recall = np.bincount(y, right)[sizes > 0] / sizes[sizes > 0]
-    return bool(right.mean() >= 0.97 and recall.mean() >= 0.9)
+    right = (sp.csr_array((np.ones(len(y)), (value, y))).argmax(axis=1)[value] == y) & (counts[value] > 1)
+    for kept in (value >= 0, value != np.bincount(value, ~right).argmax()):
+        sizes = np.bincount(y[kept], minlength=y.max() + 1)
+        recall = np.bincount(y, right & kept) / np.maximum(sizes, 1)
+        if kept.sum() >= FEW_NODES and right[kept].mean() >= 0.97 and recall.mean() >= 0.9:
+            return True
+    return False
 
 
 def separates(values: np.ndarray, y: np.ndarray) -> bool:
@@ -121,18 +126,6 @@ def separates(values: np.ndarray, y: np.ndarray) -> bool:
     changes = np.count_nonzero(np.diff(y[np.argsort(values, kind="stable")]))
     by_chance = len(y) - np.square(np.bincount(y)).sum() / len(y)
     return bool(changes - y.max() <= 0.05 * by_chance)
-
-
-def is_copy(values: np.ndarray, y: np.ndarray, recipe: Recipe) -> bool:
-    """Is there a number for each class, and perhaps one for a gap? A measurement may separate honestly."""
-    kinds, counts = np.unique(values, return_counts=True)
-    classes = y.max() + 1
-    if len(kinds) > 2 * classes + 2 or np.count_nonzero(counts > 1) > classes + 1:
-        return False
-    gaps = [np.nan, *kinds[counts <= 0.2 * len(y)][:10]] if len(kinds) > classes else [np.nan]
-    if recipe.get("filled", 1) < 1 and "fill" in recipe:
-        gaps.append(scaling.scaled(np.array([np.nan]), recipe).astype(np.float32).item())
-    return any(predicts_labels(values[values != gap], y[values != gap]) for gap in gaps)
 
 
 def class_indicators(x: sp.csc_array, y: np.ndarray) -> np.ndarray:

@@ -35,6 +35,11 @@ class Column:
         place = f"{self.path}, {self.unit} {self.lines[row]}, column {shown(self.name)}"
         return UserError(f"{place}: {shown(str(self.cells[row]))} {cause}")
 
+    def refuse(self, wrong: Any, cause: str) -> None:
+        """Raise the `fault` of the first row where the mask `wrong` holds, if there is one."""
+        if (wrong := np.asarray(wrong, dtype=bool)).any():
+            raise self.fault(int(wrong.argmax()), cause)
+
     def find(self, texts: Iterable[str]) -> int:
         """The first row that holds one of these, or -1."""
         return first(among(self.cells, texts))
@@ -55,7 +60,7 @@ class Table:
     path: Path
     columns: list[Column]
     header_line: int = 0  # 0 if the file has no lines, or no header
-    notes: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # for the summary; each step of reading adds its own
     matrix: np.ndarray | sp.sparray | None = None  # (N, f) the features of arrays, which have no names
     classes: Sequence[str] = ()  # the labels' order, if the format gives one
     count_from: str | None = None  # the first row's number, if the format says that the edges name rows
@@ -78,12 +83,9 @@ class Table:
 
     def require(self, name: str, option: str) -> Column:
         if (column := self.get(name)) is None:
-            raise self.lacks(name, option)
+            cause = f"no column is called {shown(name)} (there are {listed(self.names)})"
+            raise self.fault(f"{cause}. Name the right one with {flag(option)}.")
         return column
-
-    def lacks(self, name: str, option: str) -> UserError:
-        cause = f"no column is called {shown(name)} (there are {listed(self.names)})"
-        return self.fault(f"{cause}. Name the right one with {flag(option)}.")
 
     def fault(self, cause: str) -> UserError:
         place = f"{self.path}, line {self.header_line}" if self.header_line else self.path

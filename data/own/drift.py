@@ -7,14 +7,19 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from common.errors import UserError
+
 Profile = dict[str, Any]
+DIFFER = "the features differ from the checkpoint's"
 LEVELS = [0.1, 0.25, 0.5, 0.75, 0.9]
 ENOUGH = 10  # values, for a column's bulk to be told from a few outlying nodes
 TIME = re.compile(r"(?i)(?<![a-z])(date|year|tenure|time|timestamp|since|created|joined|cohort)(?![a-z])")
 
 
-class Differs(Exception):
-    """The columns are unlike those of training. The message says how."""
+class Differs(UserError):
+    def __init__(self, how: str):
+        advice = "Check the columns' units, names and order, or say --trust-columns if they are right"
+        super().__init__(f"{DIFFER}: {how}. {advice}.")
 
 
 def between(ordered: np.ndarray, low: float, high: float) -> np.ndarray:
@@ -139,10 +144,8 @@ def check_swaps(columns: dict[str, tuple[Profile, Profile]]) -> None:
     for place, other in nearest.items():
         if other in nearest:
             new, old = moved[names[place]]
-            raise Differs(
-                f"{names[place]} is mostly {span(new)}, but was mostly {span(old)} in training: "
-                f"it looks like {names[other]}"
-            )
+            change = f"{names[place]} is mostly {span(new)}, but was mostly {span(old)} in training"
+            raise Differs(f"{change}: it looks like {names[other]}")
 
 
 def sums(x: Any) -> Any:

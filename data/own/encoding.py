@@ -32,18 +32,15 @@ def migrated(encoding: Encoding) -> Encoding:
     if version == 1:  # it listed the default names too, and read no weights but a matrix's zeros
         options = {name: value for name, value in options.items() if f"{value}_column" != name}
         options |= {"weight_column": "none"} if is_table else {"negative_edges": "keep"}
-        encoding["exponents_as_written"] = True
     if version == 1 and is_table:
+        encoding["exponents_as_written"] = True
         encoding["columns"] = [recipe | stand_in_profile(recipe) for recipe in encoding["columns"]]
     if version < 3:  # it asked nothing about the edges, and those of arrays named rows
         unasked = {"weight_column": ANY_WEIGHTS, "edge_header": "no", "trust_edges": True}
         options = unasked | ({} if is_table else {"count_from": "0"}) | options
     if not is_table and "matrix" not in encoding:  # the features were taken as stored
         width = encoding["features"]
-        encoding |= {
-            "matrix": {"width": width, "nodes": 0, "sums": [0] * width, "scales": {}},
-            "left_out": [],
-        }
+        encoding.update(matrix={"width": width, "nodes": 0, "sums": [0] * width, "scales": {}}, left_out=[])
     return encoding | {"version": VERSION, "options": options}
 
 
@@ -52,19 +49,16 @@ def stand_in_profile(recipe: Recipe) -> Recipe:
     if not recipe.get("shift"):
         return {}
     low, high, *quantiles = (recipe["shift"] + z * recipe["scale"] for z in (-6, 6, -1, 1))
-    return {
-        "usual": {"range": [low, high], "outside": 0, "count": 0, "quantiles": quantiles},
-        "nodes": 0,
-        "sum": 0,
-    }
+    usual = {"range": [low, high], "outside": 0, "count": 0, "quantiles": quantiles}
+    return {"usual": usual, "nodes": 0, "sum": 0}
 
 
-def options_of(encoding: Encoding | None, given: dict[str, Any]) -> Options:
+def options_of(given: dict[str, Any], encoding: Encoding | None = None, predicting: bool = False) -> Options:
     """The flags given now, on top of those of the training run if there is one."""
-    given = flags.checked(given)
-    earlier = flags.checked(encoding["options"] | {"directed": encoding["directed"]}) if encoding else {}
+    given, known = flags.checked(given), migrated(encoding) if encoding else None
+    earlier = flags.checked(known["options"] | {"directed": known["directed"]}) if known else {}
     lists = {name: sorted({*old, *given.get(name, ())}) for name, old in earlier.items() if type(old) is list}
-    return Options(**earlier | given | lists)
+    return Options(known, predicting, **earlier | given | lists)
 
 
 def as_stored_encoding(x: np.ndarray | sp.csr_array) -> Encoding:
@@ -90,13 +84,9 @@ def column_recipes(graph: Graph) -> list[tuple[Recipe, np.ndarray]]:
     """Each of the user's columns that made features: its recipe, and its columns of `graph.x`."""
     encoding = graph.encoding or {}
     if "columns" in encoding:
-        recipes = [
-            recipe for recipe in encoding["columns"] if recipe.keys() & {"categories", "width", "scale"}
-        ]
+        recipes = [r for r in encoding["columns"] if r.keys() & {"categories", "width", "scale"}]
     else:
         numbers = kept_columns(encoding).tolist() if "matrix" in encoding else []
         recipes = [{"name": str(number), "kind": "number"} for number in numbers or range(graph.features)]
-    widths = [
-        len(recipe["categories"]) if "categories" in recipe else recipe.get("width", 1) for recipe in recipes
-    ]
+    widths = [len(r["categories"]) if "categories" in r else r.get("width", 1) for r in recipes]
     return list(zip(recipes, np.split(np.arange(graph.features), np.cumsum(widths)[:-1]), strict=True))

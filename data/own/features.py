@@ -14,14 +14,16 @@ import scipy.sparse as sp
 from data.graph import feature_matrix
 from data.own import cells as read
 from data.own import drift, scaling
-from data.own.columns import Column, Table, among, codes, distinct, first, fold, matches, sample, share
-from data.own.encoding import Encoding
+from data.own.columns import Column, Table, among, codes, distinct, fold, matches, sample, share
+from data.own.drift import DIFFER
 from data.own.flags import Options, quoted
 from data.own.ids import could_be_ids, has_id_name
 from data.own.limits import within
 from data.own.scaling import Recipe
 from data.own.summary import listed, shown
+from data.reading import checked_features, reading
 
+Matrix: TypeAlias = np.ndarray | sp.csr_array  # as Graph.x
 Piece: TypeAlias = np.ndarray | sp.csc_array  # (N, k)
 KINDS = {
     "number": "numbers",
@@ -41,24 +43,18 @@ VOCABULARY = 10_000  # the commonest words or tags of a column
 ITEM = r"(?i)^([-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|-?inf)$"  # of a vector
 
 
-def read_features(
-    nodes: Table,
-    columns: list[Column],
-    ids: Column,
-    options: Options,
-    known: Encoding | None,
-    notes: list[str],
-) -> tuple[np.ndarray | sp.csr_array, Encoding]:
-    """`Graph.x`, and the part of the encoding that makes it again. `known` is a checkpoint's encoding."""
+def read_features(nodes: Table, columns: list[Column], ids: Column, options: Options) -> tuple[Matrix, dict]:
+    """`Graph.x`, and the part of the encoding that makes it again."""
     if nodes.matrix is not None:
-        return matrix_features(nodes, options, known, notes)
+        return matrix_features(nodes, options)
+    known, notes = options.known, nodes.notes
     id_recipe = {"name": ids.name, "kind": "category", "ids": True, "coverage": 0}
     if known:
         id_recipe = next((r for r in known["columns"] if r.get("ids") or ids.is_in([r["name"]])), id_recipe)
-        columns, recipes = as_in_training(nodes, columns, [r for r in known["columns"] if r is not id_recipe])
+        columns, recipes = matched(nodes, columns, [r for r in known["columns"] if r is not id_recipe])
     else:
         recipes = [{"name": column.name} for column in columns]
-    pieces = column_features(columns, recipes, options, bool(known), notes)
+    pieces = column_features(columns, recipes, options, notes)
     ask_about_ids(nodes, [recipe["name"] for recipe in recipes if recipe["kind"] == "id" and not known])
     if not any(piece.shape[1] for piece in pieces):
         notes.append("no column is a feature, so each node's id is, one-hot")
@@ -80,37 +76,26 @@ def ask_about_ids(nodes: Table, names: list[str]) -> None:
         )
 
 
-def as_in_training(
-    nodes: Table, columns: list[Column], recipes: list[Recipe]
-) -> tuple[list[Column], list[Recipe]]:
+def matched(nodes: Table, columns: list[Column], recipes: list[Recipe]) -> tuple[list[Column], list[Recipe]]:
     """The columns of a checkpoint's recipes, in their order. Any other set of features is refused."""
     here = {fold(column.name): column for column in columns}
     if lacking := [r["name"] for r in recipes if r["kind"] not in LEFT_OUT and fold(r["name"]) not in here]:
-        raise nodes.fault(
-            f"the features differ from the checkpoint's, which also needs {listed(lacking)}. "
-            "Add the columns, or train on this graph."
-        )
+        raise nodes.fault(f"{DIFFER}, which also needs {listed(lacking)}. Add them, or train on this graph.")
     expected = {fold(recipe["name"]) for recipe in recipes}
     if extra := [column.name for name, column in here.items() if name not in expected]:
-        raise nodes.fault(
-            f"the features differ from the checkpoint's, which was trained without {listed(extra)}. "
-            f"Say --drop {quoted(*extra[:6])}, or train on this graph."
-        )
+        advice = f"Say --drop {quoted(*extra[:6])}, or train on this graph"
+        raise nodes.fault(f"{DIFFER}, which was trained without {listed(extra)}. {advice}.")
     present = [dict(recipe) for recipe in recipes if fold(recipe["name"]) in here]
     return [here[fold(recipe["name"])] for recipe in present], present
 
 
-def column_features(
-    columns: list[Column], recipes: list[Recipe], options: Options, trained: bool, notes: list[str]
-) -> list[Piece]:
-    """Each column's features. Its recipe is followed if it was `trained`, and otherwise filled in."""
+def column_features(columns: list[Column], recipes: list[Recipe], options: Options, notes: list[str]) -> list:
+    """Each column's `Piece` of the features. A checkpoint's recipe is followed, and a new one filled in."""
     contents = [interpret(column, recipe, options) for column, recipe in zip(columns, recipes, strict=True)]
-    evidence = {
-        mark for values in contents if isinstance(values, dict) and len(values) == 1 for mark in values
-    }
+    evidence = {min(values) for values in contents if isinstance(values, dict) and len(values) == 1}
     marks = [float(mark) for mark in options.missing if re.fullmatch(r"-?\d+(\.\d+)?", mark)]
     pieces, gaps, commas, numeric = [], {}, [], []
-    checking = trained and not options.trust_columns
+    trained, checking = bool(options.known), bool(options.known) and not options.trust_columns
     for column, recipe in zip(columns, recipes, strict=True):
         values = contents.pop(0)
         if isinstance(values, dict):
@@ -146,23 +131,19 @@ def column_features(
     if commas:
         notes.append(f"read with a decimal comma: {listed(commas)}")
     if gappy := [name for name, count in gaps.items() if count]:
-        notes.append(
-            f"gaps filled (numbers by the mean, categories by 0): {sum(gaps.values()):,} in {listed(gappy)}"
-        )
+        count = sum(gaps.values())
+        notes.append(f"gaps filled (numbers by the mean, categories by 0): {count:,} in {listed(gappy)}")
     return pieces
 
 
-def matrix_features(
-    nodes: Table, options: Options, known: Encoding | None, notes: list[str]
-) -> tuple[np.ndarray | sp.csr_array, Encoding]:
+def matrix_features(nodes: Table, options: Options) -> tuple[Matrix, dict]:
     """The features of arrays, whose columns go by number."""
     x: Any = nodes.matrix
+    known = options.known
     within(width := x.shape[1], "features", nodes.path)
     if known and width != known["matrix"]["width"]:
-        raise nodes.fault(
-            f"the features differ from the checkpoint's: it has {width:,} a node, and the model takes "
-            f"{known['matrix']['width']:,}. Give the same features, or train on this graph."
-        )
+        cause = f"it has {width:,} a node, and the model takes {known['matrix']['width']:,}"
+        raise nodes.fault(f"{DIFFER}: {cause}. Give the same features, or train on this graph.")
     x = scaling.by_column(x.astype(np.float32) if x.dtype.itemsize < 4 else x)
     if not (np.abs(x.data if sp.issparse(x) else x) <= LARGEST).all():
         raise nodes.fault("the features hold a missing or infinite value. Fill it in.")
@@ -176,22 +157,19 @@ def matrix_features(
         if left_out and left_out[-1] >= width:
             raise nodes.fault(f"there is no column {left_out[-1]}. Give numbers from 0 to {width - 1}.")
         recipe = scaling.fit_matrix(x, options.scaling)
-        scales = recipe["scales"] = {
-            c: scale for c, scale in recipe["scales"].items() if int(c) not in left_out
-        }
+        scales = recipe["scales"] = {c: s for c, s in recipe["scales"].items() if int(c) not in left_out}
         unasked = [c for c in scales if c not in options.keep and options.scaling != "none"]
         ask_about_ids(nodes, [c for c in unasked if could_be_ids(scaling.stored(x, int(c)))])
         if changed := sum((scale["shift"], scale["scale"]) != (0, 1) for scale in scales.values()):
-            notes.append(f"columns scaled (see --scaling): {changed:,}")
+            nodes.notes.append(f"columns scaled (see --scaling): {changed:,}")
     x = scaling.transformed(x, recipe)
     if len(left_out) == width:
-        notes.append("no column is a feature, so each node has one of its own")
-        x = sp.eye_array(nodes.rows, recipe["nodes"], format="csr")
+        nodes.notes.append("no column is a feature, so each node has one of its own")
+        x = sp.eye_array(x.shape[0], recipe["nodes"], format="csr")
     elif left_out:
         x = x[:, np.delete(np.arange(width), left_out)]
-    if not (np.abs(x.data if sp.issparse(x) else x) <= LARGEST).all():
-        raise nodes.fault("a scaled feature is too large for float32. Correct it.")
-    return feature_matrix(x), {"matrix": recipe, "left_out": left_out}
+    with reading(nodes.path):
+        return checked_features(x, x.shape[0]), {"matrix": recipe, "left_out": left_out}
 
 
 # Which kind a column is.
@@ -229,8 +207,8 @@ def interpret(column: Column, recipe: Recipe, options: Options) -> Any:
         recipe["kind"] = "yes/no"
         return truth
     if kind == "yes/no":
-        row = first(pc.invert(among(pc.utf8_lower(cells).fill_null("no"), read.TRUTH)))
-        raise column.fault(row, f"is neither true nor false. Make it one of them, {advice}")
+        is_truth = among(pc.utf8_lower(cells).fill_null("no"), read.TRUTH)
+        column.refuse(pc.invert(is_truth), f"is neither true nor false. Make it one of them, {advice}")
     some = sample(cells)
     if kind == "date" or (not kind and share(some, read.ANY_DATE) >= 0.5):
         days, order = read.read_dates(column, cells, options.date_order, recipe.get("order"), advice)
@@ -241,11 +219,8 @@ def interpret(column: Column, recipe: Recipe, options: Options) -> Any:
         return cells
     if kind or share(some, read.ANY_NUMBER) >= 0.5:
         row = read.first_misfit(cells, options.decimal)
-        raise column.fault(
-            row,
-            "is not a plain number, in a column of numbers. Call it a gap with "
-            f"--missing {quoted(cells[row].as_py())}, or correct it, {advice}",
-        )
+        advice = f"Call it a gap with --missing {quoted(cells[row].as_py())}, or correct it, {advice}"
+        raise column.fault(row, f"is not a plain number, in a column of numbers. {advice}")
     return as_text(column, recipe, options)
 
 
@@ -305,10 +280,8 @@ def as_text(column: Column, recipe: Recipe, options: Options) -> pa.ChunkedArray
 def check_range(column: Column, values: np.ndarray) -> None:
     if (wrong := np.abs(values) > LARGEST).any():
         row = int(np.argwhere(wrong)[0, 0])
-        mark = quoted(column.cells[row].as_py())
-        raise column.fault(
-            row, f"is infinite, or too large for float32. Correct it, or say --missing {mark}."
-        )
+        advice = f"Correct it, or say --missing {quoted(column.cells[row].as_py())}"
+        raise column.fault(row, f"is infinite, or too large for float32. {advice}.")
 
 
 def numbers(column: Column, values: np.ndarray, recipe: Recipe) -> Piece:
@@ -327,9 +300,8 @@ def vectors(column: Column, cells: pa.ChunkedArray, recipe: Recipe, options: Opt
     width = recipe.get("width") or int(np.bincount(lengths[lengths > 0]).argmax())
     wrong = (lengths != width) & (lengths > 0)
     wrong[rows[pc.invert(matches(items, ITEM)).to_numpy()]] = True
-    if wrong.any():
-        cause = f"is not a vector of {width:,} numbers. Correct it, or say --drop {quoted(column.name)}."
-        raise column.fault(int(wrong.argmax()), cause)
+    advice = f"Correct it, or say --drop {quoted(column.name)}"
+    column.refuse(wrong, f"is not a vector of {width:,} numbers. {advice}.")
     x = np.full((len(cells), width), np.nan)
     x[lengths > 0] = read.floats(items).reshape(-1, width)
     check_range(column, x)
@@ -361,10 +333,8 @@ def indicators(
     if coverage < recipe.get("coverage", 1) and checking:
         new = distinct(items.filter(~known))
         if not known.any() or coverage < 0.25 * recipe.get("coverage", 0):
-            raise drift.Differs(
-                f"column {shown(column.name)} holds {listed(new, 3)}, but held "
-                f"{listed(recipe['categories'], 3)} in training"
-            )
+            held = listed(recipe["categories"], 3)
+            raise drift.Differs(f"column {shown(column.name)} holds {listed(new, 3)}, but held {held}")
         notes.append(f"values of {shown(column.name)} that the model never saw count as gaps: {listed(new)}")
     recipe.setdefault("coverage", coverage)
     shape = len(cells), len(recipe["categories"])
@@ -376,9 +346,8 @@ def vocabulary(items: pa.ChunkedArray, kind: str) -> list[str]:
     counts = pa.Table.from_struct_array(pc.value_counts(items))
     if kind == "words":
         counts = counts.filter(pc.field("counts") > 1)
-    return distinct(
-        counts.sort_by([("counts", "descending"), ("values", "ascending")])["values"][:VOCABULARY]
-    )
+    commonest = counts.sort_by([("counts", "descending"), ("values", "ascending")])[:VOCABULARY]
+    return distinct(commonest["values"])
 
 
 def sparse(piece: Piece) -> sp.csc_array:
@@ -386,11 +355,10 @@ def sparse(piece: Piece) -> sp.csc_array:
     return sp.csr_array(piece.T).T if isinstance(piece, np.ndarray) else piece
 
 
-def side_by_side(pieces: list[Piece]) -> np.ndarray | sp.csr_array:
+def side_by_side(pieces: list[Piece]) -> Matrix:
     """The pieces as `Graph.x`, without a dense copy of sparse features or a sparse copy of dense ones."""
     cells = sum(piece.shape[0] * piece.shape[1] for piece in pieces)
     if sum(piece.size for piece in pieces) <= 0.4 * cells:  # a sparse size counts non-zeros
         return feature_matrix(sp.hstack(list(map(sparse, pieces)), format="csc"))
-    return feature_matrix(
-        np.vstack([piece.T if isinstance(piece, np.ndarray) else piece.T.toarray() for piece in pieces]).T
-    )
+    rows = [piece.T if isinstance(piece, np.ndarray) else piece.T.toarray() for piece in pieces]
+    return feature_matrix(np.vstack(rows).T)

@@ -3,10 +3,10 @@
 import argparse
 import codecs
 import io
-import os
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
+from pathlib import Path
 from typing import Any
 
 from common.errors import UserError
@@ -34,8 +34,10 @@ def switch(help: str) -> Any:
 
 @dataclass(frozen=True)
 class Options:
-    """How to read a graph. Each field is a flag. A column that is None goes by its usual names."""
+    """How to read a graph. All but the first two fields are flags. A column of None has its usual names."""
 
+    known: dict[str, Any] | None = None  # a checkpoint's encoding, to be applied; otherwise one is fitted
+    predicting: bool = False  # labels and the split may be missing
     node_tables: Sequence[str] = texts("the folder's tables of nodes, joined by id (default: nodes)", "FILE")
     edge_table: str | None = text("its table of edges (default: edges)", "FILE")
     id_column: str | None = text("the node table's column of ids (default: id)")
@@ -68,20 +70,21 @@ class Options:
     def separator(self) -> str | None:
         return "\t" if self.delimiter in ("tab", "\\t") else self.delimiter
 
+    @property
+    def trained_columns(self) -> list[str]:
+        return [recipe["name"] for recipe in (self.known or {}).get("columns", ())]
+
     def remembered(self) -> dict[str, Any]:
-        return checked({name: value for name, value in vars(self).items() if name not in FORGOTTEN})
+        return checked({name: getattr(self, name) for name in FLAGS if name not in FORGOTTEN})
 
 
-FLAGS = {option.name: option.metadata for option in fields(Options)}
+FLAGS = {option.name: option.metadata for option in fields(Options) if option.metadata}
 
 
 def checked(given: dict[str, Any]) -> dict[str, Any]:
     """Keywords from Python, held to what the flags allow. Those that are None or empty are left out."""
-    given = {
-        name: str(value) if type(value) is int or isinstance(value, os.PathLike) else value
-        for name, value in given.items()
-    }
-    given = {name: value for name, value in given.items() if value}
+    given = {name: value for name, value in given.items() if value or type(value) is int}
+    given |= {name: str(value) for name, value in given.items() if type(value) in (int, type(Path()))}
     for name, value in given.items():
         if name not in FLAGS:
             raise UserError(f"there is no option {name}: choose from {', '.join(FLAGS)}.")

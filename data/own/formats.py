@@ -5,10 +5,9 @@ Typed values become text, so that all tables are read by the same rules.
 
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Container
 from contextlib import suppress
-from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -27,36 +26,26 @@ from data.own.labels import LABELS
 from data.own.limits import bounded_blocks, check_unpacked, within
 from data.reading import reading
 
-PYG_KEYS = (
-    "x",
-    "edge_index",
-    "adj_t",
-    "edge_weight",
-    "y",
-    "train_mask",
-    "val_mask",
-    "valid_mask",
-    "test_mask",
-)
+PYG_KEYS = "x edge_index adj_t edge_weight y train_mask val_mask valid_mask test_mask"
+HEX_FLOAT = rb"\b0x[\da-f.]+p[-+]\d+"
 
 
-def read(source: Source, options: Options, trained: Sequence[str]) -> tuple[Table, Table]:
-    """`trained` are the names of a checkpoint's columns, which help to find the header."""
+def read(source: Source, options: Options) -> tuple[Table, Table]:
     if source.format in ("graphml", "gml", "gexf"):
         return read_graph_file(source.path, source.format)
     if source.format != "tables":
         return arrays.tables(array_files.read(source), source.path)
-    nodes = ids.joined([read_nodes(path, options, trained) for path in source.parts[:-1]], options)
+    nodes = ids.joined([read_nodes(path, options) for path in source.parts[:-1]], options)
     return nodes, read_edges(source.parts[-1], nodes, options)
 
 
-def read_nodes(path: Path, options: Options, trained: Sequence[str]) -> Table:
+def read_nodes(path: Path, options: Options) -> Table:
     if path.suffix.lower() == ".parquet":
         return read_parquet(path, "nodes")
     if path.suffix.lower() == ".content":
         return read_csv.read_content(path, options)
     names = [options.id_column or "id", options.label_column or "label"]
-    return read_csv.read_nodes(path, names, {*ids.IDS, *LABELS, *map(bare, trained)}, options)
+    return read_csv.read_nodes(path, names, {*ids.IDS, *LABELS, *map(bare, options.trained_columns)}, options)
 
 
 def read_edges(path: Path, nodes: Table, options: Options) -> Table:
@@ -76,7 +65,7 @@ def read_edges(path: Path, nodes: Table, options: Options) -> Table:
             return named.find([text]) >= 0
         return text.isdecimal() or any(column.find([text]) >= 0 for column in nodes.columns[:50] if text)
 
-    return read_csv.read_edges(path, partial(end_names, options=options), is_node, options)
+    return read_csv.read_edges(path, is_node, options)
 
 
 # Parquet and DataFrames.
@@ -138,43 +127,36 @@ def read_graph_file(path: Path, kind: str) -> tuple[Table, Table]:
         content = b"".join(bounded_blocks(path))
         if kind == "gml":
             graph = nx.parse_gml(content.decode("utf-8-sig"), label=None)
-            names = nx.get_node_attributes(graph, "label")  # as a rule, the nodes' own names
-            return from_networkx(
-                nx.relabel_nodes(graph, names if len({*names.values()}) == len(graph) else {}), path
-            )
+            names = nx.get_node_attributes(graph, "label")
+            are_ids = len(set(names.values())) == len(graph)  # as a rule; otherwise they may be classes
+            return from_networkx(nx.relabel_nodes(graph, names) if are_ids else graph, path)
         if kind == "gexf":
             graph = nx.read_gexf(io.BytesIO(content))
-        else:  # graph-tool writes vectors under types of its own, and floats in hexadecimal
+        else:  # graph-tool writes types of its own, and floats in hexadecimal
             content = re.sub(rb'attr\.type="(vector_\w+|short)"', b'attr.type="string"', content)
-            content = re.sub(
-                rb"\b0x[\da-f.]+p[-+]\d+", lambda x: b"%r" % float.fromhex(x[0].decode()), content
-            )
+            content = re.sub(HEX_FLOAT, lambda match: b"%r" % float.fromhex(match[0].decode()), content)
             graph = nx.read_graphml(io.BytesIO(content), force_multigraph=True)
         # NetworkX adds any node that an edge names. Here that is for --unknown-nodes to decide.
         listed = {node.get("id") for node in ElementTree.fromstring(content).iterfind(".//{*}node")}
         return from_networkx(graph, path, unlisted=set(graph) - listed)
 
 
-def from_networkx(graph: Any, path: Path, unlisted: Any = ()) -> tuple[Table, Table]:
-    def table(leading: dict[str, list], records: list[dict], unit: str) -> Table:
+def from_networkx(graph: Any, path: Path, unlisted: Container = ()) -> tuple[Table, Table]:
+    def table(keys: dict[str, list], records: list[dict], unit: str) -> Table:
         defaults = graph.graph.get(f"{unit}_default", {})
-        columns = {name: list(map(cell, values)) for name, values in leading.items()}
-        for key in dict.fromkeys([*(key for record in records for key in record), *defaults]):
-            cells, name = [cell(record.get(key, defaults.get(key))) for record in records], str(key)
+        columns = {name: list(map(cell, values)) for name, values in keys.items()}
+        for name in dict.fromkeys([*(name for record in records for name in record), *defaults]):
+            cells = [cell(record.get(name, defaults.get(name))) for record in records]
             if cells != columns.get("id"):  # GML and GEXF repeat the id as a label
-                columns[f"attribute {name}" if fold(name) in leading else name] = cells
-        return from_arrow(
-            pa.table({name: pa.array(c, pa.string()) for name, c in columns.items()}), path, unit
-        )
+                columns[f"attribute {name}" if fold(str(name)) in keys else str(name)] = cells
+        return from_arrow(pa.table(columns), path, unit)
 
-    nodes = {node: record for node, record in graph.nodes.items() if node not in unlisted}
-    edges = list(graph.edges(data=True))
+    ids, edges = [node for node in graph if node not in unlisted], list(graph.edges(data=True))
     if not graph.is_directed():  # so that no direction is made up
         edges += [(target, source, record) for source, target, record in edges]
-    ends = {"source": [edge[0] for edge in edges], "target": [edge[1] for edge in edges]}
-    return table({"id": list(nodes)}, list(nodes.values()), "node"), table(
-        ends, [e[2] for e in edges], "edge"
-    )
+    sources, targets, records = ([edge[part] for edge in edges] for part in range(3))
+    nodes = table({"id": ids}, [graph.nodes[node] for node in ids], "node")
+    return nodes, table({"source": sources, "target": targets}, records, "edge")
 
 
 def cell(value: Any) -> str:
@@ -188,20 +170,14 @@ def cell(value: Any) -> str:
 
 def from_python(source: Any, name: str) -> tuple[Table, Table]:
     """A pair of DataFrames, a NetworkX graph, or a PyG `Data`."""
-    if isinstance(source, tuple | list):
-        if len(source) != 2 or not all(hasattr(frame, "iloc") for frame in source):
-            raise UserError(
-                "a pair must hold two DataFrames, (nodes, edges). For arrays, use own.from_arrays."
-            )
+    if isinstance(source, tuple | list) and [hasattr(frame, "columns") for frame in source] == [True, True]:
         return from_frame(source[0], f"{name}'s nodes"), from_frame(source[1], f"{name}'s edges")
     if hasattr(source, "adjacency"):
         return from_networkx(source, Path(name))
-    stored = {key: getattr(source, key, None) for key in PYG_KEYS}
+    stored = {key: getattr(source, key, None) for key in PYG_KEYS.split()}
     if stored["edge_index"] is None and stored["adj_t"] is None:
-        raise UserError(
-            f"cannot make a graph of this {type(source).__name__}. Give a PyG Data with an edge_index, "
-            "a NetworkX graph, or two DataFrames as (nodes, edges)."
-        )
+        choices = "a PyG Data with an edge_index, a NetworkX graph, or two DataFrames as (nodes, edges)"
+        raise UserError(f"cannot make a graph of this {type(source).__name__}. Give {choices}.")
     return arrays.tables(stored, Path(name))
 
 
@@ -214,34 +190,30 @@ def from_arrays(stored: dict[str, Any], name: str) -> tuple[Table, Table]:
     """The arguments of `own.from_arrays` as tables. A DataFrame's index gives ids, and orders any Series."""
     x, edges = stored["x"], stored["edges"]
     if hasattr(x, "iloc"):
-        stored = {key: aligned(values, key, x.index) for key, values in stored.items()}
+        stored |= {key: aligned(stored[key], key, x.index) for key in ("y", "train", "val", "test")}
         if stored["ids"] is None and x.index.is_unique and not np.array_equal(x.index, np.arange(len(x))):
             stored["ids"] = x.index
-        if (
-            x.ndim == 2
-            and all(dtype.kind in "biuf" for dtype in x.dtypes)
-            and np.asarray(x[:1]).dtype == object
-        ):
-            stored["x"] = x.to_numpy(np.float64, na_value=np.nan)  # booleans among floats
-    if isinstance(edges, tuple) and len(edges) == 2 and len({*map(len, edges)}) == 1:
-        stored["edges"] = np.stack([arrays.plain(ends) for ends in edges], axis=1)
-    elif not hasattr(edges, "iloc") and arrays.plain(edges).shape == (2, 2):
+        if np.asarray(x[:1]).dtype == object:  # as when booleans stand beside floats
+            with suppress(ValueError, TypeError):
+                stored["x"] = x.to_numpy(np.float64, na_value=np.nan)
+    if hasattr(edges, "columns") and (ends := end_names(list(map(str, edges.columns)), Options())):
+        stored["weight"], edges = edges.get("weight"), (edges[ends[0]], edges[ends[1]])
+    if isinstance(edges, tuple) and len(edges) == 2 and np.shape(edges[0]) == np.shape(edges[1]):
+        stored["edges"] = np.column_stack([arrays.plain(end) for end in edges])
+    elif not hasattr(edges, "columns") and arrays.plain(edges).shape == (2, 2):
         raise UserError("edges of shape (2, 2) could be rows or columns: give a tuple, (sources, targets).")
-    is_named = hasattr(edges, "columns") and end_names(list(map(str, edges.columns)), Options())
-    if is_named:
-        stored["edges"] = edges.iloc[:, [list(map(str, edges.columns)).index(end) for end in is_named]]
-    nodes, table = arrays.tables(stored, Path(name))
+    nodes, links = arrays.tables(stored, Path(name))
     if stored["ids"] is not None and not nodes.get("id"):
         raise UserError(f"ids must hold {nodes.rows} different values, one for each node.")
-    return nodes, replace(from_frame(edges, name), count_from=table.count_from) if is_named else table
+    return nodes, links
 
 
 def aligned(values: Any, key: str, index: Any) -> Any:
     """Labels or a mask in the order of `index`, or a part of that index as row numbers."""
-    if key in ("train", "val", "test") and hasattr(values, "get_indexer") and index.is_unique:
+    if key != "y" and hasattr(values, "get_indexer") and index.is_unique:
         return index.get_indexer(values)
     is_by_node = hasattr(values, "iloc") and (key == "y" or np.asarray(values).dtype == bool)
-    if key in ("x", "edges") or not is_by_node or values.index.equals(index):
+    if not is_by_node or values.index.equals(index):
         return values
     if not (index.is_unique and values.index.is_unique and values.index.isin(index).all()):
         raise UserError(f"the index of {key} is not that of x. Make them agree, or give {key}.to_numpy().")

@@ -57,12 +57,12 @@ def columns_holding(table: Table, ends: pa.ChunkedArray, least: float) -> list[C
     ]
 
 
-def column_named_by(ends: pa.ChunkedArray, table: Table, options: Options, notes: list[str]) -> Column | None:
+def column_named_by(ends: pa.ChunkedArray, table: Table, options: Options) -> Column | None:
     """The column of ids where none is called so: the one whose values the edges name."""
     candidates = [column for column in columns_holding(table, ends, 0.8) if not column.is_in(options.keep)]
     leading = table.columns[0]
     if is_index(leading) and all(column is leading for column in candidates):
-        notes.append("the ids are in the first column, which has no name")
+        table.notes.append("the ids are in the first column, which has no name")
         return leading
     if not candidates:
         return None
@@ -73,18 +73,22 @@ def column_named_by(ends: pa.ChunkedArray, table: Table, options: Options, notes
             f"no column is called 'id', and the edges may name {listed([c.name for c in candidates])} or the "
             "rows. Say which with --id-column, or number the rows with --count-from 0."
         )
-    notes.append(f"the ids are in {shown(ids.name)}")
+    table.notes.append(f"the ids are in {shown(ids.name)}")
     return ids
 
 
 def check_ids(ids: Column) -> None:
-    if (row := ids.find([""])) >= 0:
-        raise ids.fault(row, "is an empty id. Give the node one, or delete the row.")
+    ids.refuse(pc.equal(ids.cells, ""), "is an empty id. Give the node one, or delete the row.")
     earliest = codes(ids.cells, ids.cells)
     if (repeated := earliest != np.arange(len(earliest))).any():
-        row = int(repeated.argmax())
-        cause = f"is a duplicate id, first on {ids.unit} {ids.lines[earliest[row]]}. Keep one row a node."
-        raise ids.fault(row, cause)
+        line = ids.lines[earliest[repeated.argmax()]]
+        ids.refuse(repeated, f"is a duplicate id, first on {ids.unit} {line}. Keep one row a node.")
+
+
+def taken(column: Column, rows: np.ndarray) -> Column:
+    """These rows of a column, with a gap where a row is -1."""
+    cells = column.cells.take(pa.array(rows, mask=rows < 0)).fill_null("")
+    return replace(column, cells=cells, lines=np.append(column.lines, 0)[rows])
 
 
 def joined(tables: list[Table], options: Options) -> Table:
@@ -92,23 +96,15 @@ def joined(tables: list[Table], options: Options) -> Table:
     nodes = tables[0]
     for table in tables[1:]:
         ids = named_column(nodes, options) or nodes.columns[0]
-        keys = table.get(ids.name) or named_column(table, options)
-        if keys is None:
-            raise table.lacks(ids.name, "id_column")
+        keys = table.get(ids.name) or named_column(table, options) or table.require(ids.name, "id_column")
         check_ids(keys)
-        if (unknown := codes(keys.cells, ids.cells) < 0).any():
-            cause = (
-                f"is not an id in {nodes.path.name}. Correct it, or name first the table that has all nodes."
-            )
-            raise keys.fault(int(unknown.argmax()), cause)
-        rows = pc.index_in(ids.cells, keys.cells)
-        lines = np.append(keys.lines, 0)[rows.fill_null(-1).to_numpy()]
+        cause = f"is not an id in {nodes.path.name}. Correct it, or name first the table that has all nodes."
+        keys.refuse(codes(keys.cells, ids.cells) < 0, cause)
+        rows = codes(ids.cells, keys.cells)
         added = [
-            replace(column, cells=column.cells.take(rows).fill_null(""), lines=lines)
-            for column in table.columns
-            if column is not keys and not is_index(column)
+            taken(column, rows) for column in table.columns if column is not keys and not is_index(column)
         ]
-        if len(added) == 1 and re.match("(target|label)s?\\.", table.path.name) and not options.label_column:
+        if len(added) == 1 and re.match(r"(target|label)s\.", table.path.name) and not options.label_column:
             added = [replace(added[0], name="label")]
         notes = [*nodes.notes, *table.notes, f"joined by id: {table.path.name}, with {table.rows:,} nodes"]
         nodes = replace(nodes, columns=nodes.columns + added, notes=notes)

@@ -7,10 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow.compute as pc
 
-from common.errors import UserError
 from data.graph import UNLABELLED
 from data.own.cells import GAPS, check_spelling
-from data.own.columns import Column, Table, among, bare, codes, distinct, first, share
+from data.own.columns import Column, Table, among, bare, codes, distinct, share
 from data.own.flags import Options, quoted
 from data.own.limits import within
 from data.own.summary import listed, shown
@@ -29,21 +28,21 @@ NO_LABEL = ("unknown", "unlabelled", "unlabeled", "missing")
 MANY = 20  # classes
 
 
-def find_labels(table: Table, free: list[Column], options: Options, notes: list[str]) -> Column | None:
+def find_labels(nodes: Table, free: list[Column], options: Options) -> Column | None:
     """The column that is called so, or else the only one among `free` that has a usual name."""
-    if (named := table.get(options.label_column or "label")) or options.label_column:
+    if (named := nodes.get(options.label_column or "label")) or options.label_column:
         return named
-    usual = [column for column in free if bare(column.name) in LABELS]
+    # Neptune's ~label is the kind of node, which is the class only if training took it so.
+    usual = [c for c in free if bare(c.name) in LABELS and (options.known or not c.name.startswith("~"))]
     if len(usual) != 1:
         return None
-    notes.append(f"the labels are in {shown(usual[0].name)} (see --label-column)")
+    nodes.notes.append(f"the labels are in {shown(usual[0].name)} (see --label-column)")
     return usual[0]
 
 
-def read_labels(
-    column: Column, order: Sequence[str], options: Options, known: Sequence[str]
-) -> tuple[np.ndarray, list[str]]:
-    """y and the class names, in `order` if the format gives one. `known` are a checkpoint's classes."""
+def read_labels(column: Column, nodes: Table, options: Options) -> tuple[np.ndarray, list[str]]:
+    """y and the names that it numbers."""
+    known = options.known["classes"] if options.known else []
     cells, as_written = column.without(options.unlabelled), column.is_in(options.categorical)
     if not as_written and all(re.fullmatch(r"-?\d+", name) for name in known):
         whole = column.without([*options.unlabelled, *GAPS])
@@ -51,37 +50,32 @@ def read_labels(
             cells = pc.replace_substring_regex(whole, r"[.,]0+$", "")
             cells = pc.if_else(among(cells, options.unlabelled), None, cells)
     within(pc.count_distinct(cells).as_py(), "classes", f"{column.path}, column {shown(column.name)},")
-    places = {name: place for place, name in enumerate(order)}
-    names = sorted(distinct(cells), key=lambda name: places.get(name, 0))
+    order = {name: place for place, name in enumerate(nodes.classes)}
+    names = sorted(distinct(cells), key=lambda name: order.get(name, 0))
     y = codes(cells, names).astype(np.int64)
-    if known:
-        return y, names
-
-    def fault(name: str, cause: str) -> UserError:
-        return column.fault(first(among(cells, [name])), cause)
-
-    if len(names) < 2:
+    if len(names) < 2 and not known:
         cause = "is the only class" if names else "is no label, and no row has one"
         raise column.fault(int(y.argmax()), f"{cause}. Label nodes of at least two classes.")
-    if as_written:
-        return y, names
-    keep = f"--categorical {quoted(column.name)}"
+    if not (known or as_written):
+        check_classes(column, y, names)
+    return y, names
+
+
+def check_classes(column: Column, y: np.ndarray, names: list[str]) -> None:
+    """Ask about labels that may mean no label, several, or a measurement."""
+    keep = f"--categorical {quoted(column.name)} if each is a class"
     doubtful = [name for name in names if name in GAPS or name.casefold() in NO_LABEL]
     if len(names) > 2 and names[0] == "-1" and all(name.isdecimal() for name in names[1:]):
         doubtful.append("-1")
     if doubtful:
-        advice = f"Say --unlabelled {quoted(*doubtful)}, or {keep} for a class."
-        raise fault(doubtful[0], f"could be a class or a missing label. {advice}")
+        cause = f"could be a class or a missing label. Say --unlabelled {quoted(*doubtful)}, or {keep}."
+        column.refuse(y == names.index(doubtful[0]), cause)
     if several := several_labels(names):
-        raise fault(several, f"is several labels, but a node has one class. Keep one, or say {keep}.")
-    if are_no_classes(names, sizes := np.bincount(y[y >= 0])):
-        raise fault(
-            names[0],
-            f"is one of {len(names):,} different labels on {sizes.sum():,} nodes, which look like "
-            f"measurements or names, not classes. Group them, choose another --label-column, or say {keep}.",
-        )
+        column.refuse(y == names.index(several), f"is several labels. Keep one a node, or say {keep}.")
+    if are_no_classes(names, np.bincount(y[y >= 0])):
+        cause = f"is one of {len(names):,} different labels, which look like measurements or names"
+        column.refuse(y == 0, f"{cause}. Group them, choose another --label-column, or say {keep}.")
     check_spelling(column, names)
-    return y, names
 
 
 def several_labels(names: Sequence[str]) -> str | None:

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from bs4 import UnicodeDammit
 
 from common.errors import UserError
 from data.own.columns import PADDING, Column, Table, bare
+from data.own.edges import end_names
 from data.own.files import seems_to_be
 from data.own.flags import Options
 from data.own.limits import LIMITS, bounded_blocks, check_lines, within
@@ -55,10 +57,7 @@ class Text:
         check_lines(self.content, rows, path)
 
         self.starts = [0]  # of the first lines, in `content`
-        while len(self.starts) <= 2 * HEADER_WITHIN and (
-            end := self.content.find(b"\n", self.starts[-1]) + 1
-        ):
-            self.starts.append(end)
+        self.starts += [end.end() for end in islice(re.finditer(b"\n", self.content), 2 * HEADER_WITHIN)]
         self.head = [f"{line}\n" for line in self.content[: self.starts[-1]].decode().split("\n")[:-1]]
         self.delimiters = options.separator or DELIMITERS
         csv.field_size_limit(max(csv.field_size_limit(), LIMITS["characters on a line"]))
@@ -91,6 +90,9 @@ class Text:
         """The lines before this one, other than comments."""
         return [early for early in self.rows(row.delimiter) if early.line < row.line and not early.is_comment]
 
+    def fault(self, row: Row, cause: str) -> UserError:
+        return UserError(f"{self.path}, line {row.line}: {cause}")
+
     def table(self, row: Row, is_header: bool = True, comments: bool = False) -> Table:
         """The table that starts at `row`. Columns with no header are called 1, 2 and so on."""
         within(len(row.cells), "columns", self.path)
@@ -117,10 +119,8 @@ def decoded(path: Path, stated: str | None) -> tuple[str, str]:
     wanted = [stated] if stated and stated.startswith("utf") else ["utf-8", stated or "windows-1252"]
     decoder = UnicodeDammit(content or b"\n", user_encodings=wanted)
     encoding = decoder.original_encoding or ""
-    if (
-        encoding not in (*wanted, decoder.detector.sniffed_encoding)
-        or decoder.contains_replacement_characters
-    ):
+    is_wanted = encoding in (*wanted, decoder.detector.sniffed_encoding)
+    if not is_wanted or decoder.contains_replacement_characters:
         raise UserError(
             f"{path} is not text in {' or '.join(wanted)}. Save it as UTF-8, or name its encoding with "
             "--text-encoding (cp1250, cp1251, shift_jis, gbk, utf-16-le...)."
@@ -145,17 +145,11 @@ def read_nodes(path: Path, names: Collection[str], usual: Collection[str], optio
     if not header:
         raise UserError(f"{path} is empty, or has no header in {HEADER_WITHIN} lines. Export it again.")
     if score(header)[1] == 0 and re.fullmatch(NUMBER, header.cells[0]):
-        raise UserError(
-            f"{path}, line {header.line}: this looks like a node, so the table has no header. Add a first "
-            "line that names the columns, such as id and label."
-        )
+        raise text.fault(header, "this is a node, so the table has no header. Add one, such as id,label.")
     for row in text.above(header):
         numbers = any(re.match(r"-?\d", cell) for cell in row.cells[1:])
         if len(row.cells) == len(header.cells) > 2 and row.cells[0] and numbers:
-            raise UserError(
-                f"{path}, line {header.line}: the header stands below line {row.line}, which looks like a "
-                "node. Move it up."
-            )
+            raise text.fault(header, f"the header stands below line {row.line}, which is a node. Move it up.")
     return text.table(header)
 
 
@@ -169,13 +163,8 @@ def read_content(path: Path, options: Options) -> Table:
     return replace(table, columns=[replace(ids, name="id"), *features, replace(labels, name="label")])
 
 
-def read_edges(
-    path: Path,
-    names_ends: Callable[[list[str]], tuple[str, str] | None],
-    is_node: Callable[[str], bool],
-    options: Options,
-) -> Table:
-    """An edge table with a header that `names_ends`, with any other header, or with none."""
+def read_edges(path: Path, is_node: Callable[[str], bool], options: Options) -> Table:
+    """An edge table with a header that names its ends, with any other header, or with none."""
     text = Text(path, "edges", options)
 
     def is_edge(row: Row) -> bool:
@@ -185,23 +174,17 @@ def read_edges(
         return row.line == 1 and row.cells == list(map(str, range(len(row.cells))))
 
     for row in text.rows():
-        is_named = is_numbering(row) or not any(cell.isdecimal() for cell in names_ends(row.cells) or ())
-        if names_ends(row.cells) and is_named and text.could_be_header(row):
+        ends = end_names(row.cells, options)  # --source-column 1 is a place, and names no cell
+        if ends and (is_numbering(row) or not ends[0].isdecimal()) and text.could_be_header(row):
             if early := next(filter(is_edge, text.above(row)), None):
-                raise UserError(
-                    f"{path}, line {row.line}: the header stands below line {early.line}, which is an edge. "
-                    "Move it up."
-                )
+                raise text.fault(row, f"the header stands below line {early.line}, an edge. Move it up.")
             return text.table(row, comments=True)
 
-    rows = [
-        row for row in text.rows() if not row.is_comment or is_node(row.cells[0]) and row.delimiter != " "
-    ]
+    rows = [r for r in text.rows() if not r.is_comment or is_node(r.cells[0]) and r.delimiter != " "]
     if not rows:
         raise UserError(f"{path} is empty. For a graph with no edges, write the header source,target.")
-    start = next(filter(is_edge, rows), None) or max(
-        rows[: len(text.delimiters)], key=lambda row: len(row.cells)
-    )
+    widest = max(rows[: len(text.delimiters)], key=lambda row: len(row.cells))
+    start = next(filter(is_edge, rows), widest)
     for row in reversed([row for row in rows if row.delimiter == start.delimiter and row.line <= start.line]):
         if len(row.cells) != len(start.cells):
             continue
@@ -209,16 +192,11 @@ def read_edges(
             is_repeated = len(row.cells) == 2 and row.cells[0] == row.cells[1]
             return text.table(replace(row, cells=["source", "target"]) if is_repeated else row, comments=True)
         start = row  # an edge, though perhaps to an unknown node
-    if is_numbering(start) and start.delimiter != " ":
+    if is_numbering(start) and start.delimiter != " " and options.edge_header != "no":
         if not options.edge_header:
-            raise UserError(
-                f"{path}, line 1: {','.join(start.cells[:3])} could be an edge, or the header that pandas "
-                "writes. Say --edge-header no if it is an edge, or --edge-header yes."
-            )
-        if options.edge_header == "yes":
-            return text.table(
-                replace(start, cells=[str(int(cell) + 1) for cell in start.cells]), comments=True
-            )
+            advice = "Say --edge-header no if it is an edge, or --edge-header yes"
+            raise text.fault(start, f"0,1 could be an edge, or the header that pandas writes. {advice}.")
+        return text.table(replace(start, cells=[str(int(cell) + 1) for cell in start.cells]), comments=True)
     return text.table(start, is_header=False, comments=True)
 
 

@@ -13,7 +13,7 @@ from common.errors import UserError
 from data.graph import UNLABELLED, Graph
 from data.own import features, read_csv
 from data.own.cells import GAPS, decimal_mark
-from data.own.columns import Column, Table, among, bare, codes, first, fold
+from data.own.columns import Column, Table, among, bare, codes, fold
 from data.own.flags import Options
 from data.own.ids import check_ids
 from data.own.summary import listed, shown
@@ -70,8 +70,7 @@ def read_masks(parts: dict[int, Column]) -> Split:
     masks = np.zeros((3, rows), dtype=bool)
     for part, column in parts.items():
         masks[part] = among(pc.utf8_lower(column.cells), TICKS).to_numpy()
-        if (twice := masks.sum(0) > 1).any():
-            raise column.fault(int(twice.argmax()), "puts the node in a second part of the split. Keep one.")
+        column.refuse(masks.sum(0) > 1, "puts the node in a second part of the split. Keep one.")
     if lacking := [part for part in (0, 2) if part not in parts]:
         masks[lacking[0]] = ~masks.any(0)
     train, val, test = map(np.flatnonzero, masks)
@@ -83,16 +82,15 @@ def read_parts(column: Column, nodes: np.ndarray) -> list[Split]:
     cells = pc.utf8_lower(column.without(GAPS))
     if cells.null_count == len(cells):
         return []
-    if (row := first(pc.invert(among(cells.fill_null("train"), PARTS)))) >= 0:
-        raise column.fault(row, "is not train, val or test. Correct it, or leave it empty.")
+    is_part = among(cells.fill_null("train"), PARTS)
+    column.refuse(pc.invert(is_part), "is not train, val or test. Correct it, or leave it empty.")
     part = np.array([*PARTS.values(), -1])[codes(cells, list(PARTS))]
     train, val, test = (np.sort(nodes[part == number]) for number in range(3))
     return [(train, val, test)]
 
 
-def by_time(nodes: Table, y: np.ndarray, options: Options, notes: list[str]) -> tuple[list[Split], str]:
+def by_time(nodes: Table, name: str, y: np.ndarray, options: Options) -> Split:
     """The oldest half of the labelled nodes train, and the newest quarter test. Equal times stay together."""
-    name = options.split_by or ""
     if nodes.matrix is not None and name.isdecimal() and int(name) < nodes.matrix.shape[1]:
         times = nodes.matrix @ (np.arange(nodes.matrix.shape[1]) == int(name)).astype(np.float64)
     else:
@@ -102,19 +100,17 @@ def by_time(nodes: Table, y: np.ndarray, options: Options, notes: list[str]) -> 
             raise nodes.fault(f"column {shown(name)} is not dates or numbers that differ. Split by another.")
         times = times[decimal_mark(column, times, set())] if isinstance(times, dict) else times
     if undated := np.count_nonzero((y != UNLABELLED) & np.isnan(times)):
-        notes.append(f"labelled nodes left out of the split, as they have no {shown(name)}: {undated:,}")
+        nodes.notes.append(f"labelled nodes in no split, as they have no {shown(name)}: {undated:,}")
 
     labelled = np.flatnonzero((y != UNLABELLED) & ~np.isnan(times))
     _, rank, counts = np.unique(times[labelled], return_inverse=True, return_counts=True)
     if len(counts) < 3:
-        raise nodes.fault(
-            f"the labelled nodes have under three values of {shown(name)}. Split by another column."
-        )
+        raise nodes.fault(f"the labelled nodes have under three values of {shown(name)}. Split by another.")
     shares = np.cumsum(counts) / len(labelled)
     last_train = np.abs(shares[:-2] - 0.5).argmin()
     last_val = max(last_train + 1, np.abs(shares[:-1] - 0.75).argmin())
     part = np.searchsorted([last_train, last_val], rank)
-    return [(labelled[part == 0], labelled[part == 1], labelled[part == 2])], f"{shown(name)}, oldest first"
+    return labelled[part == 0], labelled[part == 1], labelled[part == 2]
 
 
 def read_split_file(path: Path, graph: Graph, text_encoding: str | None) -> list[Split]:
@@ -124,16 +120,13 @@ def read_split_file(path: Path, graph: Graph, text_encoding: str | None) -> list
     table = read_csv.read_nodes(path, ["id", "split"], (), Options(text_encoding=text_encoding))
     ids, parts = table.get("id"), table.get("split")
     if ids is None or parts is None:
-        raise table.fault(
-            f"a split file has the columns id and split, not {listed(table.names)}. Rename them."
-        )
+        raise table.fault(f"a split file needs the columns id and split, not {listed(table.names)}.")
     check_ids(ids)
     names = graph.node_ids.tolist()
     nodes = codes(csv_export.unescape(ids.cells), names)  # as we export them
     if (nodes < 0).any():
         nodes = codes(ids.cells, names)
-    if (nodes < 0).any():
-        raise ids.fault(int(nodes.argmin()), f"is not a node of {graph.name}. Use this graph's split file.")
+    ids.refuse(nodes < 0, f"is not a node of {graph.name}. Use this graph's split file.")
     if not (shipped := read_parts(parts, nodes.astype(np.int64))):
         raise table.fault("the split column is empty. Mark nodes as train, val or test.")
     return shipped

@@ -1,7 +1,9 @@
 """The one path from a table of nodes and a table of edges to a graph: which column plays which part."""
 
 import re
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -9,63 +11,62 @@ import pyarrow.compute as pc
 
 from common.errors import UserError
 from data.graph import UNLABELLED, Graph, adjacency, listed_edges, text_array
-from data.own import checks, drift, features, labels, split_columns
+from data.own import checks, features, labels, split_columns
 from data.own.columns import Column, Table, first, fold, in_order, share
-from data.own.edges import ROW, Edges, read_edges
-from data.own.encoding import VERSION, Encoding
+from data.own.edges import ROW, read_edges
+from data.own.encoding import VERSION, unscaled_features
 from data.own.flags import Options
 from data.own.ids import is_index
 from data.own.limits import within
-from data.own.summary import Loaded, edge_note, listed
+from data.own.summary import Loaded, edge_note, listed, shown
 
 LAYOUTS = {"csv": "tables of nodes and edges", "arrays": "arrays, such as an .npz"}
 SAVETXT = r"^\d\.\d{18}e\+0\d$"
 TOTAL = re.compile(r"(grand |sub)?totals?|sum|summe|gesamt|average|mean", re.IGNORECASE)
 
 
-def build(
-    tables: tuple[Table, Table], options: Options, known: Encoding | None, for_prediction: bool
-) -> Loaded:
-    """Fit an encoding to the tables, or apply a checkpoint's, which is `known`."""
-    nodes, links = tables
-    notes, layout = nodes.notes + links.notes, "csv" if nodes.matrix is None else "arrays"
-    check_request(nodes, layout, options, known)
+def build(tables: tuple[Table, Table], options: Options) -> Loaded:
+    """Fit an encoding to the tables of nodes and of edges, or apply a checkpoint's."""
+    known, predicting = options.known, options.predicting
+    layout = "csv" if tables[0].matrix is None else "arrays"
     if layout == "csv" and not (known and known.get("exponents_as_written")):
-        nodes, links = (
-            replace(table, columns=[*map(whole_numbers, table.columns)]) for table in (nodes, links)
-        )
-    where, has_edges = links.path, links.rows > 0
-    nodes, ids, edges = read_edges(nodes, links, options, notes)
-    del tables, links  # the edges' text can be large
-    last = nodes.rows - 1
-    if TOTAL.fullmatch(str(ids.cells[last]).rstrip(":")) and last not in np.append(
-        edges.source, edges.target
-    ):
-        raise ids.fault(last, "looks like a row of totals, not a node. Delete the row, or move it up.")
+        tables = whole_numbers(tables[0]), whole_numbers(tables[1])
+    check_request(tables[0], layout, options)
+    nodes, ids, (source, target, weights) = read_edges(*tables, options)
+    edge_path, edge_notes, has_edges = tables[1].path, tables[1].notes, tables[1].rows > 0
+    del tables  # the edges' text can be large
+    if TOTAL.fullmatch(str(ids.cells[-1]).rstrip(":")) and nodes.rows - 1 not in np.append(source, target):
+        raise ids.fault(-1, "looks like a row of totals, not a node. Delete the row, or move it up.")
 
-    columns = [column for column in other_columns(nodes, ids, notes) if not column.is_in(options.drop)]
-    trained = [recipe["name"] for recipe in known["columns"]] if known and layout == "csv" else []
-    free = [column for column in columns if not column.is_in([*trained, *options.keep])]  # for other parts
-    label_column, y, classes = read_labels(nodes, ids, free, options, known, for_prediction, notes)
-    if options.split_column and not for_prediction:
+    columns = [column for column in other_columns(nodes, ids) if not column.is_in(options.drop)]
+    spoken_for = {fold(name) for name in (*options.trained_columns, *options.keep)}  # these are features
+    free = [column for column in columns if fold(column.name) not in spoken_for]
+    label_column = labels.find_labels(nodes, free, options)
+    if label_column and label_column.name == ids.name:
+        raise nodes.fault("the ids cannot be the labels too. Name another column with --label-column.")
+    y, classes = np.full(nodes.rows, UNLABELLED, dtype=np.int64), known["classes"] if known else []
+    if not predicting or (label_column and first(pc.not_equal(label_column.cells, "")) >= 0):
+        label_column = label_column or nodes.require(options.label_column or "label", "label_column")
+        y, names = labels.read_labels(label_column, nodes, options)
+        if known and not predicting:
+            cause = f"is not one of the checkpoint's classes ({listed(classes)}). Train again."
+            label_column.refuse((y >= 0) & ~np.isin(names, classes)[y], cause)
+        y, classes = (labels.renumbered(y, names, classes, nodes.notes), classes) if known else (y, names)
+
+    if options.split_column and not predicting:
         nodes.require(options.split_column, "split_column")
     shipped, marks = split_columns.read_split([c for c in free if c is not label_column], options)
     origin = f"{nodes.path.name}, column {listed(marks, 3)}"
-    if options.split_by and not for_prediction:
-        shipped, origin = split_columns.by_time(nodes, y, options, notes)
+    if options.split_by and not predicting:
+        shipped = [split_columns.by_time(nodes, options.split_by, y, options)]
+        origin = f"{shown(options.split_by)}, oldest first"
 
     columns = [column for column in columns if column is not label_column and column.name not in marks]
     columns.sort(key=lambda column: in_order(fold(column.name)))  # so their order in the file is no matter
-    try:
-        x, recipes = features.read_features(nodes, columns, ids, options, known, notes)
-    except drift.Differs as error:
-        raise UserError(
-            f"the features of {nodes.path} differ from the checkpoint's: {error}. Check the columns' units, "
-            "names and order, or say --trust-columns if they are right."
-        ) from None
+    x, recipes = features.read_features(nodes, columns, ids, options)
 
     has_ids = layout == "csv" or ids.name != ROW or str(ids.cells[0]) != "0"
-    adj = adjacency(edges.source, edges.target, nodes.rows, options.directed)
+    adj = adjacency(source, target, nodes.rows, options.directed)
     graph = Graph(
         "",
         x,
@@ -75,38 +76,53 @@ def build(
         directed=options.directed,
         ids=text_array(ids.cells.to_pylist()) if has_ids else None,
         class_names=tuple(classes) or None,
-        listed_edges=listed_edges(edges.source, edges.target, adj, edges.weights),
+        listed_edges=listed_edges(source, target, adj, weights),
     )
     if has_edges and not options.trust_edges:
-        checks.check_edges(graph, where)
-    notes.insert(0, edge_note(edges.source, edges.target, graph))
-    keeps_direction = known.get("keeps_direction", True) if known else has_direction(edges, options)
-    if not keeps_direction and graph.listed_edges is not None:
-        notes[0] += "; their direction is not kept, as it only follows the order of the rows"
-        graph = replace(graph, listed_edges=None if edges.weights is None else graph.weighted_adj)
+        checks.check_edges(graph, edge_path)
+    notes = [edge_note(source, target, graph), *nodes.notes, *edge_notes]
+
+    # If each pair is listed once and sorted, the direction gives away a node's row, and perhaps its class.
+    has_direction = options.directed or bool((source < target).any() and (source > target).any())
     encoding = known or {
         "version": VERSION,
         "layout": layout,
         "features": graph.features,
         "classes": classes,
         "directed": options.directed,
-        "keeps_direction": keeps_direction,
+        "keeps_direction": has_direction,
         "options": options.remembered(),
         **recipes,
     }
+    if not encoding.get("keeps_direction", True) and graph.listed_edges is not None:
+        notes[0] += "; their direction only follows the rows' order, and is not kept"
+        graph = replace(graph, listed_edges=None if weights is None else graph.weighted_adj)
     return Loaded(replace(graph, encoding=encoding), shipped, origin, notes)
 
 
-def check_request(nodes: Table, layout: str, options: Options, known: Encoding | None) -> None:
+def as_in_training(graph: Graph, options: Options) -> Graph:
+    """A finished graph with the scale and the classes of a checkpoint's encoding."""
+    known, its_own, x = options.known or {}, graph.encoding or {}, graph.x
+    alike = all(its_own.get(key) == known.get(key) for key in ("columns", "matrix", "left_out"))
+    if graph.directed != known["directed"] or (not alike and "columns" in its_own | known):
+        raise UserError(
+            f"{graph.name} was not read as in training. Give the path of its files, or its tables."
+        )
+    if not alike:  # it was scaled by its own columns
+        x, _ = features.matrix_features(Table(Path(graph.name), [], matrix=unscaled_features(graph)), options)
+    names = tuple(known["classes"])
+    y = labels.renumbered(graph.y, graph.label_names, names, [])
+    return replace(graph, x=x, y=y, classes=len(names), class_names=names, encoding=known)
+
+
+def check_request(nodes: Table, layout: str, options: Options) -> None:
     """Refuse a table without rows, and flags or a checkpoint that do not fit it."""
     if not nodes.rows:
         raise nodes.fault("it has no nodes. Export the table again.")
     within(nodes.rows, "nodes", nodes.path)
-    if known and known["layout"] != layout:
-        raise UserError(
-            f"the features of {nodes.path} differ from the checkpoint's, which came from "
-            f"{LAYOUTS[known['layout']]}. Give the graph in that form, or train on this one."
-        )
+    if (known := options.known) and known["layout"] != layout:
+        cause = f"the features of {nodes.path} differ from the checkpoint's, which came from"
+        raise UserError(f"{cause} {LAYOUTS[known['layout']]}. Give the graph in that form, or train on it.")
     if options.missing and layout == "arrays":
         raise UserError(f"--missing is for tables of nodes and edges, not for {nodes.path}. Leave it out.")
     for option in ("drop", "keep", "categorical"):
@@ -116,64 +132,29 @@ def check_request(nodes: Table, layout: str, options: Options, known: Encoding |
                 nodes.require(name, option)
 
 
-def whole_numbers(column: Column) -> Column:
-    """The column with 12 where numpy.savetxt wrote 1.200000000000000000e+01."""
-    cells = column.cells
-    if pa.types.is_string(cells.type) and share(cells[:1], SAVETXT) and share(cells, SAVETXT) == 1:
-        numbers = cells.cast(pa.float64())
-        if pc.all(pc.equal(numbers, pc.floor(numbers))).as_py():
-            return replace(column, cells=numbers.cast(pa.int64()).cast(pa.string()))
-    return column
+def whole_numbers(table: Table) -> Table:
+    """The table with 12 where numpy.savetxt wrote 1.200000000000000000e+01."""
+    columns = list(table.columns)
+    for place, cells in enumerate(column.cells for column in table.columns):
+        if pa.types.is_string(cells.type) and share(cells[:1], SAVETXT) and share(cells, SAVETXT) == 1:
+            with suppress(pa.ArrowInvalid):  # a fraction
+                whole = cells.cast(pa.float64()).cast(pa.int64())
+                columns[place] = replace(columns[place], cells=whole.cast(pa.string()))
+    return replace(table, columns=columns)
 
 
-def other_columns(nodes: Table, ids: Column, notes: list[str]) -> list[Column]:
+def other_columns(nodes: Table, ids: Column) -> list[Column]:
     """All columns but the ids and a row index."""
     columns = []
     for place, column in enumerate(nodes.columns):
         if column.name == ids.name and (ids.name or not place):
             continue
         if is_index(column) and (column.name or not place):
-            notes.append("left out, as a row index: the column with no name")
+            nodes.notes.append("left out, as a row index: the column with no name")
         elif fold(column.name):
             columns.append(column)
-        elif (row := first(pc.not_equal(column.cells, ""))) >= 0:
-            raise column.fault(row, "is in a column with no name. Name it in the header, or delete it.")
+        else:
+            column.refuse(
+                pc.not_equal(column.cells, ""), "is in a column with no name. Name it, or delete it."
+            )
     return columns
-
-
-def read_labels(
-    nodes: Table,
-    ids: Column,
-    free: list[Column],
-    options: Options,
-    known: Encoding | None,
-    for_prediction: bool,
-    notes: list[str],
-) -> tuple[Column | None, np.ndarray, list[str]]:
-    """The column of labels, y and the classes. For prediction, the column may be missing or empty."""
-    if not known:  # Neptune's ~label is the kind of node, which need not be the class
-        free = [column for column in free if not column.name.startswith("~")]
-    column, classes = labels.find_labels(nodes, free, options, notes), known["classes"] if known else []
-    if column and column.name == ids.name:
-        raise nodes.fault("the ids cannot be the labels too. Name another column with --label-column.")
-    if for_prediction and (column is None or first(pc.not_equal(column.cells, "")) < 0):
-        return column, np.full(nodes.rows, UNLABELLED, dtype=np.int64), classes
-    if column is None:
-        raise nodes.lacks(options.label_column or "label", "label_column")
-    y, names = labels.read_labels(column, nodes.classes, options, classes)
-    if not known:
-        return column, y, names
-    if not for_prediction and (new := [c for c, name in enumerate(names) if name not in classes]):
-        cause = f"is not one of the checkpoint's classes ({listed(classes)}). Train again."
-        raise column.fault(int(np.argmax(y == new[0])), cause)
-    return column, labels.renumbered(y, names, classes, notes), classes
-
-
-def has_direction(edges: Edges, options: Options) -> bool:
-    """False if every edge runs the same way through the rows, as when each pair is listed once, sorted.
-
-    Such a direction gives away a node's row, and with it the class if the rows are sorted by class.
-    """
-    return options.directed or bool(
-        (edges.source < edges.target).any() and (edges.source > edges.target).any()
-    )

@@ -13,6 +13,7 @@ import data
 from common.errors import UserError
 from common.files import ROOT
 from data import fetch, splits, synthetic
+from data.own import checks
 
 COUNTS = {  # nodes, edges, features, classes, unlabelled nodes; then train, validation, test
     "cora": (2708, 5278, 1433, 7, 0, 140, 500, 1000),
@@ -67,6 +68,16 @@ def test_counts(real, name):
     assert graph.synthetic == (name in ("synthetic", "minesweeper"))
     check_adjacency(graph.adj)
     check_split(graph.y, parts)
+    checks.check_edges(graph, name)  # no real graph looks misread
+
+
+def test_published_splits(real):
+    graph = real("photo", split="tunedgnn")
+    with np.load(fetch.get("tunedgnn/amazon-photo_split.npz")) as stored:
+        assert graph.test.tolist() == sorted(stored["test"])
+    assert (len(graph.train), len(graph.val), graph.split) == (4590, 1530, "tunedgnn")
+    actors = [real("actor", seed=seed, split="public") for seed in range(11)]
+    assert len({graph.task_hash for graph in actors}) == 10 and len(actors[0].train) == 3648
 
 
 def check_equals_pyg(graph, theirs):
@@ -189,7 +200,8 @@ def test_drawn_splits_partition_the_labelled_nodes(sizes, unlabelled, seed):
         (lambda: data.load("synthetic", split="random"), "unknown split 'random'"),
         (lambda: data.load("synthetic", seed=-1), "seed -1 is out of range"),
         (lambda: data.load("cora", directed=True), "--directed is for ogbn-arxiv"),
-        (lambda: data.load("cora", split_file="s.csv"), "takes no --split-file"),
+        (lambda: data.load("cora", drop=["a"]), "takes no --drop"),
+        (lambda: data.load("synthetic", split="tunedgnn"), "is for computers, photo, cs, physics"),
         (lambda: data.attacked("cora", 0.05), "published for cora-lcc"),
         (lambda: data.attacked("cora-lcc", 0.3), "no attacked graph is published at rate 0.3"),
         (lambda: data.attacked("cora-lcc", 0.2, "other"), "choose prognn or dagcn"),
@@ -232,7 +244,7 @@ def test_generated_graphs_have_something_to_learn():
 
 
 def test_the_docs_give_the_catalogues_counts():
-    rows = (ROOT / "docs" / "reproducing.md").read_text("utf-8").replace(" (synthetic)", "")
+    rows = (ROOT / "docs" / "datasets.md").read_text("utf-8").replace(" (synthetic)", "")
     for name in set(data.NAMES) - {"synthetic"}:
         facts = data.describe(name)
         assert (

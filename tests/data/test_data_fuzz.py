@@ -72,8 +72,6 @@ TWITCH_DE = {
 }
 
 ARRAYS = {  # a reader, how its arrays are stored, and sound arrays
-    "gnn-benchmark": (npz.read_gnn_benchmark, as_npz, BENCHMARK),
-    "heterophilous": (npz.read_heterophilous, as_npz, HETEROPHILOUS),
     "own gnn-benchmark": (as_own, as_npz, BENCHMARK),
     "own heterophilous": (as_own, as_npz, HETEROPHILOUS),
     "pokec": (linkx.read_pokec, as_mat, {"edge_index": EDGES.T, "node_feat": X, "label": Y}),
@@ -98,7 +96,7 @@ def outcome(read, files):
         warnings.simplefilter("ignore")
         paths = [place(Path(folder, name), content) for name, content in files.items()]
         for name, path in zip(files, paths, strict=True):
-            fetch.flaw(name, path, thorough=True)  # must not raise
+            fetch.why_invalid(name, path, thorough=True)  # must not raise
         try:
             graph, shipped = read(*paths)
         except UserError as error:

@@ -562,7 +562,7 @@ def test_new_rows_are_checked_on_their_own(order):
     def predict(**changes):
         both = pd.concat([old, nodes(400, 100, **changes)][:: -1 if order == "first" else 1])
         both = both.sample(frac=1, random_state=0) if order == "mixed" else both
-        return own.from_python((both, edges), encoding=encoding)
+        return own.from_memory((both, edges), encoding, {})
 
     old, edges = nodes(0, 400), pd.DataFrame({"source": [], "target": []})
     encoding = own.from_python((old, edges)).encoding

@@ -180,7 +180,7 @@ def test_a_direction_that_only_follows_the_rows_is_not_kept():
     nodes, sorted_links = frame(), pd.DataFrame(ordered, columns=["source", "target"])
     for trained, later, arcs in ((sorted_links, LINKS, False), (LINKS, sorted_links, True)):
         encoding = own.from_python((nodes, trained)).encoding
-        assert (own.from_python((nodes, later), encoding=encoding).arcs is not None) == arcs
+        assert (own.from_memory((nodes, later), encoding, {}).arcs is not None) == arcs
 
 
 # The split by time.

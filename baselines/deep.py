@@ -2,7 +2,8 @@
 
     python train_baseline.py --dataset minesweeper --model deep --metric roc-auc --layers 12 --batch-norm
 
-The norm is LayerNorm, or BatchNorm with --batch-norm. Unlike theirs, our skip also goes around the norm.
+The norm is LayerNorm, or BatchNorm with --batch-norm. Our skip also goes around the norm.
+tunedgnn.py has the authors' own networks.
 """
 
 from torch import Tensor, nn

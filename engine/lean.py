@@ -74,8 +74,8 @@ def globals_read(function: Function) -> set[str]:
 
 
 def source_digest(forward: Function) -> str:
-    """Of a function's code, and of those of NAMES that it calls."""
-    called = [NAMES[name] for name in sorted(globals_read(forward)) if inspect.isfunction(NAMES.get(name))]
+    """A digest of a function's code, and of the helpers of it that a form does without."""
+    called = [helper for helper in (dropout, pick) if helper.__name__ in globals_read(forward)]
     texts = []
     for function in (forward, *called):
         tree: Any = ast.parse(inspect.getsource(function.__code__).lstrip()).body[0]
@@ -226,7 +226,7 @@ def on_features(layer: nn.Module, x: Matrix, hop: Hop, g: Inputs, recent: Any) -
     return out.clone()
 
 
-@form("ad1039a85c57a9e2", defers=True)
+@form("183145a71f851c85", defers=True)
 def linear_layer(layer: Linear, h: Matrix | Deferred, hop: None, g: Inputs | None) -> Tensor:
     return layer.forward(h)
 
@@ -259,7 +259,7 @@ def with_skip(layer: Any, h: Matrix, hop: Hop, g: Inputs | None) -> Tensor:
     return on_hop(layer.layer, h, hop, g) + hop.own(layer.skip(h))
 
 
-@form("892d40d8b187984e")
+@form("dc36b462ba8f65dc")
 def attention(layer: Any, h: Matrix, hop: Hop, g: Inputs | None) -> Tensor:
     """The heads stand along a diagonal, so that one softmax and one product serve them all."""
     z = (h @ layer.weight).unflatten(1, layer.u.shape).transpose(0, 1).contiguous()  # (heads, read, width)

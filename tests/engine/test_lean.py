@@ -2,6 +2,7 @@
 
 import ast
 import importlib.util
+import re
 import sys
 from pathlib import Path
 
@@ -23,9 +24,11 @@ SOURCE = Path(models.__file__).read_text(encoding="utf-8")
 SHAPE = {"hidden": 16, "layers": 3, "dropout": 0.0, "heads": 4, "output_heads": 2}
 SERVED = [*models.MODELS, "moe-gcn", "moe-sage"]
 
-RESIDUAL = (
-    "h = layer(h, a)\n            h = norm(h)",
-    "z = layer(h, a)\n            h = norm(z + h if z.shape == h.shape else z)",
+PAGE = (Path(models.__file__).parent / "docs" / "models.md").read_text(encoding="utf-8")
+# The page's edits, each as the text before and after it.
+RESIDUAL, NEW_NETWORK = (
+    ["".join(line[1:] for line in diff.splitlines(keepends=True) if line[0] in (" ", sign)) for sign in "-+"]
+    for diff in re.findall(r"```diff\n--- models.py\n(.*?)```", PAGE, re.DOTALL)
 )
 # The network, some text of models.py, and what replaces it.
 EDITS = {
@@ -142,11 +145,10 @@ def test_no_forward_is_unguarded(imported):
 
 def test_prose_and_new_models_leave_the_forms_in_place(imported):
     text = SOURCE.replace("        return a @ (h", '        """Mine."""\n# Â h W\n        return   a @ (h')
-    text = text.replace("h: Tensor, a: Sparse", "h, a").replace(
-        "MODELS: ", "class New(GCN): ...\n\n\nMODELS: "
-    )
+    text = text.replace("h: Tensor, a: Sparse", "h, a").replace(*NEW_NETWORK)
     table, g = imported(text).MODELS, Inputs(toy())
-    assert all(lean.is_served(built(table, name, g)) for name in table)
+    assert all(lean.is_served(built(table, name, g)) for name in models.MODELS)
+    assert built(table, "link", g)(g, g.val).shape == (len(g.val), g.classes)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ Shapes: N nodes, C classes, M experts.
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, ClassVar
 
 import torch
@@ -24,9 +25,9 @@ from engine.inputs import Inputs
 from engine.trainer import Trainer
 from engine.training import TrainSettings
 from extensions.auto import experts, leaderboard, mixing
-from extensions.auto.contest import Contest
 from extensions.auto.experts import Expert
 from extensions.auto.model import Mixture
+from extensions.auto.schedule import Scheduler
 
 # A name, a method, and any of that method's settings. The method may be any of a trainer's, such as gat.
 # fmt: off
@@ -50,6 +51,9 @@ EXPERTS = [
     Expert("link", "link", input_dropout=0.5, weight_decay=1e-4, patience=40),
     # Boosted trees on the features of a node and its neighbours, and on the labels around it
     Expert("trees", "trees", lr=0.05, epochs=400, patience=20),
+    # The same with the edges' weights, and with their direction: if your graph has them, and they help
+    Expert("weights", "weight-trees", lr=0.1, epochs=200, patience=10),
+    Expert("direction", "direction-trees", lr=0.1, epochs=200, patience=10),
     # A Gaussian process that weighs thirteen linear views of the graph
     Expert("kernels", "kernels", epochs=100),
 ]
@@ -60,7 +64,7 @@ EXPERTS = [
 class Settings(TrainSettings):
     """A flag that all trainers have, such as --epochs, goes to every expert. Without one, EXPERTS decides."""
 
-    experts: str = setting("", "names from EXPERTS, separated by commas (default: all)")
+    experts: str = setting("", "names from EXPERTS or models such as mine.py:Net, by commas (default: all)")
     expert_settings: str = setting("", "EXPERT.SETTING=VALUE words, as in 'trees.depth=4 new.method=gat'")
     time_limit: float = setting(0.0, "seconds that a seed may take, once the graph is read; 0 sets no limit")
     budget: float = setting(90.0, "estimated core-seconds for one expert's epochs; it binds on large graphs")
@@ -72,40 +76,36 @@ class Settings(TrainSettings):
 
 def train(g: Inputs, s: Settings) -> tuple[Mixture, dict[str, Any]]:
     low_memory.keep_freed_memory()  # for speed
-    contest, model = Contest(g, s), Mixture(g, s)
+    scheduler, model = Scheduler(g, s), Mixture(g, s)
     signals = model.reader.fit(g.graph)
 
     # 1. Each expert learns from the training labels, and stops by the validation ones.
-    entries = contest.hold(model.experts, signals)
-    trained = [entry for entry in entries if entry.network]
+    outcomes = scheduler.train_experts(model.experts, signals)
+    trained = [outcome for outcome in outcomes if outcome.network]
     if not trained:
-        raise UserError(f"no expert could be trained: {entries[0].expert.name} {entries[0].remark}")
-    z = torch.stack([entry.logits for entry in trained])  # (M, N, C)
+        raise UserError(f"no expert could be trained: {outcomes[0].expert.name} {outcomes[0].remark}")
 
-    # 2. The validation labels set the temperatures and the weights. Experts with no weight are dropped.
-    mixer, answers = mixing.with_ablations(z, g.val.cpu(), g.y_val.cpu(), s.gate)
-    chosen = mixer.weights > 0
-    members = [entry for entry, used in zip(trained, chosen, strict=True) if used]
-    final = answers[mixing.UNREFITTED].clone()
+    # 2. The validation labels weigh the experts twice: for nodes near the labels, and for those far away.
+    answers = model.fit_mixers(trained, g.graph)
+    members = list(compress(trained, model.has_weight()))
 
-    # 3. Those labels have done their work, so the members can now learn from them too.
+    # 3. Those labels have done their work, so the experts with a weight can now learn from them too.
     before_refit = time.process_time()
-    if s.refit and (refitted := contest.refit(members, signals)):
-        members = refitted
-        model.reader.remember_labels(signals.graph)
-        final = mixer.of(chosen)(torch.stack([entry.logits for entry in members]))
-        final[g.graph.val] = answers[mixing.UNREFITTED][g.graph.val]  # which are cross-fitted
-    refitting = round(time.process_time() - before_refit, 2)
+    if s.refit:
+        scheduler.refit(members, signals)
+    refit_seconds = round(time.process_time() - before_refit, 2)
+    model.keep(members, g.graph)
 
-    model.keep(members, mixer.of(chosen))
-    alone = dict(
-        zip([entry.expert.name for entry in trained], mixing.tempered(z, mixer.sharpness), strict=True)
-    )
-    parts = {name: log_p.exp().to(g.device) for name, log_p in (alone | answers).items()}
+    # What the record scores. The validation nodes keep their cross-fitted answers, from before the refit.
+    final = model.mixed(torch.stack([member.logits for member in members]), g.graph)
+    final[g.graph.val] = answers[mixing.UNREFITTED][g.graph.val]
+    parts = {name: log_p.exp().to(g.device) for name, log_p in answers.items()}
     model.assessed = replace(model.answering(final.to(g.device)), parts=parts)
     return model, {
-        "leaderboard": leaderboard.rows(entries, trained, mixer.weights),
-        "refit_cpu_seconds": refitting,
+        "leaderboard": leaderboard.rows(outcomes, model),
+        "far": model.far_nodes(g.graph, model.assessed),
+        "provisional": any(outcome.provisional for outcome in outcomes),
+        "refit_cpu_seconds": refit_seconds,
     }
 
 
@@ -116,7 +116,7 @@ def finalise(s: Settings, graph: Graph, given: Mapping[str, Any]) -> Settings:
 
 
 def adds_groups(s: Settings, graph: Graph) -> bool:
-    """So that diagnose.py can read this run. The groups cost one more MLP, which no time limit covers."""
+    """Should the record hold the groups that diagnose.py reads? They cost an MLP, outside any time limit."""
     traits = presets.traits(graph)
     return "own" in traits and "large" not in traits and not s.time_limit
 
@@ -134,6 +134,8 @@ TRAINER = Trainer(
     nested_settings=lambda s: [expert.s for expert in experts.read(s.expert_settings)],
     figures=leaderboard.figures,
     adds_groups=adds_groups,
+    summary=leaderboard.lines,
+    saved_note=Mixture.stored_data,
     seeds=1,
 )
 

@@ -33,12 +33,12 @@ def folds(g: Inputs, count: int) -> Iterator[tuple[Inputs, Tensor]]:
 
 def minimise(loss: Callable[[], Tensor], parameters: Sequence[Tensor], nodes: int) -> float:
     """Bring a mean loss over so many nodes to its minimum, and return that. No validation label is read."""
-    starts = [one.detach().clone() for one in parameters]
+    starts = [parameter.detach().clone() for parameter in parameters]
     optimiser = torch.optim.LBFGS(parameters, max_iter=50, line_search_fn="strong_wolfe")
 
     def penalised() -> Tensor:
         optimiser.zero_grad()
-        moved = sum((one - start).square().sum() for one, start in zip(parameters, starts, strict=True))
+        moved = sum((now - start).square().sum() for now, start in zip(parameters, starts, strict=True))
         total = loss() + L2_TO_START * moved / nodes
         total.backward(inputs=list(parameters))
         return total.detach()

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 import torch
+from scipy.spatial.distance import cdist
 from torch import Tensor
 from tqdm import tqdm
 
@@ -19,7 +20,7 @@ from engine import ops
 from engine.inputs import Inputs
 
 WIDTH = 1024  # more features than this share the columns of a code
-NARROW = 64  # codes up to this width stay float32: as bytes, close nodes could not be told apart
+NARROW = 64  # codes up to this width stay float32, and wider ones become bytes unless that blurs them
 CANDIDATES = 100  # proposed for each node, or twice its neighbours if that is more
 LINKS, BREADTH = 16, 64  # of HNSW: a node's links, and the nodes that they are chosen from
 REGIONS = 256  # the searches are made region by region
@@ -34,7 +35,10 @@ class Vectors:
         self.scale = 1 / np.sqrt(sum((part * part).sum(1) for part in self.parts)).clip(min=1e-12)
         self.sketches = [sketch(part.shape[1]) for part in self.parts]
         self.width = sum(fold.shape[1] for fold in self.sketches)
-        self.dtype: Any = np.float32 if self.width <= NARROW else np.int8
+        self.dtype: Any = np.float32
+        sample = np.arange(0, x.shape[0], 1 + x.shape[0] // REGIONS)
+        if self.width > NARROW and survive_rounding(self.codes(sample)):
+            self.dtype = np.int8
 
     def codes(self, nodes: np.ndarray) -> np.ndarray:
         """(n, width) rows that have about the cosines of the vectors."""
@@ -51,6 +55,14 @@ class Vectors:
     def centrality(self) -> np.ndarray:
         """(N,) the sum of each node's cosines with all nodes."""
         return sum(part @ (self.scale @ part) for part in self.parts) * self.scale
+
+
+def survive_rounding(codes: np.ndarray) -> bool:
+    """Can bytes tell close codes apart? Not if one unscaled column is thousands of times the others."""
+    rows = np.unique(127.0 * codes, axis=0).astype(np.float64)
+    distances = cdist(rows, rows, "sqeuclidean")
+    np.fill_diagonal(distances, np.inf)
+    return bool(np.median(((rows - np.rint(rows)) ** 2).sum(1)) < 0.05 * np.median(distances.min(1)))
 
 
 def sketch(features: int) -> sp.csr_array:
@@ -111,9 +123,9 @@ def approximate_neighbours(x: Any, x_bar: Tensor | None, k: int, g: Inputs) -> d
     cosines, nearest = np.empty((g.nodes, k), np.float32), np.empty((g.nodes, k), np.int64)
     entries = width + count * sum(part.size for part in vectors.parts) / g.nodes
     for nodes in blocks(by_region(vectors, order), entries, "DSKNN"):
-        found = index.search(vectors.codes(nodes), count, threads=torch.get_num_threads())
-        missing = np.arange(count) >= found.counts[:, None]
-        others = np.where(missing, nodes[:, None], found.keys.astype(np.int64))
+        matches = index.search(vectors.codes(nodes), count, threads=torch.get_num_threads())
+        missing = np.arange(count) >= matches.counts[:, None]
+        others = np.where(missing, nodes[:, None], matches.keys.astype(np.int64))
         similarity = np.where(others == nodes[:, None], -np.inf, vectors.cosines(nodes, others))
         best = np.argpartition(-similarity, k)[:, :k]
         cosines[nodes] = np.take_along_axis(similarity, best, 1)

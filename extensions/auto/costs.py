@@ -8,7 +8,7 @@ from engine import memory
 from engine.inputs import Inputs
 from extensions.auto import mixing, signals
 from extensions.auto.experts import Expert
-from extensions.auto.reader import Seen
+from extensions.auto.reader import ExpertInputs
 
 # Nanoseconds, roughly: for an entry of a layer (activation, norm, dropout and their gradients), for one
 # multiply-add of a dense product, and for one of a sparse product whose rows are or are not in the cache.
@@ -36,10 +36,10 @@ def of_signals(g: Inputs) -> float:
 def of_mixing(experts: int, g: Inputs) -> float:
     """Seconds for all fits of the mixer, and for its answers."""
     fitted = min(len(g.val) * g.classes, max(mixing.MOST_ENTRIES, mixing.FEWEST_NODES * g.classes))
-    return 0.2 + experts * (200 * g.nodes * g.classes + 3500 * fitted) / 1e9
+    return 0.3 + experts * (350 * g.nodes * g.classes + 4500 * fitted) / 1e9
 
 
-def of(expert: Expert, g: Seen) -> Cost:
+def of(expert: Expert, g: ExpertInputs) -> Cost:
     s, nodes, classes, entries = expert.s, g.nodes, g.classes, g.graph.adj.nnz + g.nodes
     hop = entries * (SPARSE_LARGE if nodes > LARGE else SPARSE)  # for each column
     reading = g.graph.x.size * (SPARSE if sp.issparse(g.graph.x) else DENSE)  # the same, of X W
@@ -47,9 +47,11 @@ def of(expert: Expert, g: Seen) -> Cost:
     first_layer = 2 * reading * hidden + 3 * g.graph.x.size
     set_up, floats = 50 * entries, 8.0 * entries
 
-    if expert.method == "trees":
+    if expert.method.endswith("trees") and expert.reads_labels:
+        halves = 2 * bool(expert.needs)
         columns = 110 + 3 * classes + 128 * (g.features > 64 and not g.signals.reader.words)
-        set_up += 1e9 + 100 * classes * hop + 100 * nodes * columns
+        columns += halves * (70 + 3 * classes)
+        set_up += 1e9 + (100 + 50 * halves) * classes * hop + 100 * nodes * columns
         growing = s.column_share * columns * (3 * len(g.train) + 60 * 63)
         epoch = classes * (growing + 8 * s.depth * nodes)
         floats += nodes * (3 * columns + 12 * classes)

@@ -6,16 +6,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from common import released, settings
+from common import own_code, released, settings
 from common.errors import UserError
 from data.graph import Graph
 from engine import presets
-from engine.network import Network
+from engine.network import Builder, Network
 from engine.trainer import trainer_for
 from engine.training import TrainSettings, fit_network
+from extensions.auto import signals
+from extensions.auto.edge_trees import DirectionTrees, WeightTrees
 from extensions.auto.kernels import Kernels, KernelSettings
 from extensions.auto.networks import LabelledGNN, Link
-from extensions.auto.reader import Seen
+from extensions.auto.reader import ExpertInputs
 from extensions.auto.trees import Trees, TreeSettings
 from extensions.frozen_experts import assignments
 from models import Architecture
@@ -31,6 +33,8 @@ OURS: dict[str, tuple[Any, type]] = {
     "link": (Link, NetworkSettings),
     "labelled-gnn": (LabelledGNN, NetworkSettings),
     "trees": (Trees, TreeSettings),
+    "weight-trees": (WeightTrees, TreeSettings),
+    "direction-trees": (DirectionTrees, TreeSettings),
     "kernels": (Kernels, KernelSettings),
 }
 FOR_ALL = {"select": "loss", "validate_every": 5, "epochs": 200, "patience": 50}
@@ -41,7 +45,7 @@ FOR_TRAITS: dict[str, dict[str, Any]] = {  # set where a method has them
 
 
 class Expert:
-    """`method` is one of OURS, or any that a trainer has. Settings not given have their class's default."""
+    """`method` is one of OURS, or any that a trainer has. Its other settings keep their released values."""
 
     def __init__(self, name: str, /, method: str = "", **given: Any):
         if not re.fullmatch(r"[\w+-]{1,60}", name):
@@ -57,28 +61,39 @@ class Expert:
     @property
     def s(self) -> Any:
         selecting = {} if self.method in OURS else trainer_for(self.method)[1]
-        values = released.completed(self.method, self.given | selecting, self.settings_class)
+        own_defaults = getattr(self.settings_class, "own_defaults", {})  # of a user's mine.py:Net
+        values = released.completed(self.method, own_defaults | self.given | selecting, self.settings_class)
         try:
             return settings.create(self.settings_class, values)
         except UserError as error:
             raise UserError(f"the expert {self.name}: {error}") from None
 
     @property
-    def networks(self) -> list[str]:
-        """For the engine's memory estimate."""
+    def networks(self) -> list[Builder]:
+        """Its networks, for the engine's memory estimate."""
         return [] if self.method in OURS else trainer_for(self.method)[0].networks(self.s)
 
     @property
-    def reads_signals(self) -> bool:
-        """The components and the structure."""
+    def reads_nodes(self) -> bool:
+        """Must it know which nodes are those of training?"""
+        return self.method in OURS
+
+    @property
+    def reads_labels(self) -> bool:
+        """Does it read the training labels as it answers? It then reads the components and structure too."""
         return self.method in OURS and self.method != "link"
 
-    def build(self, g: Seen) -> Network:
+    @property
+    def needs(self) -> str:
+        """What the edges must have for it to take part: "weights", "direction" or nothing."""
+        return getattr(OURS[self.method][0], "reads", "") if self.method in OURS else ""
+
+    def build(self, g: ExpertInputs) -> Network:
         if self.method in OURS:
             return OURS[self.method][0](g, self.s).to(g.device)
         return trainer_for(self.method)[0].build(g, self.s)
 
-    def train(self, g: Seen) -> tuple[Network, dict[str, Any]]:
+    def train(self, g: ExpertInputs) -> tuple[Network, dict[str, Any]]:
         if self.method not in OURS:
             return trainer_for(self.method)[0].train(g, self.s)
         network = self.build(g)
@@ -99,13 +114,13 @@ def written(listed: Sequence[Expert], s: Any, graph: Graph, flags: Mapping[str, 
     if len(known) < len(listed):
         raise UserError("two of EXPERTS have the same name. Give each its own.")
     asked = recipes(s.expert_settings)
-    named = [name.strip() for name in s.experts.split(",") if name.strip()]
-    names = dict.fromkeys(named or [*known, *asked])
-    if unknown := [
-        name for name in (*names, *asked) if name not in known and "method" not in asked.get(name, ())
-    ]:
-        raise UserError(f"there is no expert {unknown[0][:60]!r}. Choose from {', '.join(known)}.")
-    passed_on = [one.name for one in fields(TrainSettings) if one.name not in ("metric", "precision")]
+    named = [entered(name.strip(), asked) for name in s.experts.split(",") if name.strip()]
+    unsuited = {expert.name for expert in listed if expert.needs and not signals.has(expert.needs, graph)}
+    names = dict.fromkeys(named or [name for name in (*known, *asked) if name not in unsuited])
+    for name in (*names, *asked):
+        if name not in known and "method" not in asked.get(name, ()):
+            raise UserError(f"there is no expert {name[:60]!r}. Choose from {', '.join(known)}.")
+    passed_on = [field.name for field in fields(TrainSettings) if field.name not in ("metric", "precision")]
     shared = {name: flags[name] for name in passed_on if name in flags}
 
     traits = {"words": s.words, "large": "large" in presets.traits(graph)}
@@ -114,25 +129,50 @@ def written(listed: Sequence[Expert], s: Any, graph: Graph, flags: Mapping[str, 
     words = []
     for name in names:
         expert = Expert(name, **known.get(name, {}) | shared | asked.get(name, {}))
-        has = {one.name for one in fields(expert.settings_class)}
+        if expert.needs and not signals.has(expert.needs, graph):
+            raise UserError(f"the edges of {graph.name} have no {expert.needs}. Leave the expert {name} out.")
+        has = {field.name for field in fields(expert.settings_class)}
         usual = FOR_ALL | {key: value for key, value in suited.items() if key in has}
         if expert.given.get("select") == "score":
             usual["metric"] = s.metric
         expert.given = usual | expert.given
-        values, own = {"method": expert.method, **expert.given}, expert.s
-        if expert.method not in OURS:
-            values["code"] = trainer_for(expert.method)[0].code(own)
+        values = {"method": expert.method, **expert.given}
+        if code := identity(expert, graph):
+            values["code"] = code
         words += [f"{name}.{key}={json.dumps(value)}" for key, value in values.items()]
     return " ".join(word.replace(" ", r"\u0020") for word in words)
 
 
+def identity(expert: Expert, graph: Graph) -> str:
+    """Check an expert's settings, and hash what else its run depends on: code, and the edges as listed."""
+    s, code = expert.s, ""
+    if expert.method not in OURS:
+        trainer = trainer_for(expert.method)[0]
+        unread = expert.given.keys() & trainer.ignored_settings(s)
+        if unread and own_code.is_own(expert.method):
+            raise UserError(f"{expert.method} has no keyword {min(unread)}. Add it there, or leave it out.")
+        code = trainer.code(s)
+    return code + (graph.arcs_hash or "") if expert.needs or expert.given.get("weighted") else code
+
+
 def read(words: str) -> list[Expert]:
-    """From what `written` gave."""
+    """The experts of a text that `written` made."""
     return [Expert(name, **recipe) for name, recipe in recipes(words).items()]
 
 
 def recipes(words: str) -> dict[str, dict[str, Any]]:
-    found: dict[str, dict[str, Any]] = {}
+    """Each expert's settings, by its name."""
+    by_name: dict[str, dict[str, Any]] = {}
     for name, key, value in assignments(words):
-        found.setdefault(name, {})[key] = value
-    return found
+        by_name.setdefault(entered(name, by_name), {})[key] = value
+    return by_name
+
+
+def entered(name: str, by_name: dict[str, dict[str, Any]]) -> str:
+    """An expert's name. A model such as mine.py:Net or pyg:GATv2Conv gets a recipe under its class's name."""
+    if ":" not in name:
+        return name
+    short = name.rpartition(":")[2]
+    if by_name.setdefault(short, {}).setdefault("method", name) != name:
+        raise UserError(f"two experts are called {short}. Name one by --expert-settings NAME.method={name}.")
+    return short

@@ -22,7 +22,7 @@ from engine.inputs import pick, smoothed, unit_rows
 from engine.network import Network
 from engine.scoring import TINY
 from engine.training import TrainSettings
-from extensions.auto.reader import Seen
+from extensions.auto.reader import ExpertInputs
 
 # Each is (P, X), with P applied from right to left. "nodes" is the identity, so such a view is P itself.
 VIEWS = (
@@ -63,7 +63,7 @@ def waves(x: Tensor) -> Tensor:
     return torch.cat([phase.cos(), phase.sin()], 1)
 
 
-MATRICES: dict[str, Callable[[Seen], Any]] = {
+MATRICES: dict[str, Callable[[ExpertInputs], Any]] = {
     "features": lambda g: g.x,
     "components": lambda g: g.signal("components"),
     "waves of components": lambda g: waves(g.signal("components")),
@@ -75,7 +75,7 @@ MATRICES: dict[str, Callable[[Seen], Any]] = {
 }
 
 
-def times(name: str, h: Tensor, g: Seen, transposed: bool) -> Tensor:
+def times(name: str, h: Tensor, g: ExpertInputs, transposed: bool) -> Tensor:
     if name == "nodes":
         return h
     if name == "far":
@@ -84,7 +84,7 @@ def times(name: str, h: Tensor, g: Seen, transposed: bool) -> Tensor:
     return (matrix.T if transposed else matrix) @ h
 
 
-def kernel_times(view: tuple[tuple[str, ...], str], values: Tensor, nodes: Tensor, g: Seen) -> Tensor:
+def kernel_times(view: tuple[tuple[str, ...], str], values: Tensor, nodes: Tensor, g: ExpertInputs) -> Tensor:
     """(N, width) Φ Φ[nodes]ᵀ values."""
     factors = [*view[0], view[1]]
     h = values.new_zeros(g.nodes, values.shape[1]).index_add_(0, nodes, values)
@@ -121,7 +121,7 @@ def solve(matrix_times: Callable[[Tensor], Tensor], y: Tensor, steps: int) -> Te
     """
     solution, residual, direction = torch.zeros_like(y), y, y
     size = start = y.square().sum(0)  # (C,)
-    earlier = y.new_empty(y.shape[1], min(steps, MOST_KEPT // y.numel()), len(y))  # unit residuals
+    earlier = y.new_empty(y.shape[1], min(steps, MOST_KEPT // max(1, y.numel())), len(y))  # unit residuals
     for number in range(steps):
         if not size.sum() > 1e-7 * start.sum():  # or it is NaN
             break
@@ -140,18 +140,18 @@ def solve(matrix_times: Callable[[Tensor], Tensor], y: Tensor, steps: int) -> Te
 
 
 class Kernels(Network):
-    def __init__(self, g: Seen, s: KernelSettings):
+    def __init__(self, g: ExpertInputs, s: KernelSettings):
         super().__init__()
         self.weights = nn.Buffer(torch.zeros(len(VIEWS)))
         self.noise = nn.Buffer(torch.ones(()))
         self.steps = nn.Buffer(torch.tensor(s.epochs))  # stored, since --budget may have cut them
 
-    def own_schedule(self, g: Seen, s: KernelSettings) -> dict[str, Any]:
+    def own_schedule(self, g: ExpertInputs, s: KernelSettings) -> dict[str, Any]:
         with precision.using("float32", g.device):
             self.weigh_views(g, g.train[torch.randperm(len(g.train))[: s.sample].to(g.device)])
         return {}
 
-    def weigh_views(self, g: Seen, nodes: Tensor) -> None:
+    def weigh_views(self, g: ExpertInputs, nodes: Tensor) -> None:
         blocks = []
         for columns in torch.eye(len(nodes), device=g.device).split(BLOCK, 1):
             training.run_state.stop_if_late()
@@ -168,7 +168,7 @@ class Kernels(Network):
         self.weights.copy_(torch.where(w > NEGLIGIBLE * w.sum(), w, 0)[:-1] * scale)
         self.noise.copy_(w[-1])
 
-    def posterior_mean(self, g: Seen) -> Tensor:
+    def posterior_mean(self, g: ExpertInputs) -> Tensor:
         """(N, C)."""
         used = [(view, w) for view, w in zip(VIEWS, self.weights.tolist(), strict=True) if w]
 
@@ -179,9 +179,9 @@ class Kernels(Network):
             return h - h[g.train].mean(0)
 
         y = torch.eye(g.classes, device=g.device)[g.y_train]
-        steps = min(int(self.steps), MOST_STEPS)
+        steps = int(self.steps.clamp(0, MOST_STEPS))
         alpha = solve(lambda a: centred_kernel_times(a)[g.train] + self.noise * a, y - y.mean(0), steps)
         return centred_kernel_times(alpha) + y.mean(0)
 
-    def forward(self, g: Seen, rows: Tensor | None = None) -> Tensor:
+    def forward(self, g: ExpertInputs, rows: Tensor | None = None) -> Tensor:
         return SHARPNESS * pick(self.posterior_mean(g), rows)

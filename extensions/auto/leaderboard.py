@@ -1,34 +1,81 @@
-"""What a record of train_auto.py holds beyond any other's. engine/summary.py prints it."""
+"""What a record of train_auto.py holds beyond any other's, and the lines that show it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import fmean
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from common.runs import Record
 from engine.scoring import METRICS, Prediction, accuracy
-from extensions.auto.contest import Entry
+from extensions.auto import far
+from extensions.auto.mixing import UNREFITTED
+from extensions.auto.model import Mixture
+from extensions.auto.schedule import Outcome
 
 BINS = 10
 
 
-def rows(entries: Sequence[Entry], trained: Sequence[Entry], weights: Tensor) -> list[dict[str, Any]]:
-    """One for each expert. `weights` are those of the `trained`, and are given as shares of their sum."""
-    shares = (weights / weights.sum()).tolist()
-    share_of = {entry.expert.name: share for entry, share in zip(trained, shares, strict=True)}
+def rows(outcomes: Sequence[Outcome], model: Mixture) -> list[dict[str, Any]]:
+    """A row for each expert. Its weights, near the labels and far from them, are shares of their sums."""
+
+    def shares(weights: Tensor) -> dict[str, float]:
+        names = [expert.name for expert in model.members]
+        return dict(zip(names, (weights / weights.sum()).tolist(), strict=True))
+
+    near = shares(model.mixer.weights)
+    apart = shares(model.far.mixer.weights) if model.far.usual_density else near
     return [
         {
-            "name": entry.expert.name,
-            "weight": round(share_of.get(entry.expert.name, 0.0), 4),
-            "seconds": round(entry.seconds, 2),
-            "best_epoch": entry.best_epoch,
-            "refitted": entry.refitted,
-            "remark": entry.remark,
-            "provisional": entry.provisional,
+            "name": outcome.expert.name,
+            "weight": round(near.get(outcome.expert.name, 0.0), 4),
+            "far_weight": round(apart.get(outcome.expert.name, 0.0), 4),
+            "seconds": round(outcome.seconds, 2),
+            "best_epoch": outcome.best_epoch,
+            "refitted": outcome.refitted,
+            "remark": outcome.remark,
+            "provisional": outcome.provisional,
         }
-        for entry in entries
+        for outcome in outcomes
     ]
+
+
+def lines(records: list[Record]) -> list[str]:
+    """Each expert's validation score, weights and time, best first, as means over the seeds."""
+    details, metric = [record["details"] for record in records], records[0]["settings"]["metric"]
+    table = []
+    for by_seed in zip(*(seed["leaderboard"] for seed in details), strict=True):
+        name = by_seed[0]["name"]
+        scores = [seed["val"]["scores"][name] for seed in details if name in seed["val"]["scores"]]
+        weight, seconds = (fmean(row[key] for row in by_seed) for key in ("weight", "seconds"))
+        far_weight = fmean(row.get("far_weight", row["weight"]) for row in by_seed)
+        remark = next((row["remark"] for row in by_seed if row["remark"]), "")
+        table.append((fmean(scores) if scores else -1, name, weight, far_weight, seconds, remark))
+    table.sort(key=lambda row: -row[0])
+    score, seconds = (fmean(record[key] for record in records) for key in ("val_score", "seconds"))
+    table.append((score, "mixture", 1.0, 1.0, seconds, "cross-fitted"))
+
+    width = max(len(row[1]) for row in table)
+    text = [f"{'expert':{width}}  validation {metric}  weight  if far  seconds"]
+    for score, name, weight, far_weight, seconds, remark in table:
+        shown = f"{'-' if score < 0 else f'{score:.2f}':>{11 + len(metric)}}"
+        text.append(f"{name:{width}}  {shown}  {weight:6.2f}  {far_weight:6.2f}  {seconds:7.1f}  {remark}")
+    if far_nodes := [seed["far"] for seed in details if seed.get("far")]:
+        expected = [seed["accuracy"] for seed in far_nodes if seed["accuracy"] is not None]
+        share = fmean(seed["share"] for seed in far_nodes)
+        text.append(far.described(share, fmean(expected) if expected else None))
+    if any(seed.get("provisional") for seed in details):
+        text.append("An expert lacked memory or a library. The same command tries that one again.")
+    if any(row["refitted"] for seed in details for row in seed["leaderboard"]):
+        text.append(
+            "The mixture's experts then learned from the validation labels too; --no-refit spares them."
+        )
+        if "test" in details[0]:
+            before = fmean(seed["test"]["scores"][UNREFITTED] for seed in details)
+            text.append(f"Before that, its test {metric} was {before:.2f}: compare other methods with this.")
+    return [f"  {line}".rstrip() for line in text]
 
 
 def calibration_error(prediction: Prediction, y: Tensor) -> Tensor:
@@ -41,16 +88,16 @@ def calibration_error(prediction: Prediction, y: Tensor) -> Tensor:
 
 def figures(prediction: Prediction, y: Tensor, metric: str) -> dict[str, Any]:
     """For some nodes: each expert's and each ablation's accuracy, score, log loss and calibration."""
-    parts = {name: replace(prediction, probabilities=part) for name, part in prediction.parts.items()}
+    parts = {name: replace(prediction, probabilities=p) for name, p in prediction.parts.items()}
     return {
         "loss": round(prediction.loss(y).item(), 4),
         "calibration_error": round(100 * calibration_error(prediction, y).item(), 3),
-        "parts": {name: round(100 * accuracy(one, y).item(), 4) for name, one in parts.items()},
-        "scores": {name: round(100 * METRICS[metric](one, y).item(), 4) for name, one in parts.items()},
-        "losses": {name: round(one.loss(y).item(), 4) for name, one in parts.items()},
+        "parts": {name: round(100 * accuracy(part, y).item(), 4) for name, part in parts.items()},
+        "scores": {name: round(100 * METRICS[metric](part, y).item(), 4) for name, part in parts.items()},
+        "losses": {name: round(part.loss(y).item(), 4) for name, part in parts.items()},
         # Nodes on which both it and the mixture are right, so that a comparison can be paired by node
-        "both_right": {name: int(one.right(y) @ prediction.right(y)) for name, one in parts.items()},
+        "both_right": {name: int(part.right(y) @ prediction.right(y)) for name, part in parts.items()},
         "calibration_errors": {
-            name: round(100 * calibration_error(one, y).item(), 3) for name, one in parts.items()
+            name: round(100 * calibration_error(part, y).item(), 3) for name, part in parts.items()
         },
     }

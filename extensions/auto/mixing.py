@@ -23,6 +23,7 @@ MOST_ENTRIES = 400_000  # validation nodes x classes that a fit reads, but at le
 FEWEST_NODES = 5_000
 # Names in a record, beside the experts'. An expert's has no space.
 UNREFITTED, GATED, UNGATED, EQUAL = "training labels only", "with a gate", "without a gate", "equal weights"
+NEAR, FAR = "near mixture alone", "far mixture alone"
 
 
 def tempered(z: Tensor, sharpness: Tensor) -> Tensor:
@@ -59,10 +60,18 @@ class Mixer(nn.Module):
         return (by_node[:, :, None] * log_p).sum(0).T.log_softmax(0).T
 
     def of(self, experts: Tensor) -> "Mixer":
-        """For the experts of this mask."""
+        """This mixer, cut down to the experts of a mask."""
         fewer = Mixer(int(experts.sum()))
-        fewer.load_state_dict({name: one[experts] for name, one in self.state_dict().items()})
+        fewer.load_state_dict({name: values[experts] for name, values in self.state_dict().items()})
         return fewer
+
+    def among(self, experts: Tensor) -> "Mixer":
+        """The inverse of `of`: this mixer's experts stand where the mask is true, and the rest weigh 0."""
+        more = Mixer(len(experts))
+        more.weights.zero_()
+        for name, values in self.state_dict().items():
+            more.get_buffer(name)[experts] = values
+        return more
 
 
 def minimise(
@@ -75,8 +84,8 @@ def minimise(
         return value.item(), torch.autograd.grad(value, point)[0].double().numpy()
 
     bounds, options = scipy.optimize.Bounds(least, most), {"maxiter": 50, "ftol": 1e-6}
-    found = scipy.optimize.minimize(with_gradient, start.numpy(), jac=True, bounds=bounds, options=options)
-    return torch.from_numpy(found.x).float()
+    best = scipy.optimize.minimize(with_gradient, start.numpy(), jac=True, bounds=bounds, options=options)
+    return torch.from_numpy(best.x).float()
 
 
 def fit(z: Tensor, y: Tensor, gate: bool) -> Mixer:
@@ -96,7 +105,7 @@ def fit(z: Tensor, y: Tensor, gate: bool) -> Mixer:
     log_p = tempered(z, mixer.sharpness)
     mixer.usual = confidences(log_p).mean(1)
 
-    losses = torch.stack([log_loss(one) for one in log_p])
+    losses = torch.stack([log_loss(of_expert) for of_expert in log_p])
     prior = (-losses / losses.min().clamp_min(1e-9) / PRIOR_SPREAD).softmax(0)
 
     def penalised(point: Tensor) -> Tensor:
@@ -115,22 +124,26 @@ def fit(z: Tensor, y: Tensor, gate: bool) -> Mixer:
     return mixer
 
 
-def cross_fitted(z: Tensor, y: Tensor, gate: bool) -> Tensor:
-    """(n, C) log-probabilities, each from temperatures and weights that have not seen that node's label."""
-    out, fold = torch.empty_like(z[0]), torch.arange(len(y)) % FOLDS
-    for number in range(min(FOLDS, len(y))):
-        held = fold == number
-        mixer = fit(z[:, ~held], y[~held], gate) if len(y) > 1 else Mixer(len(z))
-        out[held] = mixer(z[:, held])
-    return out
+def folds(y: Tensor) -> list[Tensor]:
+    """(n,) masks that share out each class evenly. A single node has none.
+
+    Otherwise a fold with many nodes of a rare class would be judged by a mixer that has seen few, and a
+    metric that weighs classes alike could fall below chance.
+    """
+    fold = y.argsort(stable=True).argsort() % FOLDS
+    return [fold == number for number in range(min(FOLDS, len(y)))] if len(y) > 1 else []
 
 
 def with_ablations(z: Tensor, val: Tensor, y: Tensor, gate: bool) -> tuple[Mixer, dict[str, Tensor]]:
-    """The mixer for (M, N, C) logits, and the (N, C) log-probabilities of it and of its alternatives."""
+    """The mixer for (M, N, C) logits, and the (N, C) log-probabilities of it and of its alternatives.
+
+    A validation node's come from temperatures and weights that were fitted without its fold.
+    """
     mixers, answers = {}, {}
     for name, gated in ((UNGATED, False), (GATED, True)):
         mixers[gated] = fit(z[:, val], y, gated)
         answers[name] = mixers[gated](z)
-        answers[name][val] = cross_fitted(z[:, val], y, gated)
+        for held in folds(y):
+            answers[name][val[held]] = fit(z[:, val[~held]], y[~held], gated)(z[:, val[held]])
     answers[EQUAL] = tempered(z, mixers[gate].sharpness).mean(0).log_softmax(1)
     return mixers[gate], {UNREFITTED: answers[GATED if gate else UNGATED], **answers}

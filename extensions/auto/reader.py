@@ -21,11 +21,12 @@ from extensions.auto import signals
 
 COMPONENTS = 32  # up to twice as many features are kept as they are
 SAMPLED_EDGES = 1000
+LAST_EDGES = 20  # of that sample, by row: deleting any row above them moves their ends
 ABSENT = -1
 
 
 class Reader(nn.Module):
-    """Fitted once, on the graph of training. It knows that graph's nodes by a hash of their ids."""
+    """Fitted once, on the graph of training. It can know that graph's nodes by a hash of their ids."""
 
     def __init__(self, g: Inputs, words: bool):
         super().__init__()
@@ -39,6 +40,7 @@ class Reader(nn.Module):
         self.keys: Tensor = nn.Buffer(torch.zeros(0, dtype=torch.int64))
         self.labels: Tensor = nn.Buffer(torch.zeros(2, 0, dtype=torch.int64))  # of training, and of a refit
         self.edges = nn.Buffer(torch.zeros(2, SAMPLED_EDGES, dtype=torch.int64))
+        self.last_structure: tuple[Any, Any] = None, None  # an adjacency matrix, and its `signals.structure`
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *more: Any) -> None:
         nodes = state.get(prefix + "keys", self.keys).numel()
@@ -46,37 +48,41 @@ class Reader(nn.Module):
         super()._load_from_state_dict(state, prefix, *more)
 
     def fit(self, graph: Graph) -> "Signals":
-        """All but `fit_signals`, which is slow, and which a time limit may leave no use for."""
+        """Fit what is quick. `fit_signals` is slow, and a time limit may leave no use for it."""
         x: Any = graph.x
         counts = np.bincount(x.indices, minlength=graph.features) if sp.issparse(x) else (x != 0).sum(0)
         self.common.copy_(torch.from_numpy(np.argsort(-counts, kind="stable")[: len(self.common)]))
         if self.words:
             self.rarity.copy_(torch.from_numpy(1 + np.log((graph.nodes + 1) / counts.clip(min=1))))
-        self.keys = torch.from_numpy(keys_of(graph))
-        self.remember_labels(replace(graph, val=no_nodes()))
-        if graph.adj.nnz:
-            entries = np.linspace(0, graph.adj.nnz - 1, SAMPLED_EDGES).astype(np.int64)
-            rows = graph.adj.indptr.searchsorted(entries, side="right") - 1
-            self.edges.copy_(torch.from_numpy(np.stack([rows, graph.adj.indices[entries]])))
         return Signals(self, replace(graph, train=np.sort(graph.train)), np.arange(graph.nodes))
 
     @property
     def has_signals(self) -> bool:
         return bool(self.moments.any())
 
-    def fit_signals(self, found: "Signals") -> None:
+    def fit_signals(self, inputs: "Signals") -> None:
         if self.reduces:
-            axes = main_axes(found.weighted)
+            axes = main_axes(inputs.weighted)
             self.axes[:, : axes.shape[1]] = axes
-        mean, deviation = found.unscaled.mean(0, np.float64), found.unscaled.std(0, np.float64)
+        mean, deviation = inputs.unscaled.mean(0, np.float64), inputs.unscaled.std(0, np.float64)
         if self.reduces:  # a weak component stays weak
             deviation[:COMPONENTS] = deviation[:COMPONENTS].mean()
         self.moments.copy_(torch.from_numpy(np.stack([mean, np.where(deviation > 1e-6, deviation, 1)])))
 
-    def remember_labels(self, graph: Graph) -> None:
+    def remember_nodes(self, graph: Graph) -> None:
+        """Keep the hashed ids, a sample of the edges, and which nodes were trained on, all as class 0."""
+        self.keys = torch.from_numpy(keys_of(graph))
         self.labels = torch.full((2, graph.nodes), UNLABELLED)
-        for row, nodes in zip(self.labels, (graph.train, graph.val), strict=True):
-            row[nodes] = torch.from_numpy(graph.y[nodes])
+        self.labels[0, graph.train] = 0
+        if graph.adj.nnz:
+            entries = np.linspace(0, graph.adj.nnz - 1, SAMPLED_EDGES).astype(np.int64)
+            rows = graph.adj.indptr.searchsorted(entries, side="right") - 1
+            self.edges.copy_(torch.from_numpy(np.stack([rows, graph.adj.indices[entries]])))
+
+    def remember_labels(self, graph: Graph, of_validation: bool) -> None:
+        self.labels[0, graph.train] = torch.from_numpy(graph.y[graph.train])
+        if of_validation:
+            self.labels[1, graph.val] = torch.from_numpy(graph.y[graph.val])
 
     def places_in(self, graph: Graph) -> np.ndarray:
         """Where each node of training stands in this graph, or ABSENT."""
@@ -85,11 +91,18 @@ class Reader(nn.Module):
         places = order[keys.searchsorted(wanted, sorter=order).clip(max=len(keys) - 1)]
         return np.where(keys[places] == wanted, places, ABSENT)
 
-    def share_kept(self, graph: Graph, places: np.ndarray) -> float:
-        """Of training's nodes, or of its edges if that is less. Other nodes may have the same ids."""
-        ends = places[self.edges.numpy() % len(places)]
-        kept = (ends != ABSENT).all(0) & (graph.adj[ends[0], ends[1]] != 0)
-        return float(min((places != ABSENT).mean(), kept.mean() if self.edges.any() else 1))
+    def why_another_graph(self, graph: Graph, places: np.ndarray) -> str:
+        """How this graph fails to be training's with some nodes and edges changed, or nothing if it is."""
+        ends = places[np.unique(self.edges.numpy() % len(places), axis=1)]
+        present = (ends != ABSENT).all(0)
+        kept = (present & (graph.adj[ends[0], ends[1]] != 0)) | (not self.edges.any())
+        if (share := min((places != ABSENT).mean(), kept.mean())) < 0.5:
+            return f"has only {share:.0%} of the nodes or edges of training, by id"
+        numbered = np.array_equal(graph.node_ids, np.arange(graph.nodes).astype(str))
+        shorter = graph.ids is None and graph.nodes < len(places)
+        if shorter or (numbered and kept[present][-LAST_EDGES:].mean() < 0.5):
+            return "knows its nodes by their row numbers, but rows seem to have been deleted or moved"
+        return ""
 
     def read(self, graph: Graph) -> "Signals":
         """Any graph, with the labels of training in place of its own."""
@@ -102,8 +115,8 @@ class Reader(nn.Module):
 
 
 def keys_of(graph: Graph) -> np.ndarray:
-    ids = (one.encode(errors="surrogatepass") for one in graph.node_ids.tolist())
-    return np.frombuffer(bytearray().join(hashlib.sha256(one).digest()[:8] for one in ids), "<i8")
+    ids = (text.encode(errors="surrogatepass") for text in graph.node_ids.tolist())
+    return np.frombuffer(bytearray().join(hashlib.sha256(raw).digest()[:8] for raw in ids), "<i8")
 
 
 def main_axes(x: Any) -> Tensor:
@@ -142,7 +155,9 @@ class Signals:
     @cached_property
     def unscaled(self) -> np.ndarray:
         x = self.weighted @ self.kept("axes") if self.reader.reduces else as_array(self.weighted)
-        return np.hstack([x, signals.structure(self.graph)])
+        if self.reader.last_structure[0] is not self.graph.adj:  # an explanation changes x alone, many times
+            self.reader.last_structure = self.graph.adj, signals.structure(self.graph)
+        return np.hstack([x, self.reader.last_structure[1]])
 
     @cached_property
     def standard(self) -> np.ndarray:
@@ -169,12 +184,15 @@ def as_array(x: Any) -> np.ndarray:
     return x.toarray() if sp.issparse(x) else x
 
 
-class Seen(Inputs):
+class ExpertInputs(Inputs):
     """The `Inputs` of one expert, with the `signals` that all share."""
 
-    def __init__(self, found: Signals, device: torch.device, s: Any):
-        super().__init__(found.graph, device, s.normalise, s.oversample)
-        self.signals = found
+    def __init__(self, shared: Signals, device: torch.device, s: Any):
+        super().__init__(shared.graph, device, s.normalise, s.oversample)
+        self.signals = shared
 
     def signal(self, name: str) -> Tensor:
         return self.cached(name, lambda: ops.tensor(getattr(self.signals, name), self.device))
+
+
+Seen = ExpertInputs  # until tests/toys.py has moved

@@ -22,9 +22,9 @@ def neighbours_mean(adj: sp.csr_array) -> sp.csr_array:
 
 def extreme(adj: sp.csr_array, values: np.ndarray, which: np.ufunc) -> np.ndarray:
     """(N, width) the np.maximum or np.minimum of the neighbours' values; 0 for a node with none."""
-    out, heard = np.zeros_like(values), np.diff(adj.indptr) > 0
+    out, linked = np.zeros_like(values), np.diff(adj.indptr) > 0
     for column in range(values.shape[1]):
-        out[heard, column] = which.reduceat(values[adj.indices, column], adj.indptr[:-1][heard])
+        out[linked, column] = which.reduceat(values[adj.indices, column], adj.indptr[:-1][linked])
     return out
 
 
@@ -46,20 +46,21 @@ def clustering(adj: sp.csr_array) -> np.ndarray:
 def structure(graph: Graph) -> np.ndarray:
     """(N, STRUCTURE) degrees, the neighbours' degrees, PageRank and clustering, on a logarithmic scale."""
     adj = graph.adj.astype(np.float64)  # or trees would split on rounding, which follows the rows' order
-    mean, heard = neighbours_mean(adj), np.log1p(graph.degree)[:, None]
-    told = np.log1p(adj.sum(0))[:, None]  # the same, unless the graph is directed
-    around = mean @ heard
-    spread = np.sqrt((mean @ heard**2 - around**2).clip(min=0))
+    mean = neighbours_mean(adj)
+    log_in_degree = np.log1p(graph.degree)[:, None]
+    log_out_degree = np.log1p(adj.sum(0))[:, None]  # the same, unless the graph is directed
+    around = mean @ log_in_degree
+    spread = np.sqrt((mean @ log_in_degree**2 - around**2).clip(min=0))
     rank = np.ones(graph.nodes)
     for _ in range(10):
         rank = 0.15 + 0.85 * (mean.T @ rank)
     columns = [
-        heard,
-        told,
+        log_in_degree,
+        log_out_degree,
         around,
         spread,
-        extreme(adj, heard, np.maximum),
-        extreme(adj, heard, np.minimum),
+        extreme(adj, log_in_degree, np.maximum),
+        extreme(adj, log_in_degree, np.minimum),
         mean @ around,
         np.log1p(adj @ graph.degree),
         np.log(rank),
@@ -100,3 +101,12 @@ def labels_around(graph: Graph) -> np.ndarray:
         total = mass.sum(1, keepdims=True)
         columns += [mass / total.clip(min=1e-12), np.log1p(total)]
     return np.hstack(columns)
+
+
+def has(what: str, graph: Graph) -> bool:
+    """Do the user's edges have "weights", or a "direction", that the adjacency matrix lacks?"""
+    if (arcs := graph.arcs) is None or not arcs.nnz:
+        return False
+    if what == "weights":
+        return bool(arcs.data.min() < arcs.data.max())
+    return bool((arcs != arcs.T).nnz)

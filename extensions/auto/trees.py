@@ -4,10 +4,12 @@ LightGBM grows them. They are then kept as three arrays, so a checkpoint holds n
 library to parse, and predicting needs no LightGBM. Shapes: R rounds, C classes, and trees of depth D.
 """
 
-from dataclasses import dataclass
+import sys
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 from torch import Tensor, nn
 
@@ -17,7 +19,7 @@ from engine.inputs import pick
 from engine.network import Network
 from engine.training import TrainSettings
 from extensions.auto import signals
-from extensions.auto.reader import Seen
+from extensions.auto.reader import ExpertInputs
 
 BLOCK = 1 << 18  # nodes x trees that are walked at a time
 TO_STORE, TO_WALK = 3e-4, 1e-8  # seconds for a tree, and for a node's step through one
@@ -32,17 +34,22 @@ class TreeSettings(TrainSettings):
     column_share: float = setting(0.3, "share of the columns that a tree may read", least=0.01, most=1)
 
 
-def table(g: Seen) -> np.ndarray:
-    found, mean = g.signals, signals.neighbours_mean(g.graph.adj)
-    around = mean @ found.components
-    own = [found.columns, found.components, found.structure]
-    return np.hstack([*own, around, mean @ around, signals.labels_around(g.graph)], dtype=np.float32)
+def from_neighbours(g: ExpertInputs, adj: sp.csr_array) -> list[np.ndarray]:
+    """The columns that these edges give: the components one and two hops away, and the labels around."""
+    mean = signals.neighbours_mean(adj)
+    around = mean @ g.signals.components
+    return [around, mean @ around, signals.labels_around(replace(g.graph, adj=adj))]
+
+
+def table(g: ExpertInputs) -> np.ndarray:
+    own = [g.signals.columns, g.signals.components, g.signals.structure]
+    return np.hstack([*own, *from_neighbours(g, g.graph.adj)], dtype=np.float32)
 
 
 class Trees(Network):
     """A tree is stored as a full one: split i sends a node to 2 i + 1, or to 2 i + 2 if above its bound."""
 
-    def __init__(self, g: Seen, s: TreeSettings):
+    def __init__(self, g: ExpertInputs, s: TreeSettings):
         super().__init__()
         self.s, self.classes = s, g.classes
         self.resize(1)
@@ -61,19 +68,22 @@ class Trees(Network):
         self.to(device)
         super()._load_from_state_dict(state, prefix, *more)
 
-    def own_schedule(self, g: Seen, s: TreeSettings) -> dict[str, Any]:
-        booster = grow(g.cached("table", lambda: table(g)), g, s)
+    def table(self, g: ExpertInputs) -> np.ndarray:
+        return g.cached("table", lambda: table(g))
+
+    def own_schedule(self, g: ExpertInputs, s: TreeSettings) -> dict[str, Any]:
+        booster = grow(self.table(g), g, s)
         trees = booster.dump_model()["tree_info"]  # up to the best round
         self.resize(len(trees) // self.classes)
         for number, tree in enumerate(trees):
-            arrays = (one[number].numpy() for one in (self.columns, self.bounds, self.values))
+            arrays = (array[number].numpy() for array in (self.columns, self.bounds, self.values))
             lay_out(tree["tree_structure"], 0, *arrays)
         self.to(g.device)
         training.run_state.epochs += len(trees) // self.classes
         return {"best_epoch": len(trees) // self.classes}
 
-    def forward(self, g: Seen, rows: Tensor | None = None) -> Tensor:
-        x = pick(ops.tensor(g.cached("table", lambda: table(g)), g.device), rows)
+    def forward(self, g: ExpertInputs, rows: Tensor | None = None) -> Tensor:
+        x = pick(ops.tensor(self.table(g), g.device), rows)
         return torch.cat([self.walk(block) for block in x.split(1 + BLOCK // len(self.values))])
 
     def walk(self, x: Tensor) -> Tensor:
@@ -98,7 +108,7 @@ def lay_out(node: dict[str, Any], at: int, columns: Any, bounds: Any, values: An
     lay_out(node["right_child"], 2 * at + 2, columns, bounds, values)
 
 
-def grow(x: np.ndarray, g: Seen, s: TreeSettings) -> Any:
+def grow(x: np.ndarray, g: ExpertInputs, s: TreeSettings) -> Any:
     """A LightGBM Booster, stopped early on the validation nodes if there are any."""
     import lightgbm  # slow to import
 
@@ -119,15 +129,20 @@ def grow(x: np.ndarray, g: Seen, s: TreeSettings) -> Any:
         "seed": int(torch.randint(2**31 - 1, ())),
         "deterministic": True,
         "force_col_wise": True,
-        "num_threads": torch.get_num_threads(),
+        # On macOS LightGBM brings a second OpenMP beside PyTorch's, and crashes if it starts threads.
+        "num_threads": 1 if sys.platform == "darwin" else torch.get_num_threads(),
         "verbose": -1,
     }
 
+    losses: list[float] = []  # on the validation nodes, by round
+
     def keep_time(state: Any) -> None:
+        losses.extend(result[2] for result in state.evaluation_result_list)
         # Each round's trees have yet to be stored, and to answer for all nodes.
         training.run_state.deadline -= g.classes * (TO_STORE + TO_WALK * s.depth * g.nodes)
         if training.run_state.is_late():
-            raise lightgbm.EarlyStopException(state.iteration, state.evaluation_result_list)
+            best = int(np.argmin(losses)) if losses else state.iteration
+            raise lightgbm.EarlyStopException(best, state.evaluation_result_list)
 
     learned = lightgbm.Dataset(x[train], y[train])
     validated = [lightgbm.Dataset(x[val], y[val], reference=learned)] if len(val) else []

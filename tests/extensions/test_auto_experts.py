@@ -46,7 +46,7 @@ def test_a_directed_graph_has_two_degrees_and_an_isolated_node_none():
 
 
 def test_the_structure_does_not_depend_on_the_order_of_the_rows():
-    graph, order = toy(edges=400), np.random.default_rng(0).permutation(60)
+    graph, order = toy(500, edges=5000), np.random.default_rng(0).permutation(500)
     shuffled = replace(graph, adj=graph.adj[order][:, order].sorted_indices())
     np.testing.assert_array_equal(signals.structure(shuffled), signals.structure(graph)[order])
 
@@ -162,6 +162,15 @@ def test_each_step_raises_the_marginal_likelihood_and_the_true_view_wins():
     w = kernels.variances(each, y)
     assert w[1] > 0.5 and max(w[0], w[2]) < 0.03 and w[3] == pytest.approx(0.25, abs=0.05)
     assert likelihood(w) >= likelihood(torch.tensor([0, 1, 0, 0.25]).double())
+
+
+def test_a_solve_that_is_cut_short_does_not_follow_rounding():
+    torch.manual_seed(0)
+    axes = torch.linalg.qr(torch.randn(80, 80)).Q
+    matrix, y, order = axes * torch.logspace(0, 3, 80) ** 1.2 @ axes.T, torch.randn(80, 3), torch.randperm(80)
+    y[:, 2] = 0  # a class that training lacks
+    reordered = kernels.solve(matrix[order][:, order].matmul, y[order], 40)
+    close(reordered, kernels.solve(matrix.matmul, y, 40)[order], 2e-4)
 
 
 @pytest.mark.parametrize(("classes", "depth", "patience"), [(2, 6, 0), (3, 2, 0), (5, 4, 3)])

@@ -2,11 +2,11 @@
 
 import pytest
 import torch
-from toys import close
+from toys import close, dense_of, toy
 
 from confidence import variance
-from engine.scoring import Prediction
-from extensions.auto import leaderboard, mixing
+from engine.scoring import Prediction, roc_auc
+from extensions.auto import far, leaderboard, mixing
 
 
 @pytest.fixture(autouse=True)
@@ -69,16 +69,47 @@ def test_the_gate_gains_where_an_expert_is_right_only_when_it_is_sure():
 
 
 @pytest.mark.parametrize("gate", [False, True])
-def test_a_nodes_label_does_not_move_its_own_answer(gate):
+def test_a_nodes_label_does_not_move_its_own_answer(gate, monkeypatch):
     z, val = torch.randn(2, 40, 3), torch.arange(5, 25)
     y = drawn(2 * z[0, val])
-    other = torch.cat([(y[:1] + 1) % 3, y[1:]])
+    other, folds = torch.cat([(y[:1] + 1) % 3, y[1:]]), mixing.folds(y)
+    monkeypatch.setattr(mixing, "folds", lambda y: folds)
     (mixer, answers), (_, moved) = (mixing.with_ablations(z, val, labels, gate) for labels in (y, other))
     answer, after = answers[mixing.UNREFITTED], moved[mixing.UNREFITTED]
-    assert answer[5].equal(after[5]) and not answer[6].equal(after[6])
-    assert answer[25:].equal(mixer(z)[25:]) and answer.equal(
-        answers[mixing.GATED if gate else mixing.UNGATED]
+    unmoved = (answer[val] == after[val]).all(1)
+    assert unmoved.equal(next(held for held in folds if held[0]))
+    assert answer[25:].equal(mixer(z)[25:])
+    assert answer.equal(answers[mixing.GATED if gate else mixing.UNGATED])
+
+
+def test_a_rare_class_that_crowds_into_every_fifth_row_is_not_scored_below_chance():
+    y = torch.zeros(250, dtype=torch.int64)
+    y[0:60:5] = y[1:40:5] = 1
+    z = torch.tensor([0.0, -2.5]) + 0.1 * torch.randn(1, 250, 2)  # an expert that knows only the shares
+    _, answers = mixing.with_ablations(z, torch.arange(250), y, gate=False)
+    assert roc_auc(Prediction(answers[mixing.UNREFITTED].exp()), y) == pytest.approx(
+        roc_auc(Prediction(z[0].softmax(1)), y), abs=0.01
     )
+
+
+def test_the_far_equation_and_the_blend():
+    graph, z = toy(edges=200), torch.randn(3, 60, 3)
+    mixer = far.FarMixer(3, 3).fit(z, torch.tensor([True, False, True]), graph, graph.val)
+    mixer.strengths = torch.tensor([0.7, 2.0])
+    adj, labels = dense_of(graph.adj), torch.eye(3)[graph.y[graph.train]]
+    links = labels.T @ adj[graph.train][:, graph.train] @ labels + 1
+    affinity = links / links.sum(1, keepdim=True) / (links.sum(0) / links.sum())
+    log_q, mean = mixer.mixer(z), torch.nn.functional.normalize(adj, 1)
+    close(mixer(z, graph), (0.7 * log_q + 2 * mean @ (log_q.exp() @ affinity.T).log()).log_softmax(1))
+    assert mixer.mixer.weights[1] == 0
+
+    mixer.fit_farness(graph)
+    density = (mean + mean @ mean)[:, graph.train].sum(1)
+    farness = mixer.farness(graph)
+    close(farness, (1 - density / mixer.usual_density).clamp_min(0))
+    assert farness[-1] == 1 and (farness[graph.val] == 0).float().mean() > 0.8
+    near, apart = z[:2].softmax(2)
+    close(far.blended(near.log(), apart.log(), farness).exp(), near.lerp(apart, farness[:, None]))
 
 
 def test_the_calibration_error():

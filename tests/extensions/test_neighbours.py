@@ -61,6 +61,12 @@ def test_recall_among_crowds_of_equal_rows():
     assert recall(x) > 0.99
 
 
+def test_recall_beside_one_unscaled_column():
+    x = np.random.default_rng(0).standard_normal((600, 70), dtype=np.float32)
+    x[:, 0] = 1000
+    assert recall(x) > 0.9
+
+
 def test_equal_rows_each_get_k_neighbours_other_than_themselves():
     x = np.ones((300, 3), np.float32)
     graph = dsknn_graph(x, None, 4, Inputs(toy(nodes=300)), approximate_neighbours)

@@ -108,7 +108,7 @@ def test_the_leaderboard_is_the_record_and_json_is_alone(auto, trained):
     assert sorted(trained) == ["gcn", "kernels", "mlp"]  # the second command found the record
     assert "expert 3 of 3" in done.err and lines[2] in done.err
 
-    shown = {name: (float(score), float(weight)) for name, score, weight, *_ in map(str.split, lines[2:])}
+    shown = {name: (float(score), float(weight)) for name, score, weight, *_ in map(str.split, lines[2:6])}
     assert shown.pop("mixture") == pytest.approx((record["val_score"], 1), abs=0.006)
     assert list(shown.values()) == sorted(shown.values(), key=lambda pair: -pair[0])
     for row in record["details"]["leaderboard"]:
@@ -193,7 +193,8 @@ def test_flags_reach_every_expert_and_expert_settings_one(trainer, trained):
     flags = ["--show", "--lr", 0.5, "--expert-settings", "trees.lr=0.25 new.method=gat new.heads=2"]
     words = json.loads(trainer(train_auto, *flags).out)["expert_settings"]
     found = {expert.name: expert.s for expert in experts.read(words)}
-    assert list(found) == [*(expert.name for expert in train_auto.EXPERTS), "new"] and not trained
+    listed = [expert.name for expert in train_auto.EXPERTS if not expert.needs]
+    assert list(found) == [*listed, "new"] and not trained
     assert found.pop("trees").lr == 0.25 and {s.lr for s in found.values()} == {0.5}
     assert (found["new"].model, found["new"].heads) == ("gat", 2)
     assert (
@@ -215,6 +216,23 @@ def test_an_edited_list_is_a_new_run_and_old_checkpoints_still_open(auto, monkey
     assert "the same name" in auto("", status=1).err
 
 
+def test_a_model_in_the_users_own_file_joins_by_a_flag_and_keeps_its_defaults(auto, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    Path("mine.py").write_text(
+        "import torch\n"
+        "class Net(torch.nn.Linear):\n"
+        "    def __init__(self, in_channels, out_channels, hidden=5, skip=0.5):\n"
+        "        super().__init__(in_channels, out_channels)\n"
+        "    def forward(self, x, edge_index):\n"
+        "        return super().forward(x)\n"
+    )
+    (record,) = auto("mlp,mine.py:Net", "--expert-settings", "mine.py:Net.skip=0.25", "--json").records
+    _, mine = experts.read(record["settings"]["expert_settings"])
+    assert (mine.s.hidden, mine.s.skip) == (5, 0.25) and "Net" in record["details"]["val"]["scores"]
+    assert "no keyword layers" in auto("mine.py:Net", "--expert-settings", "Net.layers=3", status=1).err
+    assert "two experts are called Net" in auto("mine.py:Net,yours.py:Net", status=1).err
+
+
 @pytest.mark.parametrize(
     ("flag", "value", "cause"),
     [
@@ -228,6 +246,7 @@ def test_an_edited_list_is_a_new_run_and_old_checkpoints_still_open(auto, monkey
         ("--expert-settings", "new.method=auto", "other than auto"),
         ("--expert-settings", "a,b.method=gcn", "cannot be called"),
         ("--expert-settings", "gcn.precision=bf16", "one precision"),
+        ("--experts", "weights", "have no weights"),
         ("--time-limit", "nan", "--time-limit must be"),
     ],
 )
@@ -334,6 +353,105 @@ def test_another_graph_is_refused_unless_no_expert_needs_the_old_one(model, grap
     assert len(predicted(checkpoint="free.pt")) == 120
 
 
+def test_corrected_labels_are_said_to_be_unused(model, graph, capsys):
+    predicted()
+    assert "not used" not in capsys.readouterr().err
+    labelled = np.flatnonzero(stored(model)["reader.labels"][0] > 0)[:3]  # so none is "basic"
+    rewrite(
+        graph / "nodes.csv",
+        lambda nodes: nodes.assign(label=nodes["label"].mask(nodes.index.isin(labelled), "basic")),
+    )
+    predicted()
+    assert "3 labels in graph differ from those of training, and are not used" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("names", "said"),
+    [
+        ("mlp,gcn", ""),
+        ("mlp,link", "hashes of your node ids, but no labels"),
+        ("mlp,kernels", "52 of your labels"),
+    ],
+)
+def test_a_checkpoint_holds_ids_and_labels_only_for_an_expert_that_reads_them(auto, names, said):
+    line = next(line for line in auto(names, "--save", "model.pt").err.splitlines() if "saved" in line)
+    weights = stored("model.pt")
+    assert said in line and ("It holds" in line) == bool(said)
+    assert bool(len(weights["reader.keys"])) == weights["reader.edges"].any() == bool(said)
+    assert (weights["reader.labels"] > 0).any() == ("kernels" in names)
+
+
+@pytest.mark.parametrize(("row", "added"), [(170, 0), (199, 0), (170, 5)])
+def test_a_deleted_row_is_refused_where_rows_are_the_only_ids(row, added):
+    graph = toy(200, dense=True, edges=800)
+    np.savez("old.npz", x=graph.x, y=graph.y, edge_index=graph.adj.nonzero())
+    fit("old.npz", "link", epochs=2).save("model.pt")
+
+    def save(rows):
+        x, edges = np.vstack([graph.x[rows], graph.x[:added] + 0.1]), graph.adj[rows][:, rows].nonzero()
+        np.savez("new.npz", x=x, edge_index=edges)
+        return "new.npz"
+
+    assert len(api.load("model.pt", save(np.arange(200))).probabilities()) == 200 + added
+    with pytest.raises(UserError, match="rows seem to have been deleted"):
+        api.load("model.pt", save(np.delete(np.arange(200), row)))
+
+
+def write_graph(folder, x, labels, **edges):
+    Path(folder).mkdir()
+    nodes = pd.DataFrame(x).add_prefix("f").assign(label=labels)
+    nodes.to_csv(f"{folder}/nodes.csv", index_label="id")
+    pd.DataFrame(edges).to_csv(f"{folder}/edges.csv", index=False)
+
+
+@pytest.mark.parametrize("trained_on", ["old", "all"])
+def test_a_region_with_no_labels_is_answered_as_well_as_gcn_does(trained_on, capsys):
+    rng, y = np.random.default_rng(0), np.arange(1200) % 4
+    x, labels = (
+        rng.normal(size=(1200, 4)) + np.eye(4)[y],
+        np.where(np.arange(1200) < 600, np.array([*"abcd"])[y], ""),
+    )
+    source, target = rng.integers(600, size=(2, 7200)) + 600 * (np.arange(7200) >= 3600)
+    target = np.where(rng.random(7200) < 0.6, target - y[target] + y[source], target)
+    write_graph("old", x[:600], labels[:600], source=source[:3600], target=target[:3600])
+    write_graph("all", x, labels, source=source, target=target)
+    run = fit(trained_on, "mlp,gcn,link,kernels", epochs=60)
+    run.save("model.pt")
+    loaded = api.load("model.pt", "all")
+    p, votes = loaded.probabilities()[600:], loaded.model.votes(loaded.g)
+    accuracy, expected = np.mean(p.argmax(1) == y[600:]), p.max(1).mean()
+
+    assert accuracy > np.mean(votes["gcn"][0].argmax(1).numpy()[600:] == y[600:]) - 0.01 > 0.8
+    assert expected == pytest.approx(accuracy, abs=0.05)
+    assert votes["kernels"][1][:600].median() > 0.2 and not votes["kernels"][1][600:].any()
+    assert re.search(
+        rf"66\.\d% of the nodes outside training .* {100 * expected:.1f}", capsys.readouterr().err
+    )
+    assert run.record["details"]["far"]["share"] == pytest.approx(2 / 3 * (trained_on == "all"), abs=0.02)
+
+
+@pytest.mark.parametrize(("signal", "idle"), [("weights", "direction"), ("direction", "weights")])
+def test_a_class_that_is_only_in_the_edges_weights_or_direction_is_found(signal, idle):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(400, 2)), rng.integers(2, size=400)
+    source, target = rng.integers(400, size=(2, 3000))
+    weight = rng.lognormal(size=3000, sigma=0.5)
+    if signal == "weights":
+        weight *= np.where(y[source] == y[target], 5, 1)
+    else:
+        source, target = np.where(y[source] > y[target], (target, source), (source, target))
+    write_graph("edges", x, y, source=source, target=target, weight=weight)
+    run = fit("edges", "gcn,weights,direction", epochs=20)
+    rows = {row["name"]: row for row in run.record["details"]["leaderboard"]}
+    assert run.record["test_acc"] > 90 and rows[idle]["remark"] == f"skipped: no gain from the edges' {idle}"
+
+    run.save("model.pt")
+    np.testing.assert_allclose(api.load("model.pt", "edges").probabilities(), run.probabilities(), atol=1e-5)
+    write_graph("plain", x, y, source=[*source, *target], target=[*target, *source])
+    with pytest.raises(UserError, match=f"have no {signal}, which the expert {signal} found useful"):
+        api.load("model.pt", "plain")
+
+
 def test_some_nodes_embeddings_and_routing(model):
     whole = predicted("--probabilities")
     some = predicted("--probabilities", "--nodes", "c050", "c003", "--embeddings", "rows.npy")
@@ -398,6 +516,8 @@ DAMAGE = {
 @pytest.mark.parametrize("how", DAMAGE)
 def test_damaged_arrays_never_crash_or_hang(model, how):
     saved = checkpoints.read(model)
+    _, rebuilt = checkpoints.rebuild(saved, train_auto.TRAINER, stored_graph(), torch.device("cpu"))
+    saved = replace(saved, weights=rebuilt.state_dict() | {"far.usual_density": torch.tensor(0.3)})
     of_layers = ("weight", "bias", "running_mean", "running_var", "num_batches_tracked")
     for name in [name for name in saved.weights if name.rpartition(".")[2] not in of_layers]:
         weights = {key: one for key, one in saved.weights.items() if key != name}

@@ -1,5 +1,6 @@
 """Auto under a time limit, with too little memory, with experts that fail, and on awkward graphs."""
 
+import re
 import sys
 from dataclasses import replace
 from types import SimpleNamespace
@@ -15,7 +16,7 @@ from data.graph import adjacency, feature_matrix
 from engine import memory, training
 from engine.adam import Adam
 from engine.inputs import Inputs
-from extensions.auto import contest, costs, experts, networks, signals, trees
+from extensions.auto import costs, experts, networks, schedule, signals, trees
 from extensions.auto.costs import Cost
 from extensions.auto.model import Mixture
 
@@ -65,7 +66,7 @@ def clock(monkeypatch):
 
     monkeypatch.setattr(Adam, "step", slow_step)
     monkeypatch.setattr(costs, "of", lambda expert, g: Cost(0.0, SECONDS[expert.name], 0))
-    for module in (contest, training):
+    for module in (schedule, training):
         monkeypatch.setattr(module, "time", SimpleNamespace(perf_counter=lambda: clock.now))
     return clock
 
@@ -73,7 +74,7 @@ def clock(monkeypatch):
 def test_the_cheap_go_first_and_one_that_cannot_fit_is_skipped(clock):
     run = fit("deep link mlp", time_limit=200)
     assert list(clock.turns.items()) == [("mlp", 40), ("link", 40)]
-    assert run.remarks["deep"] == "skipped: it needs about 120.0 s, and --time-limit leaves it 59.8"
+    assert run.remarks["deep"] == "skipped: it needs about 120.0 s, and --time-limit leaves it 59.7"
     assert run.rows["deep"]["weight"] == 0 and run.rows["link"]["seconds"] == 80
 
 
@@ -85,29 +86,32 @@ def test_the_last_is_cut_short(clock):
 
 def test_a_slow_machine_is_allowed_for(clock):
     clock.pace = 3.0
-    run = fit("mlp link", time_limit=250)  # in which link would fit at the pace foreseen
-    assert run.remarks["link"].startswith("skipped: it needs about 177") and clock.now == 120
+    run = fit("link deep", time_limit=500)  # in which deep would fit at the pace foreseen
+    assert run.remarks["deep"].startswith("skipped: it needs about 357") and clock.now == 240
 
 
-def test_however_short_the_limit_one_expert_answers(clock, monkeypatch):
+@pytest.mark.parametrize("limit", [0.001, 60], ids=["for any expert", "for more than an MLP"])
+def test_a_limit_that_is_too_short_is_refused_and_the_one_advised_serves(clock, monkeypatch, limit):
     monkeypatch.setattr(signals, "structure", raising(KeyboardInterrupt))  # which only deep would read
-    run = fit("link deep mlp", time_limit=0.001)
-    assert clock.turns == {"mlp": 1} and run.rows["mlp"]["weight"] == 1
-    assert run.remarks["link"] == "skipped: --time-limit leaves it no time"
+    with pytest.raises(UserError, match="too short for a useful model: even link") as refusal:
+        fit("link deep mlp", time_limit=limit)
+    assert list(clock.turns) == ["mlp"]
+    advised = int(re.search(r"Give --time-limit (\d+)", str(refusal.value))[1])
+    assert fit("link deep mlp", time_limit=advised).remarks["link"] == ""
 
 
-def test_an_expert_with_no_answer_until_it_is_done_gives_way(clock):
-    run = fit("kernels mlp", time_limit=0.001)
+def test_an_expert_with_no_answer_until_it_is_done_gives_way(clock, monkeypatch):
+    monkeypatch.setattr(training.RunState, "stop_if_late", raising(TimeoutError))
+    run = fit("kernels link", time_limit=200)
     assert run.remarks["kernels"] == "skipped: --time-limit came before its answer"
-    assert run.rows["mlp"]["weight"] == 1
+    assert run.rows["link"]["weight"] == 1
 
 
-def test_trees_leave_time_to_answer(clock, monkeypatch):
+def test_trees_leave_time_to_answer_and_keep_their_best_round(clock, monkeypatch):
     monkeypatch.setattr(trees, "TO_STORE", 1.0)  # so 3 seconds a round are owed
-    run = fit("trees", time_limit=50)
-    assert (
-        run.remarks["trees"] == "cut short by --time-limit" and 5 < run.rows["trees"]["best_epoch"] < 50 / 3
-    )
+    cut = fit("mlp link trees", more="trees.lr=0.9 trees.epochs=100", time_limit=250).rows["trees"]
+    whole = fit("trees", more="trees.lr=0.9 trees.patience=30").rows["trees"]
+    assert cut["remark"] == "cut short by --time-limit" and cut["best_epoch"] == whole["best_epoch"] < 20
 
 
 @pytest.mark.parametrize(("limit", "refitted"), [(0, ["mlp", "deep"]), (350, ["mlp"])])
@@ -120,13 +124,13 @@ def test_a_refit_that_does_not_fit_leaves_the_expert_as_it_was(clock, limit, ref
 
 
 def test_a_refit_that_is_cut_short_is_not_used(clock, monkeypatch):
-    plain, refit = fit("mlp", more="mlp.lr=0.001"), contest.Contest.refit
+    plain, refit = fit("mlp", more="mlp.lr=0.001"), schedule.Scheduler.refit
 
     def slower(*given):
         clock.pace = 5.0
         return refit(*given)
 
-    monkeypatch.setattr(contest.Contest, "refit", slower)
+    monkeypatch.setattr(schedule.Scheduler, "refit", slower)
     clock.now = 0.0
     run = fit("mlp", more="mlp.lr=0.001", time_limit=150, refit=True)
     assert run.remarks["mlp"] == "refit cut short by --time-limit" and run.p.equal(plain.p)
@@ -141,7 +145,7 @@ def test_the_budget_cuts_epochs_or_skips(clock):
 
 def test_an_expert_too_large_for_the_memory_is_skipped(monkeypatch):
     monkeypatch.setattr(memory, "available", lambda device: memory.GIB)
-    run = fit("mlp gcn", epochs=3, more="gcn.hidden=2000000", budget=1e12)
+    run = fit("mlp gcn", epochs=3, more="gcn.hidden=20000000", budget=1e12)
     assert run.remarks["gcn"].endswith("GiB, and 1.0 are free") and run.rows["gcn"]["provisional"]
 
 

@@ -184,7 +184,7 @@ def beside_record(predictor: Predictor, prediction: Prediction, routed: str | No
         nodes, recorded = getattr(graph, part), record[f"{part}_acc"]
         if recorded is None:  # --no-test
             continue
-        if part == "val" and "leaderboard" in record["details"]:
+        if part == "val" and getattr(predictor.model, "fitted_on_validation", False):
             lines.append(f"validation accuracy as recorded, cross-fitted: {recorded:.2f}")
             continue
         scored, y = prediction.at(tensor(nodes, device)), tensor(graph.y[nodes], device)

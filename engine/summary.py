@@ -4,7 +4,7 @@ import shlex
 import statistics
 from typing import Any
 
-from common import methods, published, runs
+from common import methods, published
 from common.errors import printable
 from common.runs import Record
 from data import own
@@ -47,7 +47,7 @@ def of(records: list[Record], standard: bool) -> str:
         and (figure := published.accuracy(first["method"], first["dataset"], first["perturb"]))
     ):
         line += f"  (published: {figure})"
-    return "\n".join([line, *leaderboard(records)])
+    return line
 
 
 def scores(records: list[Record]) -> str:
@@ -78,41 +78,4 @@ def of_classes(records: list[Record], graph: Graph) -> list[str]:
             "The split is random, so these scores may be too hopeful for newer nodes. "
             f"--split-by {shlex.quote(printable(dates[0]))} tests on the newest."
         )
-    return lines
-
-
-def leaderboard(records: list[Record]) -> list[str]:
-    """For train_auto.py: each expert's validation score, weight and time, best first, as means over seeds."""
-    details = [record["details"] for record in records]
-    if "leaderboard" not in details[0]:
-        return []
-    rows = []
-    for same in zip(*(one["leaderboard"] for one in details), strict=True):
-        name = same[0]["name"]
-        scores = [one["val"]["scores"][name] for one in details if name in one["val"]["scores"]]
-        weight, seconds = (statistics.mean(row[key] for row in same) for key in ("weight", "seconds"))
-        remark = next((row["remark"] for row in same if row["remark"]), "")
-        rows.append((statistics.mean(scores) if scores else None, name, weight, seconds, remark))
-    rows.sort(key=lambda row: -1 if row[0] is None else row[0], reverse=True)
-    score, seconds = (statistics.mean(record[key] for record in records) for key in ("val_score", "seconds"))
-    rows.append((score, "mixture", 1.0, seconds, "cross-fitted"))
-
-    width, metric = max(len(row[1]) for row in rows), records[0]["settings"]["metric"]
-    lines = [f"  {'expert':{width}}  validation {metric}  weight  seconds"]
-    for score, name, weight, seconds, remark in rows:
-        shown = "-" if score is None else f"{score:.2f}"
-        lines.append(
-            f"  {name:{width}}  {shown:>{11 + len(metric)}}  {weight:6.2f}  {seconds:7.1f}  {remark}".rstrip()
-        )
-    if any(map(runs.is_provisional, records)):
-        lines.append("  An expert lacked memory or a library. The same command tries that one again.")
-    if any(row["refitted"] for one in details for row in one["leaderboard"]):
-        lines.append(
-            "  The mixture's experts then learned from the validation labels too; --no-refit spares them."
-        )
-        if "test" in details[0]:
-            before = statistics.mean(one["test"]["scores"]["training labels only"] for one in details)
-            lines.append(
-                f"  Before that, its test {metric} was {before:.2f}: compare other methods with this."
-            )
     return lines

@@ -17,7 +17,7 @@ In the code, g is the graph and s the settings. Shapes: N nodes, f features, h =
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -45,12 +45,12 @@ BLOCK = 1 << 23  # similarities held at a time: never N x N
 DECODED_BLOCK = 1 << 22  # entries of X̄ decoded at a time: never N x f
 BASIS_ROWS = 4096  # rows of X̄ that the low-rank basis is fitted to
 
-Features = np.ndarray | sp.csr_array  # (N, f) X, on the host
+Features: TypeAlias = np.ndarray | sp.csr_array  # (N, f) X, on the host
 Search = Callable[[Features, Tensor | None, int, Inputs], dict[str, Tensor]]  # as `nearest_neighbours`
 
 
 # These defaults are the preset `general`. On the paper's graphs, paper/dagcn.toml replaces many of them with
-# the authors' settings, and a run names those. `--preset general` keeps them all.
+# the authors' settings, and a run names those. `--preset general` keeps yours.
 @dataclass(frozen=True)
 class CVAESettings(BaseSettings):
     latent: int = setting(10, "size of the CVAE's z", least=1)
@@ -351,7 +351,7 @@ def dsknn_graph(
     x: Features, x_bar: Tensor | None, k: int, g: Inputs, search: Search = nearest_neighbours
 ) -> sp.csr_array:
     """(N, N) S, with the cosines as weights. As in the authors' code, it is not symmetrised. Cached."""
-    arrays = [x.indptr, x.indices, x.data] if sp.issparse(x) else [x]
+    arrays = [x] if isinstance(x, np.ndarray) else [x.indptr, x.indices, x.data]
     if x_bar is not None:
         arrays.append(x_bar.cpu().numpy())
     key = [hash_arrays(*arrays), k, fingerprint.of(search)]

@@ -309,7 +309,7 @@ def train_one_expert(
 
 def freeze(model: Mowst, m: int, g: Inputs, s: Settings) -> Callable[[Tensor | None], ExpertOutput]:
     """Expert m's output as a function of the rows, with no gradient."""
-    output = torch.no_grad()(partial(model.expert_output, m, g))
+    output: Callable[[Tensor | None], ExpertOutput] = torch.no_grad()(partial(model.expert_output, m, g))
     if not s.frozen_dropout:  # without dropout it is a constant, so it is computed now and remembered
         model.eval()
         output = cache(output)

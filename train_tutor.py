@@ -68,18 +68,17 @@ def features(g: Inputs, s: Settings) -> Features:
 def operator(g: Inputs, s: Settings) -> Sparse:
     """(N, N) P = (1 - ρ) Â + ρ Ŝ. DaGCN learns a ρ for each node, from labels that it has memorised."""
     x: Any = binarised(g.graph.x) if s.binarise else g.graph.x
-    adj = g.graph.adj
     if sp.issparse(x):  # a rare word says more about likeness than a common one
         counts = np.bincount(x.indices, minlength=g.features).clip(min=1)
         x = scaled(x, np.ones(g.nodes), np.log((g.nodes + 1) / counts))
-    if s.min_similarity:
-        adj = jaccard.pruned(unit_rows(x), adj, s.min_similarity)
-    mixed = normalised(adj)
-    if s.dsknn_share:
-        search = approximate_neighbours if s.approximate else nearest_neighbours
-        similar = dsknn_graph(x, None, s.neighbours, g, search)
-        mixed = (1 - s.dsknn_share) * mixed + s.dsknn_share * normalised((similar + similar.T) / 2)
-    return Sparse.of(sp.csr_array(mixed, dtype=adj.dtype), g.device, not g.graph.directed)
+    edges, least = g, s.min_similarity
+    if least:
+        edges = g.pruned(("cosine", s.binarise, least), lambda adj: jaccard.pruned(unit_rows(x), adj, least))
+    if not s.dsknn_share:
+        return edges.operator()
+    search = approximate_neighbours if s.approximate else nearest_neighbours
+    similar = dsknn_graph(x, None, s.neighbours, g, search)
+    return edges.blended_operator(normalised((similar + similar.T) / 2), s.dsknn_share)
 
 
 class Pupil(nn.Module):
@@ -125,10 +124,14 @@ class Tutor(Network):
         self.register_buffer("steps", torch.zeros(()))
 
     def inputs(self, g: Inputs) -> tuple[Matrix, Sparse]:
-        return g.cached(self, lambda: (g.to_device(features(g, self.s)), operator(g, self.s)))
+        return g.cached(self, lambda: (g.unit_x if self.s.unit_rows else g.x, operator(g, self.s)))
 
     def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
         return pick(self.teacher(*self.inputs(g), False)[0], rows)
+
+    def pupil_logits(self, g: Inputs) -> Tensor:
+        """For an attack on training: the teacher's weights have no gradient to follow."""
+        return self.pupil(*self.inputs(g), self.training)[0]
 
     def embeddings(self, g: Inputs) -> Tensor:
         return self.teacher.hidden_layer(*self.inputs(g), False).relu()

@@ -3,7 +3,7 @@
     python diagnose.py --dataset example
 
 Its evidence is the run of train_auto.py with the same flags and --groups, which it makes if that is missing.
-The verdict reads validation scores only.
+The verdict and the ranking of the columns read validation scores only. See docs/predictions.md.
 """
 
 import argparse
@@ -12,7 +12,7 @@ import math
 import shlex
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,16 +20,18 @@ import jinja2
 import numpy as np
 
 import ooc
-from common import runs, settings
-from common.errors import note, run_script
+from common import fingerprint, runs, settings
+from common.errors import note, printable, run_script
 from common.files import ROOT, runs_dir, write_text
 from data import own
 from data.graph import Graph
 from data.own.summary import homophily
-from engine import alignment, cli, presets, runner, summary
+from engine import alignment, cli, presets, runner, summary, tensor_files
 from engine.inputs import Inputs
+from engine.predictor import Predictor
 from extensions.auto import experts
 from extensions.auto.mixing import UNREFITTED
+from predictions import causes, quality
 from reports import stats
 from train_auto import TRAINER, Settings
 
@@ -39,11 +41,15 @@ SIGNALS = {  # simplest first, with the methods that read them
     "the adjacency itself": ("link",),
     "the structure and labels around a node": ("labelled-gnn", "trees"),
     "many views at once": ("kernels",),
+    "the edges' weights or direction": ("weight-trees", "direction-trees"),  # tried only where they help
 }
 # The mixture as it was before it learned from validation labels, which no single expert has had.
 TITLES = {"mlp": "MLP", "gcn": "GCN", UNREFITTED: "Auto"}
 BLIND = "a blind guess"
-PRINTED = "dataset synthetic metric commonest choice clear headline reasons cautions validation signals"
+PRINTED = (
+    "dataset synthetic metric commonest choice clear headline reasons cautions validation signals importance"
+)
+MOST_CLASSES = 10  # in the confusion matrix
 Z = 1.959964  # the normal quantile of a 95% interval
 
 
@@ -62,7 +68,7 @@ class Estimate:
 
 
 def over_seeds(values: Sequence[float]) -> float:
-    """Half the width of the t interval of their mean. One seed says nothing of it."""
+    """Half the width of the t interval of the seeds' mean, or 0 for one seed."""
     return stats.difference(values).margin if len(values) > 1 else 0.0
 
 
@@ -80,7 +86,10 @@ def estimate(values: Sequence[float], nodes: float) -> Estimate:
 
 
 def gain(ours: Sequence[float], theirs: Sequence[float], nodes: float, both: float | None = None) -> Estimate:
-    """Newcombe's interval. `both`, the share of nodes that both get right, pairs it; else it errs wide."""
+    """The difference of two scores, with Newcombe's interval.
+
+    `both` is the share of nodes that both models get right. Without it the interval is unpaired, and wider.
+    """
     gaps, p, q = np.subtract(ours, theirs).tolist(), np.mean(ours) / 100, np.mean(theirs) / 100
     covariance = 0 if both is None else max(0, both - p * q - 0.5 / nodes)  # less a continuity correction
     phi = covariance and covariance / math.sqrt(p * (1 - p) * q * (1 - q))
@@ -91,19 +100,19 @@ def gain(ours: Sequence[float], theirs: Sequence[float], nodes: float, both: flo
 
 
 def effective_nodes(labels: np.ndarray, metric: str) -> float:
-    """The other metrics weigh all classes alike, so the small ones set their noise: C² / Σ 1/n_c."""
+    """The sample size behind a score. In a mean over classes the small ones set the noise: C² / Σ 1/n_c."""
     sizes = np.unique(labels, return_counts=True)[1]
     return float(len(labels) if metric == "accuracy" else len(sizes) ** 2 / (1 / sizes).sum())
 
 
 def recommend(gains: Mapping[str, Estimate]) -> dict[str, Any]:
-    """From the mixture's gain over each expert."""
+    """The verdict, from the mixture's gain over each expert."""
     best = min(gains, key=lambda name: (gains[name].mean, name != "GCN"))
     reasons = []
     for name in dict.fromkeys(name for name in ("GCN", best) if name in gains):
-        one, role = gains[name], ", the best single expert" if name == best else ""
-        finding = "clearly ahead of" if one.low > 0 else "behind" if one.high < 0 else "within noise of"
-        reasons.append(f"Auto is {finding} {name}{role}: {one}.")
+        lead, role = gains[name], ", the best single expert" if name == best else ""
+        finding = "clearly ahead of" if lead.low > 0 else "behind" if lead.high < 0 else "within noise of"
+        reasons.append(f"Auto is {finding} {name}{role}: {lead}.")
     choice, clear, headline = "Auto", False, "Auto does not clearly beat a plain GCN."
     if gains[best].high < 0:  # the best of many is often lucky, so this is never clear
         choice, headline = best, f"{best} alone is the best guess: it scores above Auto's mixture."
@@ -115,7 +124,7 @@ def recommend(gains: Mapping[str, Estimate]) -> dict[str, Any]:
 
 
 def signals(scores: dict[str, list[float]], methods: dict[str, str], nodes: float) -> list[dict[str, Any]]:
-    """Each kind's best expert, against that of the last simpler kind that gained clearly."""
+    """For each kind of signal, its best expert against that of the last simpler kind that gained clearly."""
     rows, rival = [], BLIND
     for kind, readers in SIGNALS.items():
         if names := [name for name in scores if methods.get(name) in readers]:
@@ -184,15 +193,53 @@ def cautions(graph: Graph, records: Sequence[runs.Record], auto: Estimate, blind
     if s["metric"] == "accuracy" and sizes.max() >= 3 * sizes.min() and sizes.max() >= 1.5 * sizes.mean():
         lines.append("The classes are unbalanced. If the small ones matter, add --metric balanced-accuracy.")
     remarks = (row["remark"] for record in records for row in record["details"]["leaderboard"])
-    if "epochs" in records[0]["changed"] or any(remarks):
+    if "epochs" in records[0]["changed"] or any(remark and "no gain" not in remark for remark in remarks):
         lines.append("Some experts were cut short or left out, so a kind of signal may have been missed.")
     if len(graph.val) < 50:
         lines.append(f"With {len(graph.val)} validation nodes a seed, only very large differences can show.")
+    if dates := own.dates_ignored_by_split(graph):
+        lines.append(f"The split is random, so newer nodes may score lower: try --split-by {dates[0]}.")
     return lines
 
 
+def answers(graph: Graph, records: Sequence[runs.Record]) -> dict[str, Any]:
+    """The confusion matrix of the largest classes, calibration and abstention, on the validation nodes."""
+    seeds = [record["details"]["val"]["quality"] for record in records]
+    classes = quality.by_class(seeds, graph.label_names)[:MOST_CLASSES]
+    largest = [graph.label_names.index(row["class"]) for row in classes]
+    bins = np.sum([seed["calibration"] for seed in seeds], 0)
+    nodes, expected, right = bins[bins[:, 0] > 0].T
+    _, answered, right_answers = np.sum([seed["answered"] for seed in seeds], 0).T
+    return {
+        "classes": classes,
+        "confusion": quality.confusion(seeds, graph.classes)[largest][:, largest].toarray(),
+        # Points for a plot: x and y in %, and the share of the nodes that the point stands for.
+        "calibration": np.column_stack([100 * expected / nodes, 100 * right / nodes, nodes / nodes.sum()]),
+        "calibration_error": 100 * np.abs(expected - right).sum() / nodes.sum(),
+        "answered": np.column_stack([100 * answered / answered[0], 100 * right_answers / answered]),
+    }
+
+
+def importance(run: runner.Run, given: Mapping[str, Any]) -> list[quality.Row]:
+    """The ranking of the columns and the edges, by a mixture that has not learned the validation labels."""
+    models: list[runner.Trained] = []
+    record = run.stored() or run.record(models.append)
+
+    def rank() -> dict[str, Any]:
+        if run.s.refit or not models:
+            note("training the mixture's experts again, to rank the columns; --no-importance spares this")
+            members = (row for row in record["details"]["leaderboard"] if row["weight"] or row["far_weight"])
+            fewer = {**given, "refit": False, "experts": ",".join(row["name"] for row in members)}
+            chosen = presets.resolve(TRAINER, run.graph, None, fewer, run.options.out)
+            models.append(replace(run, chosen=chosen).train())
+        return {"rows": Predictor.of(models[-1], TRAINER, run.s).ranking()[1]}
+
+    key = [record["id"], record["made"], fingerprint.of(causes.importance)]
+    return tensor_files.cached("importance", key, run.options.device, run.seed, rank)["rows"]
+
+
 def flags(args: argparse.Namespace, given: Mapping[str, Any]) -> str:
-    """For another script to run on the same graph and splits, with the settings `given`."""
+    """The flags that run another script on the same graph and splits, with the settings `given`."""
     values = {"dataset": args.dataset, "split": args.split, **own.options(args), **given}
     values |= {"first_seed": args.first_seed or None, "no_test": args.no_test or None}
     values["out"], words = None if args.out == runs_dir() else args.out, []
@@ -210,7 +257,7 @@ def findings(
     """All that the page shows."""
     s, cells = records[0]["settings"], [record["details"]["val"] for record in records]
     metric, commonest = s["metric"], float(np.mean(census.guesses))
-    listed = {TITLES.get(one.name, one.name): one for one in experts.read(s["expert_settings"])}
+    listed = {TITLES.get(expert.name, expert.name): expert for expert in experts.read(s["expert_settings"])}
     labels = graph.y[census.seen["val", "all"]]
     nodes, scores = effective_nodes(labels, metric), by_title(cells, "scores")
     blind = {"accuracy": commonest, "roc-auc": 50}.get(metric, 100 / len(set(labels)))
@@ -221,8 +268,8 @@ def findings(
     gains = {name: gain(scores["Auto"], scores[name], nodes, shares.get(name)) for name in methods}
     verdict, given = recommend(gains), settings.given(args, Settings)
     kinds = signals(scores | {BLIND: [blind] * len(records)}, methods, nodes)
-    if found := [row["kind"] for row in kinds if row["gain"].low > 0]:
-        verdict["reasons"].append(f"There is clear signal in {', and more in '.join(found)}.")
+    if helpful := [row["kind"] for row in kinds if row["gain"].low > 0]:
+        verdict["reasons"].append(f"There is clear signal in {', and more in '.join(helpful)}.")
     if verdict["choice"] != "Auto":
         given["experts"] = listed[verdict["choice"]].name
     part = "val" if records[0]["test_acc"] is None else "test"
@@ -236,13 +283,14 @@ def findings(
         "validation": estimates,
         "gains": gains,
         "signals": kinds,
-        "untried": [kind for kind, readers in SIGNALS.items() if not set(readers) & set(methods.values())],
+        "untried": [kind for kind in list(SIGNALS)[:-1] if not set(SIGNALS[kind]) & set(methods.values())],
         "command": f"python train_auto.py {flags(args, given)} --save model.pt",
         "same_graph": flags(args, {"metric": metric, "seeds": 5}),
         "out_folder": shlex.quote("runs" if args.out == runs_dir() else str(args.out)),
         "leaderboard": dict(zip(listed, rows, strict=True)),
         "homophily": homophily(Inputs(graph).graph),  # without test labels
         "panels": {group: accuracy_on(records, census, part, group) for group in ("uc", "ooc", "all")},
+        "answers": answers(graph, records),
         "on_ooc": accuracy_on(records, census, "val", "ooc")["estimates"],
     }
 
@@ -260,6 +308,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     cli.add_seed_flags(parser, TRAINER.seeds)
     add = parser.add_argument
     add("--no-test", action="store_true", help="leave the test set unscored, and show validation nodes")
+    add("--no-importance", action="store_true", help="do not rank the columns, which takes time")
     add("--html", type=Path, metavar="FILE", help="the page (default: diagnosis-GRAPH.html in --out)")
     settings.add_flags(parser, Settings)
     cli.add_machine_flags(parser)
@@ -273,22 +322,28 @@ def main(argv: list[str] | None = None) -> None:
     if args.html:
         cli.check_output(args.html, "--html", args)
     graph = cli.load_graph(args, args.first_seed)
-    chosen = presets.resolve(TRAINER, graph, None, settings.given(args, Settings), args.out)
+    given = settings.given(args, Settings)
+    chosen = presets.resolve(TRAINER, graph, None, given, args.out)
+    first = runner.Run(TRAINER, graph, chosen, args.first_seed, options)
+    if first.s.refit and not first.stored():  # the page would show nothing of a refit
+        chosen = presets.resolve(TRAINER, graph, None, {"refit": False, **given}, args.out)
+    ranking = [] if args.no_importance else importance(replace(first, chosen=chosen), given)
     records, census = [], Census()
     for seed in range(args.first_seed, args.first_seed + args.seeds):
         graph = graph if seed == args.first_seed else cli.load_graph(args, seed)
-        records.append(runner.run(TRAINER, graph, chosen, seed, options))
+        records.append(runner.Run(TRAINER, graph, chosen, seed, options).record())
         census.add(Inputs(graph, device), seed)
-    note(summary.of(records, presets.standard(graph)))
+    note(summary.with_details(records, graph, TRAINER))
 
-    facts = findings(graph, records, census, args)
+    facts = findings(graph, records, census, args) | {"importance": ranking}
     path = args.html or args.out / f"diagnosis-{runs.safe(graph.name)}.html"
     write_text(path, page(graph=graph, records=records, census=census, **facts))
     if args.json:
         print(json.dumps({key: facts[key] for key in PRINTED.split()} | {"page": str(path)}, default=asdict))
     else:
         print(f"{graph.name}{' (synthetic)' if graph.synthetic else ''}: {facts['headline']}")
-        print(*(f"  {line}" for line in facts["reasons"] + facts["cautions"]), f"wrote {path}", sep="\n")
+        print(*(f"  {printable(line)}" for line in facts["reasons"] + facts["cautions"]), sep="\n")
+        print(*(quality.aligned(ranking) if ranking else ()), f"wrote {path}", sep="\n")
 
 
 if __name__ == "__main__":

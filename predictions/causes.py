@@ -20,6 +20,7 @@ FEW_NODES = 1000  # below this, a score is noisy enough to average over several 
 MOST_SHUFFLES = 3
 SHOWN = 5  # columns, and neighbours, of one answer
 NEGLIGIBLE = 0.005  # a change in its log-odds
+SAMPLED = 10_000  # rows that tell a column's usual value
 EDGES = "(the edges)"
 Features = np.ndarray | sp.csr_array
 
@@ -90,11 +91,16 @@ def importance(graph: Graph, score: Callable[[Graph], float], nodes: int, edges:
 
 
 def with_usual_rows(x: Features, rows: np.ndarray) -> Features:
-    """x with the columns' means in the rows of this mask. A rare word or category is left out instead."""
-    usual = x.mean(0, dtype=np.float64).astype(np.float32)
+    """x with each column's interquartile mean in the rows of this mask.
+
+    That clears a rare flag, category or word. A plain mean would leave a trace of it, which trees would see.
+    """
+    common = np.flatnonzero((x != 0).mean(0) > 0.25)
+    ordered = np.sort(sp.csr_array(x[:: 1 + len(rows) // SAMPLED][:, common]).toarray(), axis=0)
+    quarter, usual = len(ordered) // 4, np.zeros(x.shape[1], np.float32)
+    usual[common] = ordered[quarter : len(ordered) - quarter].mean(0)
     if isinstance(x, np.ndarray):
         return np.where(rows[:, None], usual, x)
-    usual[(x != 0).mean(0) < 0.05] = 0
     return sp.csr_array(x * ~rows[:, None] + sp.csr_array(rows[:, None]) @ sp.csr_array(usual[None]))
 
 

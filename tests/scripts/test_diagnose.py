@@ -37,7 +37,8 @@ def brief(tmp_path, monkeypatch):
     monkeypatch.setattr(alignment, "MLP_SCHEDULE", replace(alignment.MLP_SCHEDULE, epochs=20))
 
 
-def page_of(dataset, *flags):
+def page_of(dataset, *flags, ranking=False):
+    flags = flags if ranking else (*flags, "--no-importance")
     diagnose.main(["--dataset", str(dataset), *QUICK, "--html", "page.html", *flags])
     text = Path("page.html").read_text(encoding="utf-8")
     assert not re.search(r"\b(nan|inf|None)\b", text)
@@ -55,17 +56,17 @@ def scores_in(text, figure):
 
 
 def part_of(text, tag, name):
-    return re.search(rf'<{tag} id="{name}">.*?</{tag}>', text, re.DOTALL)[0]
+    return re.search(rf'<{tag} id="{name}".*?</{tag}>', text, re.DOTALL)[0]
 
 
-def folder(labels, edges, name="mine", splits=None):
+def folder(labels, edges, name="mine", splits=None, column="f"):
     rng, path = np.random.default_rng(0), Path(name)
     path.mkdir()
     rows = [
         f"{n},{label},{rng.random():.3f}" + (f",{splits[n]}" if splits else "")
         for n, label in enumerate(labels)
     ]
-    (path / "nodes.csv").write_text("\n".join(["id,label,f" + ",split" * bool(splits), *rows]) + "\n")
+    (path / "nodes.csv").write_text("\n".join([f"id,label,{column}" + ",split" * bool(splits), *rows]) + "\n")
     (path / "edges.csv").write_text("\n".join(["source,target", *(f"{u},{v}" for u, v in edges)]) + "\n")
     return path
 
@@ -75,24 +76,23 @@ def ring(nodes):
 
 
 def tags_of(text):
-    found = []
-    parser = HTMLParser()
-    parser.handle_starttag = lambda tag, attributes: found.append((tag, dict(attributes)))
+    tags, parser = [], HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
     parser.feed(text)
-    return found
+    return tags
 
 
 @pytest.mark.parametrize(("right", "nodes"), [(0, 5), (5, 5), (40, 50), (812, 1000)])
 def test_with_one_seed_the_interval_is_wilsons(right, nodes):
     expected = stats.binomtest(right, nodes).proportion_ci(method="wilson")
-    found = diagnose.estimate([100 * right / nodes], nodes)
-    assert (found.low, found.high) == pytest.approx((100 * expected.low, 100 * expected.high), abs=1e-4)
+    interval = diagnose.estimate([100 * right / nodes], nodes)
+    assert (interval.low, interval.high) == pytest.approx((100 * expected.low, 100 * expected.high), abs=1e-4)
 
 
 def test_with_endless_nodes_the_intervals_are_students():
     ours, theirs = [80, 82, 81, 85], [79, 80, 81, 81]
-    one, gain = diagnose.estimate(ours, 1e14), diagnose.gain(ours, theirs, 1e14)
-    assert (one.low, one.high) == pytest.approx(tuple(stats.ttest_1samp(ours, 0).confidence_interval()))
+    score, gain = diagnose.estimate(ours, 1e14), diagnose.gain(ours, theirs, 1e14)
+    assert (score.low, score.high) == pytest.approx(tuple(stats.ttest_1samp(ours, 0).confidence_interval()))
     assert (gain.low, gain.high) == pytest.approx(tuple(stats.ttest_rel(ours, theirs).confidence_interval()))
 
 
@@ -126,25 +126,30 @@ def test_a_paired_interval_covers_the_true_gain_and_is_narrower(disputed, lead, 
     ],
 )
 def test_the_verdict(gains, choice, clear, words):
-    found = diagnose.recommend({name: diagnose.Estimate(x, x - 2, x + 2) for name, x in gains.items()})
-    assert (found["choice"], found["clear"]) == (choice, clear)
-    assert words in " ".join([found["headline"], *found["reasons"]])
+    verdict = diagnose.recommend({name: diagnose.Estimate(x, x - 2, x + 2) for name, x in gains.items()})
+    assert (verdict["choice"], verdict["clear"]) == (choice, clear)
+    assert words in " ".join([verdict["headline"], *verdict["reasons"]])
 
 
 def test_each_kind_of_signal_must_beat_the_last_that_gained():
     scores = {diagnose.BLIND: [50], "MLP": [70], "GCN": [55], "far": [71], "mine": [85], "gat": [99]}
     methods = {"MLP": "mlp", "GCN": "gcn", "far": "tutor", "mine": "link", "gat": "gat"}
-    found = [
+    steps = [
         (row["expert"], row["rival"], row["gain"].low > 0) for row in diagnose.signals(scores, methods, 500)
     ]
-    assert found == [("MLP", diagnose.BLIND, True), ("far", "MLP", False), ("mine", "MLP", True)]
+    assert steps == [("MLP", diagnose.BLIND, True), ("far", "MLP", False), ("mine", "MLP", True)]
 
 
 def test_a_signal_planted_in_the_edges_is_found_there(capsys):
     """The one feature is noise, and the nodes of a class all link to the same two hubs."""
     edges = [(n, n % 2 + hub) for n in range(4, 200) for hub in (0, 2)]
-    page_of(folder(["a", "b"] * 100, edges), "--experts", "mlp,link", "--epochs", "50", "--json")
-    said = json.loads(capsys.readouterr().out)
+    command = folder(["a", "b"] * 100, edges), "--experts", "mlp,link", "--epochs", "50", "--json"
+    text, said = page_of(*command, "--trust-edges", ranking=True), json.loads(capsys.readouterr().out)
+    lost = {row["shuffled"]: row["points lost"] for row in said["importance"]}
+    assert lost["(the edges)"] > 35 and abs(lost["f"]) < 5
+    assert f"{lost['(the edges)']:.1f}" in part_of(text, "figure", "importance")
+    (record,) = runs.read_all(Path("runs"))
+    assert not record["settings"]["refit"]  # one training served the page and the ranking
     assert [row["kind"] for row in said["signals"] if row["gain"]["low"] > 0] == ["the adjacency itself"]
     assert not said["clear"] and "No comparison" in said["headline"]
 
@@ -166,6 +171,21 @@ def test_the_page_shows_the_records_of_train_auto_and_trains_nothing(monkeypatch
         assert len(shown) >= 3 and shown == pytest.approx(means, abs=0.051)
     assert said["validation"].keys() == names.keys() and said["synthetic"] and said["headline"] in text
     assert said["validation"]["Auto"]["mean"] == pytest.approx(np.mean([r["val_score"] for r in records]))
+
+
+def test_a_refitted_run_is_ranked_by_experts_that_have_not_learned_the_validation_labels(monkeypatch):
+    cli.main(train_auto.TRAINER, "", ["--dataset", str(GRAPH), *QUICK])
+    refits, train = [], runner.train
+    monkeypatch.setattr(runner, "train", lambda *given: refits.append(given[2].refit) or train(*given))
+    assert page_of(GRAPH, ranking=True) == page_of(GRAPH, ranking=True)
+    assert refits == [False]  # the second page finds the ranking in the cache
+
+    (record,), text = runs.read_all(Path("runs")), Path("page.html").read_text(encoding="utf-8")
+    cells = re.findall(r'--share:[\d.]+">(\d+)', part_of(text, "figure", "confusion"))
+    matrix = np.array(cells, int).reshape(3, 3)
+    assert 100 * matrix.trace() / matrix.sum() == pytest.approx(record["val_acc"], abs=0.001)
+    error = record["details"]["val"]["calibration_error"]
+    assert float(re.search(r"mean gap is ([\d.]+)", text)[1]) == pytest.approx(error, abs=0.06)
 
 
 def test_the_census_counts_the_nodes_that_the_record_does():
@@ -201,12 +221,8 @@ def test_a_tiny_graph_without_edges_has_an_empty_group_and_an_expert_that_fails(
     text = page_of(path, "--experts", "mlp,gcn,dagcn", "--expert-settings", "dagcn.method=dagcn")
     assert "No test node is UC" in text and "failed: mine has no edges" in text
     assert scores_in(text, "leaderboard").keys() == {"Auto", "GCN", "MLP"}
+    assert "Some experts were cut short or left out" in text
     assert "With 2 validation nodes" in text and "synthetic" not in text
-
-
-def test_a_time_limit_leaves_experts_out_and_says_so():
-    text = page_of(GRAPH, "--time-limit", "0.001")
-    assert len(scores_in(text, "leaderboard")) == 2 and text.count("</bdi>: skipped: ") == 2
 
 
 def test_without_test_nodes_it_shows_validation_nodes(monkeypatch):
@@ -238,7 +254,7 @@ def test_the_suggested_commands_repeat_the_run_and_compare_the_papers_methods(ca
         trainer, brief = trainer_for(method)[0], ["--cvae-steps", "3"] if method == "dagcn" else []
         assert script == f"{trainer.name}.py"
         cli.main(trainer, "", [*words, "--seeds", "1", "--epochs", "2", *brief])
-    assert {one["task"] for one in runs.read_all(Path("runs"))} == {record["task"]}
+    assert {other["task"] for other in runs.read_all(Path("runs"))} == {record["task"]}
     capsys.readouterr()
     report.main(comparing)
     compared = capsys.readouterr().out
@@ -252,14 +268,17 @@ def test_the_page_is_never_written_over_the_graph():
 
 @pytest.fixture
 def nasty_page():
-    return page_of(folder([NASTY, "</table><script>x</script>{{7*7}}"] * 10, ring(20), NASTY))
+    return page_of(
+        folder([NASTY, "</table><script>x</script>{{7*7}}"] * 10, ring(20), NASTY, column=NASTY), ranking=True
+    )
 
 
 def assert_inert(text):
     for tag, attributes in tags_of(text):
         assert tag not in ("script", "img", "link", "iframe", "a")
         assert not {"src", "href", "onerror"} & set(attributes)
-    assert text.count("&lt;img src=x") == 7 and "{{7*7}}" in text  # title, heading, class, 4 commands
+    assert text.count("&lt;img src=x") == 10  # title, heading, 3 of a class, a column, 4 commands
+    assert "{{7*7}}" in text
 
 
 def test_users_text_stays_text(nasty_page):

@@ -45,7 +45,7 @@ def clustering(adj: sp.csr_array) -> np.ndarray:
 
 def structure(graph: Graph) -> np.ndarray:
     """(N, STRUCTURE) degrees, the neighbours' degrees, PageRank and clustering, on a logarithmic scale."""
-    adj = graph.adj.astype(np.float64)  # or trees would split on rounding, which follows the rows' order
+    adj = graph.adj.astype(np.float64)  # in float32, equal degrees have a spread, and trees split on it
     mean = neighbours_mean(adj)
     log_in_degree = np.log1p(graph.degree)[:, None]
     log_out_degree = np.log1p(adj.sum(0))[:, None]  # the same, unless the graph is directed

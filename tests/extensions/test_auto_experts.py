@@ -45,10 +45,13 @@ def test_a_directed_graph_has_two_degrees_and_an_isolated_node_none():
     np.testing.assert_allclose(found[-1], [0] * 8 + [np.log(0.15), 0], atol=1e-5)
 
 
-def test_the_structure_does_not_depend_on_the_order_of_the_rows():
-    graph, order = toy(500, edges=5000), np.random.default_rng(0).permutation(500)
+def test_the_structure_holds_no_rounding_for_trees_to_split_on():
+    stars = nx.disjoint_union_all(nx.star_graph(leaves) for leaves in range(2, 50))
+    graph = with_edges(toy(len(stars)), stars)
+    structure, order = signals.structure(graph), np.random.default_rng(0).permutation(graph.nodes)
+    assert not structure[:, 3].any()  # all neighbours of a node have one degree, so their spread is 0
     shuffled = replace(graph, adj=graph.adj[order][:, order].sorted_indices())
-    np.testing.assert_array_equal(signals.structure(shuffled), signals.structure(graph)[order])
+    np.testing.assert_array_equal(signals.structure(shuffled), structure[order])
 
 
 def test_triangles_are_counted_in_blocks_and_never_beyond_the_bound(monkeypatch):

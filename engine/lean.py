@@ -74,7 +74,7 @@ def globals_read(function: Function) -> set[str]:
 
 
 def source_digest(forward: Function) -> str:
-    """A digest of a function's code, and of the helpers of it that a form does without."""
+    """A digest of a function's code, with that of `dropout` and `pick`, which its form partly replaces."""
     called = [helper for helper in (dropout, pick) if helper.__name__ in globals_read(forward)]
     texts = []
     for function in (forward, *called):
@@ -139,6 +139,7 @@ def is_known(part: Any) -> bool:
 
 
 def is_served(network: Network) -> bool:
+    """Does this network run in its lean form?"""
     return is_unedited(network, type(network).forward)
 
 
@@ -152,21 +153,19 @@ def row_by_row(network: Any, g: Inputs, rows: Tensor | None) -> Tensor:
 
 @form("11e965b4770f73b1", stack=Stack)
 def message_passing(network: Any, g: Inputs, rows: Tensor | None) -> Tensor:
-    # BatchNorm trains on the statistics of all nodes, so then only the last layer can leave any out.
-    stack, cut = network.stack, None
-    if (network.training and network.s.batch_norm) or any(map(takes_statistics, stack._modules.values())):
-        if any(isinstance(part, Stack) for part in stack.layers[-1].modules()):  # nor can that one
-            return pick(
-                stacked(network, g, *g.receptive_field(network.operator, None, len(stack.layers))), rows
-            )
-        cut = 1
-    return stacked(network, g, *g.receptive_field(network.operator, rows, len(stack.layers), cut))
+    stack, kind, depth = network.stack, network.operator, len(network.stack.layers)
+    if not ((network.training and network.s.batch_norm) or takes_statistics(stack)):
+        return stacked(network, g, *g.receptive_field(kind, rows, depth))
+    # BatchNorm trains on the statistics of all nodes, so only a last layer without one can leave any out.
+    if any(isinstance(part, Stack) for part in stack.layers[-1].modules()):
+        return pick(stacked(network, g, *g.receptive_field(kind, None, depth)), rows)
+    return stacked(network, g, *g.receptive_field(kind, rows, depth, cut=1))
 
 
 def takes_statistics(part: Any) -> bool:
-    return (
-        part.training if type(part) is nn.BatchNorm1d else any(map(takes_statistics, part._modules.values()))
-    )
+    if type(part) is nn.BatchNorm1d:
+        return part.training
+    return any(map(takes_statistics, part._modules.values()))
 
 
 def stacked(network: Any, g: Inputs, x: Matrix, hops: list[Any]) -> Tensor:
@@ -216,7 +215,7 @@ def on_hop(layer: nn.Module, h: Matrix | Deferred, hop: Hop, g: Inputs | None = 
 
 
 def on_features(layer: nn.Module, x: Matrix, hop: Hop, g: Inputs, recent: Any) -> Tensor:
-    """The same of constant features. `recent` is a frozen network's memory, from `cached_first_layers`."""
+    """A first layer's output on constant features. `cached_first_layers` gives frozen networks `recent`."""
     if recent is None or layer._modules:  # inner modules may hold dropout
         return on_hop(layer, x, hop, g)
     for earlier_x, earlier_hop, out in recent:

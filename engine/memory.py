@@ -54,9 +54,8 @@ def estimates(g: Inputs, networks: Sequence[Builder], s: Any) -> list[int]:
         if hasattr(network, "floats_needed"):
             kept += 4 * (network.floats_needed(g, s) + x.size * (2 if sp.issparse(x) else 1))
             continue
-        layers = getattr(s, "layers", 2)
-        weights = 28 * s.hidden * (g.features + s.hidden * (layers - 2))  # with Adam's state, and the best
-        ceiling = weights + 32 * g.nodes * g.features + 160 * layers * entries * s.hidden
+        weights = 28 * s.hidden * (g.features + s.hidden * (s.layers - 2))  # with Adam's state, and the best
+        ceiling = weights + 32 * g.nodes * g.features + 160 * s.layers * entries * s.hidden
         if weights > free or (ROOMY * ceiling < free and g.nodes * s.hidden < LARGE):
             kept += ceiling
             continue

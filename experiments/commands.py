@@ -19,18 +19,7 @@ from experiments import search_space, study
 from reports.table_files import Cell, require
 
 # The flags of a script that a table cannot give, since run_all.sh decides them.
-RESERVED = (
-    "first_seed",
-    "out",
-    "json",
-    "save",
-    "show",
-    "log_dir",
-    "no_test",
-    "tuned_from",
-    "device",
-    "backend",
-)
+RESERVED = "first_seed out json save show log_dir no_test tuned_from device backend"
 
 
 def words(flags: Mapping[str, Any]) -> list[str]:
@@ -58,6 +47,7 @@ def trainer_of(cell: Cell) -> Trainer:
 
 
 def training(cell: Cell, out: Path) -> list[str]:
+    """The command that trains it, apart from the seeds and --out."""
     script, selecting = ("ooc", {}) if cell.method == "ooc" else methods.script_of(cell.method)
     flags = selecting | {"dataset": cell.dataset} | cell.flags
     if cell.search_folder:  # the winner takes the place of the preset, from which the search started
@@ -67,7 +57,7 @@ def training(cell: Cell, out: Path) -> list[str]:
 
 
 def searching(cell: Cell, out: Path) -> list[str]:
-    """The settings that the cell names are held fixed."""
+    """The command of its search, which holds fixed the settings that the cell names."""
     names = [field.name for field in fields(trainer_of(cell).settings_class)]
     held = [f"{name}={value}" for name, value in cell.flags.items() if name in names]
     flags = {"method": cell.method, **graph_flags(cell)}
@@ -85,7 +75,7 @@ def search_seeds(cell: Cell) -> range:
 
 @cache
 def graph_flags(cell: Cell) -> dict[str, Any]:
-    """Those of its flags that say which graph to read, and how."""
+    """The cell's flags that say which graph to read, and how."""
     cli.add_graph_flags(parser := cli.Parser(None))
     names = vars(parser.parse_args([]))
     return {"dataset": cell.dataset} | {name: value for name, value in cell.flags.items() if name in names}
@@ -97,7 +87,7 @@ def parsed(cell: Cell, out: Path) -> argparse.Namespace:
     trainer = trainer_of(cell)
     parser = cli.parser_for(trainer, None)
     parser.exit_on_error = False
-    known = [name for name in vars(parser.parse_args([])) if name not in RESERVED]
+    known = [name for name in vars(parser.parse_args([])) if name not in RESERVED.split()]
     for name in cell.flags:
         require(name, known, f"setting of {methods.recorded(cell.method)}")
     try:
@@ -129,7 +119,7 @@ class FlipList:
 
     @classmethod
     def of(cls, cell: Cell, seed: int = 0) -> "FlipList | None":
-        """None on a clean graph, on a published attacked one, and under a file of flips."""
+        """The list that a cell needs. A clean graph, a published attacked one and a file need none."""
         name, _, rate = cell.perturb.rpartition(":")
         attack = flips.attack_named(name, seed)
         return cls(tuple(words(graph_flags(cell))), attack, float(rate)) if attack.is_known else None
@@ -149,7 +139,7 @@ class FlipList:
         return ["attacks.py", *self.graph, *words(flags | {"rate": self.rate})]
 
     def contains(self, other: "FlipList") -> bool:
-        """A greedy attack's list starts with that of every smaller budget."""
+        """Does making this list make the other? A greedy list starts with that of every smaller budget."""
         if (other.graph, other.attack) != (self.graph, self.attack):
             return False
         return other.rate <= self.rate if self.attack.method in flips.GREEDY else other.rate == self.rate

@@ -24,15 +24,14 @@ def committed() -> dict[str, list[Record]]:
     return runs.grouped(named, key=lambda record: record["method"])
 
 
-@cache
 def similar(cell: Cell) -> list[Record]:
-    """The cell's own committed runs, or its method's on its graph, or on the largest. GCN's can stand in."""
-    records = committed().get(cell.method) or committed().get("gcn", [])
-    if not records or cell.dataset not in data.NAMES:
+    """The cell's own committed runs, or else its method's on its graph, or else all of its method's."""
+    stand_ins = (cell.method, cell.method.replace("sage", "gcn"), "gcn")
+    records = next((committed()[method] for method in stand_ins if method in committed()), [])
+    if cell.dataset not in data.NAMES:
         return []
-    by_graph = runs.grouped(records, key=lambda record: record["dataset"])
-    nearest = by_graph.get(cell.dataset) or by_graph[max(by_graph, key=size)]
-    return [record for record in nearest if cell.matches(record)] or nearest
+    here = [record for record in records if record["dataset"] == cell.dataset]
+    return [record for record in here if cell.matches(record)] or here or records
 
 
 def width(graph: str) -> int:
@@ -45,21 +44,21 @@ def size(graph: str) -> float:
     return facts.nodes * width(graph) + 0.06 * facts.edges
 
 
+@cache
 def seconds(cell: Cell) -> float:
     """The time of one seed."""
-    if not (records := similar(cell)):
-        return UNKNOWN
-    graph = records[0]["dataset"]
-    scale = size(cell.dataset) * width(cell.dataset) / (size(graph) * width(graph))
-    return scale * median(record["seconds"] for record in records)
+    work = {graph: size(graph) * width(graph) for graph in data.NAMES}
+    scaled = [record["seconds"] * work[cell.dataset] / work[record["dataset"]] for record in similar(cell)]
+    return median(scaled or [UNKNOWN])
 
 
 def memory(cell: Cell) -> int:
-    """The bytes that a job of this cell needs on its device."""
-    if not (records := similar(cell)):
+    """The bytes that a job of this cell needs on its device, scaled from the largest graph that tells."""
+    if not (by_graph := runs.grouped(similar(cell), key=lambda record: record["dataset"])):
         return jobs.WORKER_BYTES
-    mib = max(0, median(record["peak_mib"] for record in records) - IDLE_MIB)
-    return jobs.PROCESS_BYTES + int(2**20 * mib * size(cell.dataset) / size(records[0]["dataset"]))
+    largest = max(by_graph, key=size)
+    mib = max(0, median(record["peak_mib"] for record in by_graph[largest]) - IDLE_MIB)
+    return jobs.PROCESS_BYTES + int(2**20 * mib * size(cell.dataset) / size(largest))
 
 
 def attack_seconds(flip_list: FlipList) -> float:

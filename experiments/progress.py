@@ -7,7 +7,9 @@ import json
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import torch
 from filelock import FileLock
@@ -118,10 +120,17 @@ class Progress:
         with suppress(Unavailable):
             flips.perturb(graph, cell.perturb)
             return None
-        split = flips.made_for(graph)
-        return FlipList.of(
-            cell, next(n for n in range(seed + 1) if flips.made_for(self.graph(cell, n)) == split)
-        )
+        splits = [flips.made_for(self.graph(cell, earlier)) for earlier in range(seed + 1)]
+        return FlipList.of(cell, splits.index(splits[seed]))
+
+    @cached_property
+    def stored_lists(self) -> list[dict[str, Any]]:
+        """What each committed or cached list of flips says of itself."""
+        sidecars = []
+        for path in (*flips.COMMITTED.glob("*.csv"), *cache_dir().glob("flips/*/*.csv")):
+            with suppress(UserError):  # a damaged list must not hide the others
+                sidecars.append(flips.provenance(path))
+        return sidecars
 
     def probably_absent_list(self, cell: Cell, seed: int) -> FlipList | None:
         """As `absent_list`, but without fetching Pro-GNN's graphs, whose lists are known by name."""
@@ -131,15 +140,10 @@ class Progress:
                 return self.absent_list(cell, seed)
             return wanted
         count = flips.budget(data.describe(cell.dataset), wanted.rate)  # type: ignore[arg-type]
-        for path in (*flips.COMMITTED.glob("*.csv"), *cache_dir().glob("flips/*/*.csv")):
-            with suppress(UserError):  # a damaged list must not hide the others
-                about = flips.provenance(path)
-                is_long_enough = about.get("flips", 0) >= count == about.get("budget", count)
-                if is_long_enough and (about["dataset"], about["attack"]) == (
-                    cell.dataset,
-                    wanted.attack.name,
-                ):
-                    return None
+        for about in self.stored_lists:
+            is_alike = (about.get("dataset"), about.get("attack")) == (cell.dataset, wanted.attack.name)
+            if is_alike and about["flips"] >= count == about.get("budget", count):
+                return None
         return wanted
 
 
@@ -149,19 +153,18 @@ def explain(out: Path, considered: Iterable[Cell], reasons: dict[Cell, str]) -> 
     def reason(cell: Cell, why: str = "") -> missing.Reason:
         return missing.Reason(why, cell.method, cell.dataset, perturb=cell.perturb or missing.CLEAN)
 
-    settled = {(cell.method, cell.dataset, cell.perturb or missing.CLEAN) for cell in considered}
+    def is_settled(old: missing.Reason) -> bool:
+        return missing.Reason("", old.method, old.dataset, perturb=old.perturb or missing.CLEAN) in settled
+
+    settled = set(map(reason, considered))
     out.mkdir(parents=True, exist_ok=True)
     with FileLock(out / ".missing.lock"):
         old = missing.read(out)
         new = list(dict.fromkeys(reason(cell, why) for cell, why in reasons.items()))
-        new += [
-            kept for kept in old if (kept.method, kept.dataset, kept.perturb or missing.CLEAN) not in settled
-        ]
+        new += [kept for kept in old if not is_settled(kept)]
         if new != old:
             lines = [f"format = {missing.FORMAT}"]
             for entry in map(asdict, new):  # a JSON string is a TOML string
-                lines += ["", "[[missing]]"]
-                lines += [
-                    f"{key} = {json.dumps(text, ensure_ascii=False)}" for key, text in entry.items() if text
-                ]
+                texts = {key: json.dumps(text, ensure_ascii=False) for key, text in entry.items() if text}
+                lines += ["", "[[missing]]", *(f"{key} = {text}" for key, text in texts.items())]
             write_text(out / "missing.toml", "\n".join(lines) + "\n")

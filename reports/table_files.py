@@ -103,7 +103,7 @@ class TableFile:
         return self.cells.get((row, column))
 
 
-NO_TABLE = TableFile("", "", {}, {}, {}, "", {}, SEEDS, TRIALS)
+NO_TABLE = TableFile("", "Node classification", {}, {}, {}, "", {}, SEEDS, TRIALS)
 
 
 @dataclass(frozen=True)
@@ -188,7 +188,7 @@ def parse(content: Entry, path: Path) -> TableFile:
         if len(alike) > 1:
             raise UserError(f"two files give {name}, and their records would have one name. Rename one.")
     against = require(content.get("against", next(iter(own_rows or rows))), rows, "row to test against")
-    title = content.get("title", parent.title or path.stem)
+    title = content.get("title", parent.title)
     return TableFile(path.stem, title, rows, columns, cells, against, defaults, seeds, trials)
 
 
@@ -284,8 +284,6 @@ def require(name: str, known: Collection[str], kind: str) -> str:
 
 def located(key: str, value: Any, folder: Path) -> Any:
     """A path in a table file is relative to that file. That includes the mine.py of mowst-mine.py:Net."""
-    if isinstance(value, list) and key not in CELL_KEYS:
-        return [located(key, element, folder) for element in value]
     if not isinstance(value, str) or (key == "dataset" and value in GRAPHS):
         return value
 
@@ -296,6 +294,7 @@ def located(key: str, value: Any, folder: Path) -> Any:
         variant = methods.mixture(value)[0] if key == "method" else None
         prefix = "adaptive-" if key == "perturb" else "" if variant is None else f"mowst-{variant}"
         return prefix + re.sub(r"[^,+]+\.py(?=:)", lambda file: absolute(file[0]), value.removeprefix(prefix))
-    if key == "dataset" or re.search(r"\.[A-Za-z]+$", value):
-        return absolute(value) if Path(absolute(value)).exists() else value
-    return value
+    is_path = key == "split_file" or (
+        key in ("dataset", "perturb") and value and Path(absolute(value)).exists()
+    )
+    return absolute(value) if is_path else value

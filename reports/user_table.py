@@ -19,14 +19,16 @@ from reports.table_files import CELL_KEYS, Cell, TableFile
 
 LEVEL = 0.05  # of the paired tests, all taken together
 RANK = "Mean rank"
-ABOVE, BELOW, COMMITTED = "↑", "↓", "°"
+SIGNIFICANT, COMMITTED = "*", "°"
+CHOSEN = {"color": "black", "marker": "*", "linewidth": 1.8}  # the curve of the row that is tested against
 
 
 class UserTable:
-    """The cells that it inherits from one of our tables come from results/, if they are there."""
+    """A table file and its runs. Cells inherited from ours come from results/, if it has them."""
 
     def __init__(self, file: TableFile, afresh: bool = False):
         self.file = file
+        self.runs = {labels: Runs() for labels in product(file.rows, file.columns)}  # `write` fills them
         self.committed: dict[Cell, Runs] = {}
         inherited = [cell for cell in file.cells.values() if cell.inherited]
         if inherited and not afresh and (records := list(read_all(ROOT / "results"))):
@@ -42,14 +44,9 @@ class UserTable:
 
     def write(self, done: dict[Cell, list[Record]], out: Path) -> str:
         """Write its files, given the records of the cells to train. Returns the text to print."""
-        self.runs = {labels: Runs() for labels in product(self.file.rows, self.file.columns)}
         for labels, cell in self.file.cells.items():
             runs = self.committed[cell] if self.is_committed(cell) else Runs.of(done[cell])
             self.runs[labels] = replace(runs, cell=cell)
-        self.measures = {
-            column: cells.measure(*(self.runs[row, column] for row in self.file.rows))
-            for column in self.file.columns
-        }
         if not (table := self.table()):
             return f"There is no table {self.file.name}, since none of its runs has finished."
         reasons = missing.read(out)
@@ -59,9 +56,13 @@ class UserTable:
         files = "\n".join([*map(str, paths), f"{figure}.png", f"{figure}.pdf"])
         return f"\n{export.captioned(table, reasons)}\n\n{files}"
 
+    def metric(self, column: str) -> str:
+        """The metric that all its rows share, or else accuracy."""
+        return cells.measure(*(self.runs[row, column] for row in self.file.rows))[1]
+
     def path(self, column: str) -> str:
         """Where a record has the column's score."""
-        return f"test_{self.measures[column][0]}"
+        return "test_acc" if self.metric(column) == "accuracy" else "test_score"
 
     def tests(self) -> dict[tuple[str, str], tuple[float, float]]:
         """Each cell's mean difference from the chosen row's, and its p-value after Holm's correction."""
@@ -81,7 +82,7 @@ class UserTable:
         mark, parts = "", dict(entry.parts)
         if test:
             parts["difference"], parts["p"] = test
-            mark = "" if parts["p"] >= LEVEL else ABOVE if parts["difference"] > 0 else BELOW
+            mark = SIGNIFICANT if parts["p"] < LEVEL else ""
         mark += COMMITTED if self.is_committed(cell) else ""
         preset = f"searched, {cell.trials} trials" if cell.trials else entry.preset
         return replace(entry, mark=mark, parts=parts, preset=preset)
@@ -104,14 +105,14 @@ class UserTable:
 
     def caption(self, tests: int, ranked: int) -> str:
         said = ["Test accuracy in %, mean ± sd."]
-        for metric, columns in grouped(self.measures, lambda column: self.measures[column][1]).items():
+        for metric, columns in grouped(self.file.columns, self.metric).items():
             if metric != "accuracy":
                 said.append(f"Scored by {metric} instead: {'; '.join(columns)}.")
         if synthetic := [column for (_, column), runs in self.runs.items() if runs and runs["synthetic"]]:
             said.append(f"Synthetic graphs: {'; '.join(dict.fromkeys(synthetic))}.")
         if tests:
             said.append(
-                f"{ABOVE} {BELOW}: above or below {self.file.against}, by a t-test paired by split and seed, "
+                f"{SIGNIFICANT}: differs from {self.file.against}, by a t-test paired by split and seed, "
                 f"at {100 * LEVEL:g} % after Holm's correction for {tests} test{'s' * (tests > 1)}."
             )
         if 0 < ranked < len(self.file.columns):
@@ -129,23 +130,26 @@ class UserTable:
         curves = [(title, rates) for title, rates in curves if len(run.intersection(rates)) > 1]
         drawn = {column for _, rates in curves for column in rates}
         singles = [column for column in self.file.columns if column in run - drawn]
-        height = max(1.7, 0.4 + 0.16 * len(rows) * bool(singles))
+        height = max(2.0, 0.4 + 0.16 * len(rows) * bool(singles))
         figure, axes = plot_style.panels([*singles, *(title for title, _ in curves)], height)
         labels = [plot_style.wrapped(row, 30) for row in rows]
 
         for ax, column in zip(axes, singles, strict=False):
             scores = [self.runs[row, column].values(self.path(column)) for row in rows]
             plot_style.dots(ax, scores, **plot_style.SERIES[0])
+            chosen = self.runs[self.file.against, column].mean(self.path(column))
+            ax.axvline(chosen, color="black", linewidth=0.5, linestyle=":")
             plot_style.label_rows(ax, labels)
             ax.tick_params(labelleft=axes.index(ax) % ax.get_gridspec().ncols == 0)
-            ax.set_xlabel(f"Test {self.measures[column][1]} (%)")
+            ax.set_xlabel(f"Test {self.metric(column)} (%)")
         for ax, (_, rates) in zip(axes[len(singles) :], curves, strict=True):
             looks = cycle(product(("-", "--", ":"), plot_style.SERIES))
             for row, label, (dash, style) in zip(rows, labels, looks, strict=False):
                 scores = [self.runs[row, column].values(self.path(column)) for column in rates]
                 label = f" {label}"  # a legend would hide one that starts with _
-                plot_style.curve(ax, list(rates.values()), scores, label=label, linestyle=dash, **style)
-            metric = self.measures[max(rates, key=rates.__getitem__)][1]
+                style = CHOSEN if row == self.file.against else style | {"linestyle": dash}
+                plot_style.curve(ax, list(rates.values()), scores, label=label, **style)
+            metric = self.metric(next(column for column in rates if column in run))
             ax.set(xlabel="Edges flipped (%)", ylabel=f"Test {metric} (%)", xticks=list(rates.values()))
         return plot_style.finish(figure)
 

@@ -41,7 +41,7 @@ def test_a_column_overrides_the_top_and_a_row_overrides_both(read):
         ("own", "B"): (4, "", 2),
     }
     assert table.cell("plain", "A").flags == {"hidden": 1, "weight_decay": 0.5}
-    assert (table.title, table.against) == ("mine", "plain")
+    assert (table.title, table.against) == ("Node classification", "plain")
 
 
 def test_only_and_except_leave_blanks(read):

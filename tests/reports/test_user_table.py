@@ -50,8 +50,8 @@ def test_bold_ranks_and_tests_that_are_corrected_for_their_number(written):
     assert sorted(raw, key=raw.get)[2] == ("A", "CS") and raw["A", "CS"] < 0.05 < 2 * raw["A", "CS"]
     assert float(lines["A"]["CS p"]) == pytest.approx(2 * raw["A", "CS"], abs=1e-4)
     assert float(lines["B"]["Cora difference"]) == pytest.approx(-9.95)
-    assert line_of(table, "A") == ["**86.0 ± 0.8** ↑", "**92.5 ± 2.0**", "**1.0**"]
-    assert line_of(table, "B") == ["71.0 ± 0.8 ↓", "91.0 ± 0.8", "2.5"]
+    assert line_of(table, "A") == [r"**86.0 ± 0.8** \*", "**92.5 ± 2.0**", "**1.0**"]
+    assert line_of(table, "B") == [r"71.0 ± 0.8 \*", "91.0 ± 0.8", "2.5"]
     assert "correction for 4 tests" in table.printed
 
 
@@ -77,8 +77,8 @@ def test_our_rows_come_from_results_and_are_marked_unless_asked_afresh(written, 
         ("Mine", "Cora"),
         ("Mine", "CS"),
     ]
-    assert line_of(table, "GCN")[0] == "**80.5 ± 0.7** ↑°" and "°" not in line_of(table, "GCN")[1]
-    assert lines["GCN"]["Cora mark"] == "↑°" and "°: from the committed runs" in table.printed
+    assert line_of(table, "GCN")[0] == r"**80.5 ± 0.7** \*°" and "°" not in line_of(table, "GCN")[1]
+    assert lines["GCN"]["Cora mark"] == "*°" and "°: from the committed runs" in table.printed
 
     table, _ = written(text, lambda cell: (50.0, 53.0), afresh=True)
     assert len(table.to_train()) == 4 and "°" not in table.printed

@@ -21,38 +21,12 @@ from common.errors import note, run_script
 from common.files import runs_dir
 from common.methods import mixture
 from common.runs import grouped
-from reports import (
-    cells,
-    compare,
-    items,
-    measures,
-    plot_style,
-    simplex,
-    stats,
-    tables_attack,
-    tables_beyond,
-    tables_dagcn,
-    tables_mowst,
-)
+from reports import cells, compare, items, measures, plot_style, simplex, stats, tables_attack, tables_mowst
 from reports.cells import Grid, Results, Runs, by_condition, select
 from reports.names import graph_name
-from reports.plot_style import (
-    BLUE,
-    GREEN,
-    GREY,
-    ORANGE,
-    PUBLISHED,
-    SERIES,
-    SKY,
-    Style,
-    curve,
-    dots,
-    finish,
-    label_rows,
-    log_x,
-    panels,
-    wrapped,
-)
+from reports.plot_style import BLUE, GREEN, GREY, ORANGE, PUBLISHED, SERIES, SKY, Style, finish, panels
+from reports.tables_beyond import expert_weights, score_of
+from reports.tables_dagcn import sweeps
 
 # A figure is a function from a folder's runs to a Figure, or to None if they hold nothing for it. Its
 # docstring is its title and its caption in the report. To add one, enter it in FIGURES, at the end.
@@ -69,7 +43,7 @@ def title(runs: Runs) -> str:
 
 def holding(results: Results, path: str) -> list[Runs]:
     """The newest cell of each method on each clean graph that has this figure. Design runs count too."""
-    having = [runs for runs in select([*results.tested, *results.design], perturb="") if runs.values(path)]
+    having = [runs for runs in select(results.trained, perturb="") if runs.values(path)]
     alike = grouped(having, key=lambda runs: (runs.condition, runs["method"]))
     return [max(same, key=lambda runs: runs.made) for same in alike.values()]
 
@@ -79,14 +53,12 @@ def unchanged(results: Results, path: str, *methods: str) -> list[list[Runs]]:
 
     It is one of a preset as it stands; on a graph with none, one of the quick run.
     """
-    having = [
-        runs for runs in select(results.tested, perturb="") if runs["method"] in methods and runs.values(path)
-    ]
-    graphs = by_condition(having).values()
-    usable = ([runs for runs in here if runs.plain] or select(here, tag=cells.QUICK) for here in graphs)
-    return [
-        [same[0] for same in grouped(here, lambda runs: runs["method"]).values()] for here in usable if here
-    ]
+    having = [runs for runs in select(results.tested, perturb="") if runs.values(path)]
+    graphs = []
+    for here in by_condition(runs for runs in having if runs["method"] in methods).values():
+        if usable := [runs for runs in here if runs.plain] or select(here, tag=cells.QUICK):
+            graphs.append([same[0] for same in grouped(usable, lambda runs: runs["method"]).values()])
+    return graphs
 
 
 def curves(runs: Runs, name: str) -> tuple[list[int], np.ndarray]:
@@ -105,7 +77,7 @@ def row_panels(
     wide = max(map(len, labels)) > 24
     figure, axes = panels(list(shown), 0.45 + 0.16 * len(labels), across, wide, sharey=True)
     for ax in axes:
-        label_rows(ax, [wrapped(label, 50, 1) for label in labels])
+        plot_style.label_rows(ax, [plot_style.wrapped(label, 50, 1) for label in labels])
     return figure, axes, labels
 
 
@@ -118,7 +90,8 @@ def scores(shown: Grid, across: int) -> Figure | None:
         column = [rows.get(label, Runs()) for label in labels]
         key, metric = cells.measure(*column)
         ax.set_xlabel("" if metric == "accuracy" else f"({metric})")
-        dots(ax, [runs.values(f"test_{key}") for runs in column], label="ours, mean ± sd", **SERIES[0])
+        values = [runs.values(f"test_{key}") for runs in column]
+        plot_style.dots(ax, values, label="ours, mean ± sd", **SERIES[0])
         if not np.isnan(theirs := [*map(measures.published_mean, column)]).all():
             ax.plot(theirs, range(len(labels)), label="published mean", markersize=4.5, **PUBLISHED)
     return finish(figure, "Test accuracy (%)", order=["ours, mean ± sd"])
@@ -154,9 +127,7 @@ def weak_strong(results: Results) -> Figure | None:
     claims that two GCNs are worse and less stable.
     """
     pairs = []
-    for here in by_condition(
-        select([*results.tested, *results.design], tag=cells.FIGURE, perturb="")
-    ).values():
+    for here in by_condition(select(results.trained, tag=cells.FIGURE, perturb="")).values():
         weak, strong = (select(here, method=method) for method in ("mowst-star-gcn", "mowst-star-gcn+gcn"))
         if weak and strong:
             pairs.append(max(product(weak, strong), key=lambda pair: (compare.likeness(*pair), pair[0].made)))
@@ -165,14 +136,13 @@ def weak_strong(results: Results) -> Figure | None:
     drawn = [runs for pair in pairs for runs in pair]
     tested = all(len(runs.values("details.curve.test_score")) == len(runs) for runs in drawn)
     key, part = ("test_score", "Test") if tested else ("val_score", "Validation")
+    styles = ("weak-strong", BLUE, "-"), ("strong-strong", ORANGE, "--")
     figure, axes = panels([f"{weak.condition.name}, seeds: {len(weak)}" for weak, _ in pairs])
     for ax, pair in zip(axes, pairs, strict=True):
-        for runs, name, colour, dash in zip(
-            pair, ("weak", "strong"), (BLUE, ORANGE), ("-", "--"), strict=True
-        ):
+        for runs, (name, colour, dash) in zip(pair, styles, strict=True):
             epochs, values = curves(runs, key)
             mean, sd = np.array([*map(stats.mean_sd, values.T.tolist())]).T
-            ax.plot(epochs, mean, dash, color=colour, label=f"{name}-strong")
+            ax.plot(epochs, mean, dash, color=colour, label=name)
             ax.fill_between(epochs, mean - sd, mean + sd, color=colour, alpha=0.18, linewidth=0)
     return finish(figure, "Epoch", f"{part} {cells.measure(*drawn)[1]} (%)")
 
@@ -214,9 +184,8 @@ def denoising(results: Results) -> Figure | None:
         return None
     figure, axes = panels([f"{runs.condition.name}: {runs.name}" for runs in traced], 2.5)
     for ax, runs in zip(axes, traced, strict=True):
-        start, end, sure = (
-            np.array(runs.values(f"details.moves.{key}")[0]) for key in ("before", "after", "confident")
-        )
+        moves = next(record["details"]["moves"] for record in runs.records if "moves" in record["details"])
+        start, end, sure = (np.array(moves[key]) for key in ("before", "after", "confident"))
         ax.add_collection(LineCollection(list(np.stack([start, end], 1)), colors="#DDDDDD", linewidths=0.3))
         for nodes, name, style in ((sure, "most confident", SERIES[1]), (~sure, "others", SERIES[0])):
             marks: Style = style | {"linestyle": "none", "markeredgewidth": 0.5}
@@ -253,9 +222,8 @@ def theorem_on_simplex(results: Results) -> Figure:
         for letter, point in (("α", alpha), ("u", np.full(3, 1 / 3))):
             ax.plot(*point @ corners, ".", color="black")
             ax.annotate(letter, point @ corners, (5, -9), textcoords="offset points")
-        for (gate, best), mark in zip(
-            simplex.minimisers(p, alpha, mu, dispersion).items(), marks, strict=False
-        ):
+        minimisers = simplex.minimisers(p, alpha, mu, dispersion)
+        for (gate, best), mark in zip(minimisers.items(), marks, strict=False):
             ax.plot(*(best @ corners).T, label=f"p° for {gate}", **PUBLISHED | mark)
         ax.set_aspect("equal")
         ax.set_axis_off()
@@ -288,14 +256,11 @@ def routing(results: Results, by_edges: bool = False) -> Figure | None:
     for ax, here in zip(axes, graphs, strict=True):
         for runs in here:
             points = []
-            keys = ("routed", "acc", "edges", "full.edges")
-            for routed, acc, edges, full in zip(
-                *(runs.values(f"details.test.routing.{key}") for key in keys), strict=True
-            ):
-                # Even threshold 0 routes the nodes whose confidence is 0, so no less can be reached.
-                points.append(
-                    [np.interp(shares, routed, y, left=np.nan) for y in (acc, np.divide(edges, max(full, 1)))]
-                )
+            for record in runs.records:
+                if sweep := cells.get_path(record, "details.test.routing"):
+                    figures = sweep["acc"], np.divide(sweep["edges"], max(sweep["full"]["edges"], 1))
+                    # Even threshold 0 routes the nodes whose confidence is 0, so no less can be reached.
+                    points.append([np.interp(shares, sweep["routed"], y, left=np.nan) for y in figures])
             accuracy, work = np.mean(points, 0)
             ax.plot(100 * (work if by_edges else shares), accuracy, label=runs.name, **styles[runs["method"]])
     x = "Edges read (% of a full pass)" if by_edges else "Test nodes routed to the GNN (%)"
@@ -333,15 +298,16 @@ def ooc(results: Results) -> Figure | None:
         means, sds = zip(*(stats.mean_sd(share.tolist()) for share in shares), strict=True)
         bars = top.bar(np.arange(len(graphs)) + shift, means, 0.25, yerr=sds, color=colour, label=views[view])
         top.bar_label(bars, fmt="%.0f", padding=2, size=7)
-    top.set_xticks(range(len(graphs)), [wrapped(runs.condition.name, 80 // len(graphs)) for runs in graphs])
+    names = [runs.condition.name for runs in graphs]
+    top.set_xticks(range(len(graphs)), [plot_style.wrapped(name, 80 // len(graphs)) for name in names])
     top.set(xlim=(-0.7, len(graphs) - 0.3), ymargin=0.15)
     top.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
 
     for ax, key, x in ((left, "by_degree", "Degree"), (right, "by_distance", "Hops to the nearest label")):
-        for runs, style in zip(graphs, SERIES, strict=False):
+        for runs, name, style in zip(graphs, names, SERIES, strict=False):
             nodes, in_ooc = (np.sum(runs.values(f"details.{key}.{count}"), 0) for count in ("nodes", "ooc"))
             share = np.where(nodes >= FEWEST * len(runs), 100 * in_ooc / nodes.clip(1), np.nan)
-            ax.plot(runs["details"][key]["bins"], share, label=wrapped(runs.condition.name, 28, 1), **style)
+            ax.plot(runs["details"][key]["bins"], share, label=plot_style.wrapped(name, 28, 1), **style)
         ax.set(xlabel=x, ylim=(0, 104))
         ax.tick_params("x", labelsize=7, labelrotation=40 if key == "by_degree" else 0)
     figure.align_xlabels()
@@ -364,14 +330,13 @@ def theorem2(results: Results) -> Figure | None:
         "real_graph": SERIES[2] | {"linestyle": ":", "label": "this graph"},
     }
     for ax, runs in zip(axes, graphs, strict=True):
-        sweeps = [record["details"]["theorem2"] for record in runs.records]
-        labels = sweeps[0]["labels"]
+        labels = runs["details"]["theorem2"]["labels"]
+        by_seed = runs.series("details.theorem2.labels")
+        alike = runs.only(seed for seed in by_seed.index if by_seed[seed] == labels)
         for key, style in series.items():
-            ax.plot(
-                labels, np.mean([sweep[key] for sweep in sweeps if sweep["labels"] == labels], 0), **style
-            )
+            ax.plot(labels, np.mean(alike.values(f"details.theorem2.{key}"), 0), **style)
         ax.axvline(runs["details"]["labels"], color=GREY, linewidth=0.7, label="the split's labels")
-        log_x(ax, labels)
+        plot_style.log_x(ax, labels)
         ax.set_ylim(-0.03, 1.03)
     return finish(figure, "Labelled nodes", "P(no label within two hops)")
 
@@ -379,14 +344,12 @@ def theorem2(results: Results) -> Figure | None:
 def dagcn_accuracy(results: Results) -> Figure | None:
     """Test accuracy on DaGCN's graphs."""
     grid = results.grid("dagcn-accuracy")
-    return scores(
-        {graph: {row: grid[row][graph] for row in grid if grid[row][graph]} for graph in grid["GCN"]}, 4
-    )
+    shown = {graph: {row: grid[row][graph] for row in grid if grid[row][graph]} for graph in grid["GCN"]}
+    return scores(shown, across=4)
 
 
-VICTIMS = dict(
-    zip(("DaGCN", "GCN", "Mowst* (GCN)", "Mowst (GCN)", "GAT", "GCN-Jaccard", "Pro-GNN"), SERIES, strict=True)
-)
+VICTIMS = ("DaGCN", "GCN", "Mowst* (GCN)", "Mowst (GCN)", "GAT", "GCN-Jaccard", "Pro-GNN")
+STYLES = dict(zip(VICTIMS, SERIES, strict=True))
 MLP_LINE: Style = {"color": GREY, "linestyle": "-.", "linewidth": 0.9, "label": "MLP"}
 PERCENTS = [float(rate.removesuffix(" %")) for rate in tables_attack.RATES]
 
@@ -413,18 +376,14 @@ def attack(results: Results) -> Figure | None:
         if mlp := rows.pop("MLP")[0]:
             ax.axhline(mlp.mean(), **MLP_LINE)
         for victim, row in rows.items():
-            if any(row):
-                curve(ax, PERCENTS, [runs.values() for runs in row], label=victim, **VICTIMS.get(victim, {}))
+            if any(points := [runs.values() for runs in row]):
+                plot_style.curve(ax, PERCENTS, points, label=victim, **STYLES.get(victim, {}))
         planned = [runs.cell for runs in rows["GCN"] if runs.cell]
         for name in ("GCN", "DaGCN", "Pro-GNN"):
             figures = [published.accuracy(name.lower(), cell.dataset, cell.perturb) for cell in planned]
-            hollow: Style = VICTIMS[name] | {"linestyle": ":", "fillstyle": "none", "markersize": 4.5}
-            ax.plot(
-                PERCENTS,
-                [published.mean_sd(text)[0] for text in figures],
-                label=f"{name}, published",
-                **hollow,
-            )
+            means = [published.mean_sd(text)[0] for text in figures]
+            hollow: Style = STYLES[name] | {"linestyle": ":", "fillstyle": "none", "markersize": 4.5}
+            ax.plot(PERCENTS, means, label=f"{name}, published", **hollow)
         ax.set_xticks(PERCENTS)
     return finish(figure, "Perturbation rate (%)", "Test accuracy (%)", order=["MLP", *rows])
 
@@ -445,7 +404,7 @@ def loss(results: Results) -> Figure | None:
                 epochs, values = curves(runs, key)
                 ax.plot(epochs, values.mean(0), dash, color=colour, label=f"{runs.name}, {part}")
         ax.set_ylim(0, 1.15 * max(curves(runs, "val_loss")[1].mean(0).max() for runs in pair))
-        log_x(ax)
+        plot_style.log_x(ax)
     return finish(figure, "Epoch", "Loss")
 
 
@@ -459,14 +418,11 @@ def assembling(results: Results) -> Figure | None:
     figure, axes = panels([f"{title(runs)}: {runs.name}" for (runs,) in graphs], 1.5, sharey=True)
     for ax, (runs,) in zip(axes, graphs, strict=True):
         for group, colour, shift in (("uc", SKY, -0.19), ("ooc", ORANGE, 0.19)):
-            shares = [
-                measures.dsknn_share(runs.series, f"{measures.GROUPS}.{group}", layer) for layer in (1, 2)
-            ]
-            means, sds = zip(*(stats.mean_sd(share.tolist()) for share in shares), strict=True)
-            label = f"{group.upper()} test nodes"
-            bars = ax.bar(
-                [1 + shift, 2 + shift], means, 0.36, yerr=sds, color=colour, ecolor=GREY, label=label
-            )
+            nodes, label = f"{measures.GROUPS}.{group}", f"{group.upper()} test nodes"
+            shares = [measures.dsknn_share(runs.series, nodes, layer).tolist() for layer in (1, 2)]
+            means, sds = zip(*map(stats.mean_sd, shares), strict=True)
+            places = [1 + shift, 2 + shift]
+            bars = ax.bar(places, means, 0.36, yerr=sds, color=colour, ecolor=GREY, label=label)
             ax.bar_label(bars, fmt="%.2f", padding=2, size=7)
         ax.set_xticks([1, 2], ["Layer 1", "Layer 2"])
         ax.margins(y=0.15)
@@ -478,12 +434,13 @@ def sensitivity(results: Results) -> Figure | None:
 
     On Cora, mean ± sd. The values are evenly spaced, and each panel has its own scale.
     """
-    if not (sweeps := tables_dagcn.sweeps(results)):
+    if not (swept := sweeps(results)):
         return None
-    figure, axes = panels([f"Cora, seeds: {min(map(len, sweep.values()))}" for sweep in sweeps.values()])
-    for ax, (symbol, sweep) in zip(axes, sweeps.items(), strict=True):
+    figure, axes = panels([f"Cora, seeds: {min(map(len, sweep.values()))}" for sweep in swept.values()])
+    for ax, (symbol, sweep) in zip(axes, swept.items(), strict=True):
         for path, name, style in (("test_acc", "test", SERIES[0]), ("val_acc", "validation", SERIES[2])):
-            curve(ax, range(len(sweep)), [runs.values(path) for runs in sweep.values()], label=name, **style)
+            points = [runs.values(path) for runs in sweep.values()]
+            plot_style.curve(ax, range(len(sweep)), points, label=name, **style)
         preset = [runs.plain for runs in sweep.values()].index(True)
         ax.axvline(preset, color=GREY, linestyle=":", label="the preset")
         ax.set_xticks(range(len(sweep)), [f"{value:g}" for value in sweep])
@@ -507,7 +464,7 @@ def own_attacks(results: Results) -> Figure | None:
             ax.axvline(mlp.mean(), **MLP_LINE)
         for shift, victim in zip((-0.22, 0, 0.22), ("GCN", "Mowst* (GCN)", "DaGCN"), strict=True):
             rows = [grid[victim].get(attack, Runs()).values() for attack in attacks]
-            dots(ax, rows, shift, label=victim, **VICTIMS[victim])
+            plot_style.dots(ax, rows, shift, label=victim, **STYLES[victim])
     return finish(figure, "Test accuracy (%)")
 
 
@@ -519,8 +476,8 @@ def attack_routing(results: Results) -> Figure | None:
     for ax, rows in zip(axes, graphs.values(), strict=True):
         for label, (victim, layer) in tables_attack.SHARES.items():
             if any(shares := [tables_attack.share(runs, layer) for runs in rows[victim]]):
-                style: Style = VICTIMS[victim] | ({"linestyle": "--", "mfc": "white"} if layer == 2 else {})
-                curve(ax, PERCENTS, shares, label=label, **style)
+                style: Style = STYLES[victim] | ({"linestyle": "--", "mfc": "white"} if layer == 2 else {})
+                plot_style.curve(ax, PERCENTS, shares, label=label, **style)
         ax.set(xticks=PERCENTS, ylim=(-0.03, 1.03))
     return finish(figure, "Perturbation rate (%)", "Mean share") if any(ax.lines for ax in axes) else None
 
@@ -541,14 +498,14 @@ def auto_experts(results: Results) -> Figure | None:
     """
     if not (graphs := {graph: runs for graph, runs in results.grid("beyond-auto")["Auto"].items() if runs}):
         return None
-    weights = [tables_beyond.expert_weights(runs) for runs in graphs.values()]
+    weights = [expert_weights(runs) for runs in graphs.values()]
     experts = list(dict.fromkeys(name for shares in weights for name in shares.index))[:MOST_ROWS]
     shares = [(100 * row.reindex(experts)).tolist() for row in weights]
-    paths = [*map(tables_beyond.score_of, experts)]
+    paths = [*map(score_of, experts)]
     gaps = [[stats.paired(runs, runs, path, "test_score").mean for path in paths] for runs in graphs.values()]
     titles = ["Share of the weight (%)", "The expert alone minus the mixture (points on test)"]
     figure, (top, bottom) = panels(titles, 0.5 + 0.17 * len(graphs), across=1, wide=True)
-    columns = [wrapped(name, 8) for name in experts]
+    columns = [plot_style.wrapped(name, 8) for name in experts]
     plot_style.heat_map(top, shares, list(graphs), columns, ".0f", cmap="Blues", vmin=0, vmax=100)
     plot_style.heat_map(bottom, gaps, list(graphs), columns, "+z.1f", cmap="RdBu", vmin=-10, vmax=10)
     return figure
@@ -559,11 +516,12 @@ def auto_experts(results: Results) -> Figure | None:
 
 def by_graph(shown: list[Runs]) -> Figure | None:
     """The scores of the first cell of each method on each graph, which has its preferred preset."""
-    graphs = list(by_condition(shown).values())[:MOST_PANELS]
-    methods = {title(here[0]): grouped(here, key=lambda runs: runs.name) for here in graphs}
-    return scores(
-        {graph: {name: same[0] for name, same in named.items()} for graph, named in methods.items()}, 3
-    )
+    graphs = {}
+    for here in list(by_condition(shown).values())[:MOST_PANELS]:
+        graphs[title(here[0])] = {
+            name: same[0] for name, same in grouped(here, lambda runs: runs.name).items()
+        }
+    return scores(graphs, across=3)
 
 
 def quick(results: Results) -> Figure | None:

@@ -70,7 +70,7 @@ def write(folder: Path, only: Sequence[str] = ()) -> list[Path]:
         written += export.write(table, folder / "tables" / name, reasons)
     if items.chosen([items.EVERY_CELL], only, results):
         written.append(folder / "tables" / f"{items.EVERY_CELL}.csv")
-        write_csv(written[-1], export.csv_columns(tables_runs.listing([*results.tested, *results.design])))
+        write_csv(written[-1], export.csv_columns(tables_runs.listing(results.trained)))
     if only:
         items.require(only, [path.stem for path in written], folder)
         return written

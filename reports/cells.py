@@ -219,6 +219,11 @@ class Results:
         )
         self.candidates = grouped([*self.tested, *self.ooc], lambda runs: (runs["method"], runs["dataset"]))
 
+    @property
+    def trained(self) -> list[Runs]:
+        """The current cells of the trainers, with a test score or without."""
+        return [*self.tested, *self.design]
+
     def find(self, cell: Cell | None) -> Runs:
         """The runs that fill a cell of a table file: those of the first of PRESETS, and then the newest."""
         if cell is None:
@@ -243,9 +248,8 @@ class Results:
 
     def alignments(self) -> list[Runs]:
         """ooc.py's runs, one cell for each graph: the newest, but an unchanged one before any other."""
-        return [
-            max(cells, key=lambda runs: (runs.plain, runs.made)) for cells in by_condition(self.ooc).values()
-        ]
+        graphs = by_condition(self.ooc).values()
+        return [max(cells, key=lambda runs: (runs.plain, runs.made)) for cells in graphs]
 
     def outside_tables(self) -> list[Runs]:
         """The tested cells that fill none of our table files."""
@@ -255,7 +259,7 @@ class Results:
 
     def on_devices(self) -> str:
         """A remark, if the runs are not all from one kind of device."""
-        devices = [runs.devices for runs in (*self.tested, *self.design, *self.ooc)]
+        devices = [runs.devices for runs in (*self.trained, *self.ooc)]
         if len(frozenset().union(*devices)) < 2:
             return ""
         mixed = sum(len(some) > 1 for some in devices)
@@ -292,18 +296,16 @@ def by_todays_code(record: Record) -> bool:
         return False
 
 
-def versions(history: list[Record]) -> list[list[Record]]:
-    """One command's records by code and settings. The last is current: today's code's, or else the newest.
+def by_settings(records: list[Record]) -> list[list[Record]]:
+    """One code's records by their settings. One that only some have was added later, and is not read."""
+    names = sorted(set.intersection(*(set(record["settings"]) for record in records)))
+    return list(grouped(records, lambda record: json.dumps([record["settings"][n] for n in names])).values())
 
-    A setting that only some records of a code have was added later, and that code does not read it.
-    """
-    groups: list[list[Record]] = []
+
+def versions(history: list[Record]) -> list[list[Record]]:
+    """One command's records by code and settings. The last is current: today's code's, or else the newest."""
     by_code = grouped(history, lambda record: record["code"])
-    for records in by_code.values():
-        names = sorted(set.intersection(*(set(record["settings"]) for record in records)))
-        groups += grouped(
-            records, lambda r, names=names: json.dumps([r["settings"][n] for n in names])
-        ).values()
+    groups = [group for records in by_code.values() for group in by_settings(records)]
     return sorted(groups, key=lambda group: (len(by_code) > 1 and by_todays_code(group[-1]), age(group[-1])))
 
 

@@ -21,7 +21,7 @@ from data.catalogue import GRAPHS
 from reports import measures, stats, table_files, tables_attack, tables_beyond, tables_dagcn, tables_mowst
 from reports.cells import Results, Runs
 from reports.names import graph_name
-from reports.table import NO_FIGURE, ablated, columns_of
+from reports.table import NO_FIGURE, ablated
 from reports.verdicts import Claim, Finding, Side, without_collapse
 
 CLAIMS = tomllib.loads((ROOT / "paper" / "claims.toml").read_text(encoding="utf-8"))
@@ -83,7 +83,7 @@ class Comparison:
 
     def findings(self, results: Results) -> list[Finding]:
         grid, findings = results.grid(*self.tables), []
-        for column in self.columns or columns_of(grid):
+        for column in self.columns or grid[self.rows[0]]:
             sides = [[grid[row][column] for row in rows] for rows in (self.rows, self.minus or self.rows)]
             if all(any(runs.cell for runs in side) for side in sides):  # else it is a blank in the table
                 findings.append(self.finding(column, *sides))
@@ -208,16 +208,15 @@ def over_published(results: Results, _: Path) -> list[Finding]:
     return findings
 
 
-ODD = (
-    rank_lead,
-    inference_cost,
-    best_tau,
-    published_attacks,
-    worst_attacks,
-    over_best_expert,
-    over_published,
-)
-FUNCTIONS: dict[str, Callable[..., list[Finding]]] = {function.__name__: function for function in ODD}
+FUNCTIONS: dict[str, Callable[..., list[Finding]]] = {
+    "rank_lead": rank_lead,
+    "inference_cost": inference_cost,
+    "best_tau": best_tau,
+    "published_attacks": published_attacks,
+    "worst_attacks": worst_attacks,
+    "over_best_expert": over_best_expert,
+    "over_published": over_published,
+}
 
 
 def measure(number: str, results: Results, folder: Path) -> Claim:

@@ -23,7 +23,7 @@ def edits(results: Results) -> Iterator[tuple[Runs, Runs]]:
     """Each cell with a user's tag, and its baseline: the most similar untagged cell of its method."""
     files = map(table_files.ours, table_files.our_names())
     our_tags = {cell.flags.get("tag", "") for file in files for cell in file.cells.values()}
-    for cells in by_condition([*results.tested, *results.design]).values():
+    for cells in by_condition(results.trained).values():
         for runs in (runs for runs in cells if runs["tag"] not in our_tags):
             untagged = select(cells, tag="", method=runs["method"])
             if bases := [base for base in untagged if stats.shared_seeds(runs, base)]:
@@ -40,7 +40,7 @@ class Side:
 
 
 def side(results: Results, name: str) -> Side:
-    cells = [*results.tested, *results.design]
+    cells = results.trained
     if tagged := select(cells, tag=name) or select(cells, tag="" if name == UNTAGGED else name):
         return Side(printable(name) or UNTAGGED, by_condition(tagged), is_method=False)
     if of_method := select(cells, method=name):

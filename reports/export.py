@@ -75,9 +75,8 @@ def tex(text: str) -> str:
             return f"\\{ACCENTS[accents[0]]}{{{letter}}}"
         return f"{{[}}U+{ord(character):04X}{{]}}"
 
-    return re.sub(
-        "-(?=-)", "-{}", "-".join("".join(map(escaped, part)) for part in printable(text).split("-"))
-    )
+    parts = ("".join(map(escaped, part)) for part in printable(text).split("--"))
+    return "-{}-{}".join(parts)  # or -- would be a dash
 
 
 def stacked(text: str, letters: int = WRAP) -> str:
@@ -109,13 +108,10 @@ def latex(table: Table, name: str, reasons: Sequence[Reason] = ()) -> str:
     """A table that is too wide for a line is set as several, one below the other."""
     heading, rows = laid_out(table)
     labels = len(heading) - len(table.columns)
-    widths = [
-        min(
-            WRAP,
-            max(len(text) for text in (*title.split(), *(text_of(entry) + mark for entry, mark in column))),
-        )
-        for title, column in zip(heading, zip(*rows, strict=True), strict=True)
-    ]
+    widths = []
+    for title, column in zip(heading, zip(*rows, strict=True), strict=True):
+        texts = [*title.split(), *(text_of(entry) + remark for entry, remark in column)]
+        widths.append(min(WRAP, max(map(len, texts))))
     blocks = blocks_of_columns(widths, labels)
     is_long = len(rows) * len(blocks) > LONG
     caption = rf"\caption{{{tex(f'{table.title}. {table.about} {table.key(reasons)}')}}}\label{{tab:{name}}}"

@@ -49,9 +49,7 @@ def chosen(names: Iterable[str], only: Sequence[str], results: Results) -> list[
     """The names that `only` asks for, or else all. What reads no record belongs only in a report on Mowst."""
     if only:
         return [name for name in names if any(belongs(name, item) for item in only)]
-    on_mowst = any(
-        runs["method"].startswith("mowst") for runs in cells.select(results.tested, tag="", own=False)
-    )
+    on_mowst = any(runs["method"].startswith("mowst") for runs in cells.select(results.tested, tag=""))
     return [name for name in names if on_mowst or name not in NEED_NO_RECORDS]
 
 

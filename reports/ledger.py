@@ -72,9 +72,8 @@ def findings(claims: Sequence[Claim]) -> Table:
     rows = []
     for claim in claims:
         judged = [("Overall", claim.overall, claim.verdict)]
-        judged += [
-            (part.where, part, judge(part, claim.within)) for part in claim.parts if len(claim.parts) > 1
-        ]
+        if len(claim.parts) > 1:
+            judged += [(part.where, part, judge(part, claim.within)) for part in claim.parts]
         for where, part, verdict in judged:
             effect = interval(part.ours) if part.ours.pairs else None
             entries = [number(part.published, "+.2f", published=True), effect, verdict.word, verdict.remark]
@@ -89,9 +88,8 @@ def summary(claims: Sequence[Claim]) -> str:
     for part, members in by_part(claims).items():
         verdicts, lines = grouped(members, key=lambda claim: claim.verdict.word), []
         for word in filter(verdicts.get, VERDICTS):
-            main = [
-                escape(claim.text) + "‡" * bool(claim.scope) for claim in verdicts[word] if claim.headline
-            ]
+            headlines = [claim for claim in verdicts[word] if claim.headline]
+            main = [escape(claim.text) + "‡" * bool(claim.scope) for claim in headlines]
             if rest := len(verdicts[word]) - len(main):
                 main.append(f"{rest} more")
             lines.append(f"- **{word.capitalize()}:** {'; '.join(main)}.")

@@ -68,10 +68,8 @@ def ooc_share(read: Read, graph: str) -> pd.Series:
 
 def binned_ooc_share(read: Read, key: str, bins: slice) -> pd.Series:
     """In % of the nodes in these bins of degree or distance."""
-    ooc, nodes = (
-        read(f"details.{key}.{count}").map(lambda row: sum(row[bins])) for count in ("ooc", "nodes")
-    )
-    return 100 * ooc / nodes
+    ooc, nodes = read(f"details.{key}.ooc"), read(f"details.{key}.nodes")
+    return 100 * ooc.map(lambda counts: sum(counts[bins])) / nodes.map(lambda counts: sum(counts[bins]))
 
 
 def out_of_reach(read: Read, source: str) -> pd.Series:

@@ -35,9 +35,7 @@ class Sweep:
     def columns(self) -> dict[str, list[Any]]:
         """A row for each point, in the order of the values as they were given."""
         space = self.space.items()
-        points = sorted(
-            self.points, key=lambda point: [some.index(point.values[name]) for name, some in space]
-        )
+        points = sorted(self.points, key=lambda p: [some.index(p.values[name]) for name, some in space])
         scores = [point.scores for point in points]
         return {name: [point.values[name] for point in points] for name in self.space} | {
             "val_mean": [round(mean_sd(some)[0], 4) for some in scores],

@@ -104,10 +104,6 @@ def score_rows(grid: Grid, path: str = "test_acc", digits: int = 1, group: str =
     return rows
 
 
-def columns_of(grid: Grid) -> list[str]:
-    return list(next(iter(grid.values())))
-
-
 @dataclass
 class Table:
     """`header` names the rows' labels and then their entries. A table is false if nothing in it was run."""

@@ -20,14 +20,13 @@ SHARES = {
 
 
 def by_graph(grid: Grid) -> dict[str, Grid]:
-    """A grid for each graph, whose columns are the rest of the labels. Clean runs alone make none."""
+    """A grid for each graph, whose columns are the rest of the labels."""
     graphs: dict[str, Grid] = defaultdict(lambda: defaultdict(dict))
     for victim, cells in grid.items():
         for label, runs in cells.items():
             graph, _, rate = label.partition(", ")
             graphs[graph][victim][rate] = runs
-    attacked = any(runs and runs["perturb"] for cells in grid.values() for runs in cells.values())
-    return graphs if attacked else {}
+    return graphs
 
 
 def by_attack(results: Results) -> dict[str, Grid]:

@@ -7,22 +7,10 @@ import pandas as pd
 
 from common import published
 from data.catalogue import GRAPHS
-from reports import stats, table_files
+from reports import stats, table, table_files
 from reports.cells import UNREFITTED, Results, Runs
 from reports.measures import CONFIDENCE
-from reports.table import (
-    Entry,
-    Number,
-    Row,
-    Table,
-    ablated,
-    averages,
-    minus,
-    number,
-    quoted,
-    score,
-    score_rows,
-)
+from reports.table import Entry, Number, Row, Table, minus, number, quoted, score, score_rows
 
 # Auto's experts and mixing rule were chosen on these graphs, or start from settings that were tuned on them.
 SEEN_BY_AUTO = ("cora", "citeseer", "pubmed", "photo", "computers", "amherst41", "johnshopkins55", "actor",
@@ -127,7 +115,7 @@ def tutor_ablation(results: Results) -> Table:
     def loss(runs: Runs, full: Runs) -> Entry:
         if full and runs.cell and runs.cell.settings.items() <= full["settings"].items():
             return "off already"
-        return minus(ablated(runs, full), full)
+        return minus(table.ablated(runs, full), full)
 
     grid = results.grid("beyond-ablation")
     full = grid.pop("Tutor")
@@ -142,7 +130,7 @@ def defaults(results: Results) -> Table:
         confidence = number(grid["Mowst (GCN)"][graph].mean(CONFIDENCE), ".3f")
         rows.append(Row(graph, [score(gcn), *gaps, confidence]))
     header = ["Graph", "GCN", *grid, "Mowst's confidence"]
-    return Table(header, [*rows, *averages(rows)])
+    return Table(header, [*rows, *table.averages(rows)])
 
 
 TABLES = {

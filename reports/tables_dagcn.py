@@ -5,18 +5,7 @@ from dataclasses import replace
 from reports import measures, stats
 from reports.cells import Results, Runs
 from reports.measures import GROUPS, OOC, UC, published_mean, uc_count
-from reports.table import (
-    Row,
-    Table,
-    ablated,
-    columns_of,
-    minus,
-    number,
-    score,
-    score_rows,
-    shortfalls,
-    with_published,
-)
+from reports.table import Row, Table, ablated, minus, number, score, score_rows, shortfalls, with_published
 
 
 def counts(results: Results) -> Table:
@@ -25,7 +14,7 @@ def counts(results: Results) -> Table:
         for graph, label in {"original": "Original", "dsknn": "DSKNN", "combined": "Combined"}.items():
             rows += score_rows({label: grid["Counts"]}, uc_count(graph, rule), 0, group)
     rows = [replace(row, rival=False) for row in rows]
-    return Table(["Graph", *columns_of(grid)], rows, "Rule")
+    return Table(["Graph", *grid["Counts"]], rows, "Rule")
 
 
 def theorem1(results: Results) -> Table:
@@ -42,24 +31,22 @@ def theorem2(results: Results) -> Table:
     rows = []
     for runs in results.alignments():
         sizes = [number(runs["details"][key]) for key in ("nodes", "edges", "labels")]
-        chances = [
-            measures.out_of_reach(runs.series, key) for key in ("formula", "random_graph", "real_graph")
-        ]
-        means = [number(chance.mean(), ".3f") for chance in chances]
-        rows.append(Row(runs.condition.name, [*sizes, *means, number(len(runs))]))
+        sources = ("formula", "random_graph", "real_graph")
+        chances = [number(measures.out_of_reach(runs.series, source).mean(), ".3f") for source in sources]
+        rows.append(Row(runs.condition.name, [*sizes, *chances, number(len(runs))]))
     header = ["Graph", "n", "m", "q", "Formula", "Random graph", "This graph, random labels", "Seeds"]
     return Table(header, rows)
 
 
 def accuracy(results: Results) -> Table:
     grid = results.grid("dagcn-accuracy")
-    return Table(["Method", *columns_of(grid)], score_rows(grid), about=shortfalls(grid))
+    return Table(["Method", *grid["GCN"]], score_rows(grid), about=shortfalls(grid))
 
 
 def groups(results: Results) -> Table:
     grid = results.grid("dagcn-accuracy")
     rows = score_rows(grid, UC, group="UC") + score_rows(grid, OOC, group="OOC")
-    return Table(["Method", *columns_of(grid)], rows, "Nodes")
+    return Table(["Method", *grid["GCN"]], rows, "Nodes")
 
 
 def gains(results: Results) -> Table:
@@ -80,9 +67,8 @@ def ablation(results: Results) -> Table:
     gcn, full = grid.pop("GCN"), grid.pop("DaGCN")
     parts = {label: {g: ablated(cells[g], full[g]) for g in full} for label, cells in grid.items()}
     rows = score_rows({"DaGCN": full, **parts, "GCN": gcn}, group="Accuracy")
-    rows += [
-        Row(label, [minus(cells[g], full[g]) for g in full], "Minus DaGCN") for label, cells in parts.items()
-    ]
+    for label, cells in parts.items():
+        rows.append(Row(label, [minus(cells[graph], full[graph]) for graph in full], "Minus DaGCN"))
     any_run = any(any(cells.values()) for cells in parts.values())
     return Table(["Variant", *full], rows if any_run else [], groups="Figure")
 
@@ -124,17 +110,15 @@ def exact(results: Results) -> Table:
 
 def cost(results: Results) -> Table:
     grid = results.grid("dagcn-accuracy")
+    units = {"Seconds": ("seconds", "median", ",.1f"), "MiB": ("peak_mib", "max", ",.0f")}
     rows = [
         Row(label, [number(runs.series(path).agg(summary), form) for runs in cells.values()], unit)
-        for unit, path, summary, form in (
-            ("Seconds", "seconds", "median", ",.1f"),
-            ("MiB", "peak_mib", "max", ",.0f"),
-        )
+        for unit, (path, summary, form) in units.items()
         for label, cells in grid.items()
     ]
     records = (record for cells in grid.values() for runs in cells.values() for record in runs.records)
     machines = ", ".join(sorted({f"{record.get('device')} x {record.get('threads')}" for record in records}))
-    return Table(["Method", *columns_of(grid)], rows, "Unit", about=f"Device x threads: {machines}.")
+    return Table(["Method", *grid["GCN"]], rows, "Unit", about=f"Device x threads: {machines}.")
 
 
 TABLES = {

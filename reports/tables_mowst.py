@@ -11,18 +11,7 @@ from reports import stats, table_files
 from reports.cells import Grid, Results
 from reports.measures import CONFIDENCE
 from reports.names import graph_name, method_name
-from reports.table import (
-    Row,
-    Table,
-    averages,
-    columns_of,
-    minus,
-    number,
-    quoted,
-    score,
-    score_rows,
-    with_published,
-)
+from reports.table import Row, Table, averages, minus, number, quoted, score, score_rows, with_published
 
 STAND_INS, OWN_GRAPHS = "mowst-table1", "mowst-table1-paper"
 GNNS = {"GCN": "GraphMoE-GCN", "GraphSAGE": "GraphMoE-SAGE"}  # each with its mixture of experts
@@ -50,7 +39,7 @@ def shared_means(grid: Grid, path: str = "test_acc") -> pd.DataFrame:
     """Rows by graphs, over the seeds that all rows have. A graph that lacks a row is left out."""
     means = {
         graph: [runs.mean(path) for runs in stats.shared(*(cells[graph] for cells in grid.values()))]
-        for graph in columns_of(grid)
+        for graph in grid["MLP"]
     }
     return pd.DataFrame(means, list(grid)).dropna(axis="columns")
 
@@ -80,7 +69,7 @@ def table1(results: Results, name: str) -> Table:
         figures = [quoted(printed.get(graph, {}).get(label)) for graph in cells]
         figures.append(number(their_ranks.get(label), ".1f", published=True))
         rows += with_published(Row(shown, entries, rival=label != DEFINITION_GATE), figures)
-    header = ["Method", *columns_of(grid), "Rank", "Rank with controls"]
+    header = ["Method", *grid["MLP"], "Rank", "Rank with controls"]
     graphs = f"{means.shape[1]} graphs that have every row, or with the controls {with_controls.shape[1]}"
     return Table(header, rows, about=f"Ranks are on the {graphs}.", lowest=header[-2:])
 
@@ -91,7 +80,7 @@ def table2(results: Results, name: str) -> Table:
         labels = {variant: f"{variant} ({gnn})" for variant in ("Mowst joint", "Mowst", "Mowst*")}
         variants = {variant: grid[label] for variant, label in labels.items() if label in grid}
         rows += score_rows(variants, digits=2, group=gnn)
-    return Table(["Variant", *columns_of(grid)], rows, groups="GNN")
+    return Table(["Variant", *grid["Mowst (GCN)"]], rows, groups="GNN")
 
 
 def table3(results: Results) -> Table:

@@ -23,25 +23,9 @@ def listing(cells: Sequence[Runs], about: str = "", dated: bool = False) -> Tabl
         if dated:
             entries += [runs["code"][:8], runs.made[:16].replace("T", " ")]
         rows.append(Row(runs.name, entries, runs.condition.name))
-    header = [
-        "Method",
-        "Tag",
-        "Preset",
-        "Changed",
-        "Seeds",
-        "Device",
-        "Validation",
-        "Test",
-        "Published",
-        "Metric",
-    ]
-    header += [
-        "Metric on validation",
-        "Metric on test",
-        "Refitted (not comparable)",
-        "Code",
-        "Last run (UTC)",
-    ]
+    header = ["Method", "Tag", "Preset", "Changed", "Seeds", "Device", "Validation", "Test", "Published"]
+    header += ["Metric", "Metric on validation", "Metric on test", "Refitted (not comparable)"]
+    header += ["Code", "Last run (UTC)"]
     return Table(header, rows, "Graph", about=about, listing=True)
 
 

@@ -55,7 +55,7 @@ def test_users_text_stays_text(tmp_path):
     (row,) = read_csv(table, tmp_path)
     assert all(row[name].startswith(("'=1+1;'@a|b", "'--experts")) for name in ("Graph", "Tag", "Changed"))
     assert export.tex("\\input{x} 5% --no [é] 图") == (
-        r"\textbackslash{}input\{x\} 5\% -{}-no {[}\'{e}{]} {[}U+56FE{]}"
+        r"\textbackslash{}input\{x\} 5\% -{}-{}no {[}\'{e}{]} {[}U+56FE{]}"
     )
 
 

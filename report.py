@@ -42,7 +42,8 @@ def item(name: str, table: Table | None, drawn: bool, reasons: Sequence[Reason])
 
 def page(tables: Mapping[str, Table], drawn: Sequence[str], reasons: Sequence[Reason] = ()) -> str:
     """The report's chapters. A table or figure that the outline lacks goes in the first."""
-    unlisted, chapters = [name for name in dict.fromkeys([*tables, *drawn]) if name not in items.OUTLINE], []
+    unlisted = [name for name in dict.fromkeys([*tables, *drawn]) if name not in items.OUTLINE]
+    chapters: list[str] = []
     for title, chapter in items.CHAPTERS.items():
         names = [name for name in (*chapter, *([] if chapters else unlisted)) if name in (*tables, *drawn)]
         texts = [item(name, tables.get(name), name in drawn, reasons) for name in names]

@@ -29,7 +29,7 @@ class Reason:
 def reason_for(reasons: Iterable[Reason], method: str, dataset: str, flags: Mapping[str, object]) -> str:
     """The first of the reasons that fits a run with these flags, or nothing."""
     switched_off = [f"no-{name}" for name, value in flags.items() if value is False]
-    fitting = {
+    fitting: dict[str, list[object]] = {
         "method": [method],
         "dataset": [dataset],
         "preset": [str(flags.get("preset")).replace("committed", "tuned")],

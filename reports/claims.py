@@ -6,7 +6,7 @@ Most claims are one row of a table file minus another, and need no code. The res
 import json
 import math
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
@@ -22,7 +22,7 @@ from reports import measures, stats, table_files, tables_attack, tables_beyond, 
 from reports.cells import Results, Runs
 from reports.names import graph_name
 from reports.table import NO_FIGURE, ablated
-from reports.verdicts import Claim, Finding, Side, without_collapse
+from reports.verdicts import GAIN, Claim, Finding, Side, without_collapse
 
 CLAIMS = tomllib.loads((ROOT / "paper" / "claims.toml").read_text(encoding="utf-8"))
 EFFECTS: dict[str, Callable[[pd.Series, pd.Series], pd.Series]] = {
@@ -41,10 +41,10 @@ CHOICES = {
 class Comparison:
     """How a claim is measured. paper/claims.toml describes the fields."""
 
-    tables: tuple[str, ...] = ()
-    rows: tuple[str, ...] = ()
-    minus: tuple[str, ...] = ()
-    columns: tuple[str, ...] = ()
+    tables: Sequence[str] = ()
+    rows: Sequence[str] = ()
+    minus: Sequence[str] = ()
+    columns: Sequence[str] = ()
     figure: str = "test_acc"
     minus_figure: str = ""
     choose: str = "best on validation"
@@ -221,10 +221,10 @@ FUNCTIONS: dict[str, Callable[..., list[Finding]]] = {
 
 def measure(number: str, results: Results, folder: Path) -> Claim:
     """One of CLAIMS, on the runs of this folder."""
-    given = {key: tuple(value) if isinstance(value, list) else value for key, value in CLAIMS[number].items()}
+    given = dict(CLAIMS[number])
     comparison = {key.name: given.pop(key.name) for key in fields(Comparison) if key.name in given}
     parts = Comparison(**comparison).findings(results) if comparison else []
     if "function" in given:
         name, *arguments = given.pop("function")
         parts = FUNCTIONS[name](results, folder, *arguments)
-    return Claim(number, parts=parts, **given)
+    return Claim(number, parts=parts, within=tuple(given.pop("within", GAIN)), **given)

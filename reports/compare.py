@@ -98,14 +98,14 @@ def report(results: Results, names: Sequence[str]) -> str:
     if len(set(names)) != len(names) or len(names) < 2:
         raise UserError("--compare takes two or more different methods or tags, as in --compare gcn dagcn.")
     first, *others = (side(results, name) for name in names)
-    compared = []
+    compared: list[tuple[str, Runs, Runs]] = []
     for other in others:
-        if not (paired := [(other.name, *stats.shared(a, b)) for a, b in pairs(first, other)]):
+        if not (paired := [stats.shared(a, b) for a, b in pairs(first, other)]):
             raise UserError(
                 f"{first.name} and {other.name} have no run on the same graph, split and seed. "
                 "Run both with the same --dataset, --split, --seeds and --first-seed."
             )
-        compared += paired
+        compared += [(other.name, a, b) for a, b in paired]
 
     gaps = {
         (n, figure): gap

@@ -1,6 +1,7 @@
 """The tables of the runs under attack. In their table files, a column's label is "graph, rate[, attack]"."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
 
 from common import published
@@ -56,8 +57,8 @@ def share(runs: Runs, layer: int) -> list[float]:
 def pro_gnn(gcn: dict[str, Runs], group: str = "") -> Row:
     """Pro-GNN's published figures, on the graphs of GCN's row."""
     cells = [runs.cell for runs in gcn.values()]
-    figures = [quoted(cell and published.accuracy("pro-gnn", cell.dataset, cell.perturb)) for cell in cells]
-    return Row("Pro-GNN, published", figures, group, published=True)
+    figures = [published.accuracy("pro-gnn", cell.dataset, cell.perturb) if cell else None for cell in cells]
+    return Row("Pro-GNN, published", [*map(quoted, figures)], group, published=True)
 
 
 def published_attacks(results: Results, name: str) -> Table:
@@ -123,7 +124,7 @@ def of_ours(results: Results) -> Table:
     return Table(["Victim", *grid["GCN"]], rows if any_run else [])
 
 
-TABLES = {
+TABLES: dict[str, Callable[[Results], Table]] = {
     **{name: partial(published_attacks, name=name) for name in ("dagcn-attack", "beyond-auto-attack")},
     "attack-own": own,
     "attack-worst": worst,

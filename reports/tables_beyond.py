@@ -1,5 +1,6 @@
 """The tables of our own methods, which neither paper has: Auto, Tutor, and the defaults on a new graph."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -133,7 +134,7 @@ def defaults(results: Results) -> Table:
     return Table(header, [*rows, *table.averages(rows)])
 
 
-TABLES = {
+TABLES: dict[str, Callable[[Results], Table]] = {
     "beyond-auto": auto_rivals,
     "beyond-auto-parts": auto_parts,
     "beyond-auto-time": auto_time,

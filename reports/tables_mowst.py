@@ -1,6 +1,7 @@
 """Mowst's tables, on our six stand-in graphs and on the paper's."""
 
 import re
+from collections.abc import Callable
 from functools import partial
 
 import pandas as pd
@@ -125,7 +126,7 @@ def experts(results: Results) -> Table:
     return Table(header, rows, groups="Mixture")
 
 
-TABLES = {
+TABLES: dict[str, Callable[[Results], Table]] = {
     **{name: partial(table1, name=name) for name in (STAND_INS, OWN_GRAPHS)},
     **{name: partial(table2, name=name) for name in ("mowst-table2", "mowst-table2-paper")},
     "mowst-table3": table3,

@@ -1,0 +1,66 @@
+"""The README's results, and the committed report, are held to the committed records."""
+
+import json
+import re
+
+import pytest
+from invented import rows
+
+from common.files import ROOT
+from reports import claims, measures, stats
+
+README = (ROOT / "README.md").read_text(encoding="utf-8")
+RESULTS = ROOT / "results"
+
+
+@pytest.fixture(scope="module")
+def claim(committed):
+    return lambda number: claims.measure(number, committed, RESULTS)
+
+
+def test_the_table_has_each_methods_mean_on_dagcns_splits(committed):
+    grid = committed.grid("dagcn-accuracy")
+    dagcn = grid.pop("DaGCN")
+    gcn_row, best_row, dagcn_row, published_row = rows(README, "Results")
+    for graph, ours in dagcn.items():
+        means = {method: stats.shared(cells[graph], ours)[0].mean() for method, cells in grid.items()}
+        assert gcn_row[graph] == f"{means['GCN']:.1f}"
+        assert best_row[graph] == f"{max(means.values()):.1f}"
+        assert dagcn_row[graph] == f"{ours.mean():.1f}" + " †" * (len(ours) == 3 and ours.unweighted)
+        assert published_row[graph] == f"*{measures.published_mean(ours):.1f}*"
+
+
+def speed_up(case, ours, peer):
+    (row,) = json.loads((RESULTS / "bench" / f"{case}.json").read_bytes())["rows"]
+    return row["contenders"][peer]["median"] / row["contenders"][ours]["median"]
+
+
+def test_every_figure_below_the_table_comes_from_the_records(claim):
+    def effects(number):
+        return [part.ours.mean for part in claim(number).parts if part.ours.pairs]
+
+    over_gcn, shares, over_published = claim("D1").overall, effects("O17"), effects("O16")
+    sentences = [
+        f"gains {over_gcn.ours.mean:.1f} points over GCN (published: {over_gcn.published:.1f})",
+        f"take it {-min(effects('D26')):.1f} below GCN",
+        f"it gains {claim('M1').overall.ours.mean:.1f} over GCN",
+        f"on {sum(share < 10 for share in shares)} of {len(shares)} small graphs",
+        f"is {claim('O13').overall.ours.mean:.1f} above the best GNN",
+        f"from {-min(over_published):.1f} below to {max(over_published):.1f} above",
+        f"averages {-claim('O3').overall.ours.mean:.1f} below GRAND",
+        f"is {speed_up('step-gcn', 'ours', 'pyg-best'):.1f} times faster",
+        f"and {speed_up('bf16-gcn', 'ours-bf16', 'pyg-autocast'):.1f} times",
+    ]
+    text = README[README.index("- **DaGCN** gains") : README.index("## Limits")]
+    for sentence in sentences:
+        assert sentence in text
+        text = text.replace(sentence, "")
+    assert not re.findall(r"\b\d", text)  # no figure is left unchecked
+    verdicts = {"D2": "inconclusive", "M5": "inconclusive", "M6": "inconclusive", "M2": "untested"}
+    assert {number: claim(number).verdict.word for number in verdicts} == verdicts
+
+
+def test_the_report_and_the_ledger_are_short_and_their_links_lead_somewhere():
+    text = "".join((RESULTS / name).read_text(encoding="utf-8") for name in ("report.md", "claims.md"))
+    assert len(text.split()) < 12_000
+    assert [link for link in re.findall(r"\]\(([^)#]*)", text) if not (RESULTS / link).is_file()] == []

@@ -6,7 +6,7 @@ import torch
 
 from data.graph import Graph, adjacency, feature_matrix
 from engine.inputs import Inputs
-from extensions.auto.reader import Reader, Seen
+from extensions.auto.reader import ExpertInputs, Reader
 
 KINDS = {
     "sparse": {},
@@ -42,9 +42,9 @@ def toy(nodes=60, features=12, classes=3, edges=70, dense=False, directed=False,
 def seen(graph, s, device="cpu"):
     """The graph as one of Auto's experts gets it."""
     g = Inputs(graph)
-    found = Reader(g, words=False).fit(g.graph)
-    found.reader.fit_signals(found)
-    return Seen(found, device, s)
+    signals = Reader(g, words=False).fit(g.graph)
+    signals.reader.fit_signals(signals)
+    return ExpertInputs(signals, device, s)
 
 
 def dense_of(matrix, device="cpu"):

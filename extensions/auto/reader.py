@@ -193,6 +193,3 @@ class ExpertInputs(Inputs):
 
     def signal(self, name: str) -> Tensor:
         return self.cached(name, lambda: ops.tensor(getattr(self.signals, name), self.device))
-
-
-Seen = ExpertInputs  # until tests/toys.py has moved

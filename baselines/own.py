@@ -3,7 +3,8 @@
     python train_baseline.py --dataset cora --model mine.py:Net --skip 0.3
 
 A plain module is built as `Net(in_channels, out_channels, **settings)`. Its `forward(x, edge_index)` gives
-the logits of all nodes. If it has `loss(logits, y)`, that replaces the cross-entropy on the training nodes.
+the logits of all nodes, and may also take `edge_weight=None`. If it has `loss(logits, y)`, that replaces
+the cross-entropy on the training nodes.
 One of our `Network`s is built as `Net(g, s, **settings)`. Keyword defaults become settings.
 """
 
@@ -40,26 +41,31 @@ class PlainModule(Network):
 
     def read_weights(self) -> None:
         """From now on, hand it the edges' weights: for --weighted, and for an attack's gradient."""
-        require_signature(self.kind, "forward", "x, edge_index, edge_weight")
+        if not self.reads_weights:
+            raise UserError(f"{self.kind.__name__}.forward must also take edge_weight=None. Add it there.")
         self.weighted = True
 
     def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
         weights = {"edge_weight": g.edge_weight} if self.weighted else {}
         logits = self.module(g.dense_x, g.edge_index, **weights)
         if not isinstance(logits, Tensor) or logits.shape != (g.nodes, g.classes):
-            given = (
-                f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
-            )
             raise UserError(
-                f"{self.kind.__name__}.forward returns {given}. Return the logits of all nodes, here "
-                f"{g.nodes} x {g.classes}."
+                f"{self.kind.__name__}.forward returns {described(logits)}. Return the logits of all nodes, "
+                f"here {g.nodes} x {g.classes}."
             )
         return pick(logits, rows)
 
 
 class PlainModuleWithLoss(PlainModule):
     def loss(self, g: Inputs) -> Tensor:
-        return self.module.loss(self(g, g.train), g.y_train)
+        loss = self.module.loss(self(g, g.train), g.y_train)
+        if not isinstance(loss, Tensor) or loss.numel() != 1:
+            raise UserError(f"{self.kind.__name__}.loss returns {described(loss)}. Return a scalar tensor.")
+        return loss.reshape(())
+
+
+def described(value: Any) -> str:
+    return f"shape {tuple(value.shape)}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
 
 
 def network_named(name: str) -> type[Network]:
@@ -80,9 +86,9 @@ def as_network(kind: type) -> type[Network]:
     require_signature(kind, "forward", "x, edge_index")
     if hasattr(kind, "loss"):
         require_signature(kind, "loss", "logits, y")
-    return type(
-        kind.__name__, (PlainModuleWithLoss if hasattr(kind, "loss") else PlainModule,), {"kind": kind}
-    )
+    base = PlainModuleWithLoss if hasattr(kind, "loss") else PlainModule
+    reads_weights = "edge_weight" in inspect.signature(kind.forward).parameters
+    return type(kind.__name__, (base,), {"kind": kind, "reads_weights": reads_weights})
 
 
 def require_signature(kind: type, method: str, arguments: str) -> None:

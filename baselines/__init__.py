@@ -1,7 +1,6 @@
 """Other people's networks, which the papers compare with. MODELS names them, with those of models.py."""
 
 from collections import ChainMap
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -18,10 +17,7 @@ from baselines.moe import MoEGCN, MoESAGE
 from baselines.propagation import APPNP, DAGNN, GCNII, GPRGNN, OmegaGCN
 from baselines.tunedgnn import TunedGCN, TunedSAGE
 from common import own_code
-from engine.inputs import Inputs
-from engine.network import Network
-
-Builder = Callable[[Inputs, Any], Network]
+from engine.network import Builder
 
 BASELINE_MODELS: dict[str, Builder] = {
     "appnp": APPNP,

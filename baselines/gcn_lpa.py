@@ -35,9 +35,8 @@ class GCNLPA(Network):
         hops = filled(hops, self.shares(g) if shares is None else shares)
         h = propagate_linear(hops[0], ops.dropout(x, self.s.input_dropout, self.training), self.weights[0])
         for index in range(1, len(hops)):
-            h = propagate_linear(
-                hops[index], ops.relu_dropout(h, self.s.dropout, self.training), self.weights[index]
-            )
+            h = ops.relu_dropout(h, self.s.dropout, self.training)
+            h = propagate_linear(hops[index], h, self.weights[index])
         return h
 
     def loss(self, g: Inputs) -> Tensor:
@@ -45,9 +44,8 @@ class GCNLPA(Network):
         shares = self.shares(g)
         labels = shares.new_zeros(g.nodes, g.classes)
         labels[g.train] = F.one_hot(g.y_train, g.classes).to(labels.dtype)
-        _, hops = g.receptive_field(
-            "numbered", g.train, self.s.hops, cut=self.s.hops
-        )  # the first step reads all nodes
+        steps = self.s.hops
+        _, hops = g.receptive_field("numbered", g.train, steps, cut=steps)  # the first step reads all nodes
         for hop in filled(hops, shares):
             labels = hop.matrix @ labels
         own = cross_entropy(self(g, g.train, shares), g.y_train)

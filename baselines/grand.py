@@ -55,8 +55,7 @@ class GRAND(Network):
         kept = first.weight.new_full((g.nodes, views, 1), 1 - s.node_dropout)  # at test time, M's mean
         kept = (kept.bernoulli() if self.training else kept) / (s.hops + 1)
         if s.propagate == "features":
-            x = g.x if isinstance(g.x, Tensor) else g.cached("dense x", g.x.dense)
-            h = summed_powers(g, x[:, None] * kept, s.hops)
+            h = summed_powers(g, g.dense_x[:, None] * kept, s.hops)
             if self.input_norm:
                 h = torch.stack([self.input_norm(view) for view in h.unbind(1)], 1)
             return ops.dropout(h, s.input_dropout, self.training) @ first.weight + first.bias

@@ -52,9 +52,8 @@ class Mixture(nn.Module):
             self.imbalance = variation(gates.sum(1))  # importance
             if top is not None:  # load: the chance of being picked, were this expert's noise drawn again
                 to_beat = torch.where(picked, top[-1], top[-2])  # the k-th highest of the other experts
-                self.imbalance = self.imbalance + variation(
-                    torch.special.ndtr((clean - to_beat) / scale).sum(1)
-                )
+                load = torch.special.ndtr((clean - to_beat) / scale).sum(1)
+                self.imbalance = self.imbalance + variation(load)
         outputs = outputs.unflatten(1, (self.n, -1))  # (m, n, width)
         if outputs.shape[2] <= 8:  # a narrow output is summed twice as fast with the nodes last
             return (outputs.flatten(1).T.contiguous().unflatten(0, (self.n, -1)) * gates[:, None]).sum(0).T

@@ -60,19 +60,16 @@ class GCNII(Network):
 
     def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
         s, (x, hops) = self.s, g.receptive_field("gcn", rows, self.s.layers)
-        beta = (
-            s.hop_scale / torch.arange(1, s.layers + 1, device=g.device, dtype=self.weights.dtype)
-        ).log1p()
+        depth = torch.arange(1, s.layers + 1, device=g.device, dtype=self.weights.dtype)
+        beta = (s.hop_scale / depth).log1p()
         maps = torch.eye(s.hidden, device=g.device, dtype=beta.dtype).lerp(self.weights, beta[:, None, None])
         h = self.opening(ops.dropout(x, s.input_dropout, self.training))
         start = s.alpha * h.relu()
         for hop, weight in zip(hops, maps, strict=True):
             if hop is hops[-1] or hop.matrix.shape[0] < len(start):  # otherwise the same nodes in order
                 start = hop.own(start)
-            h = (
-                start.add(hop.matrix @ ops.relu_dropout(h, s.dropout, self.training), alpha=1 - s.alpha)
-                @ weight
-            )
+            h = ops.relu_dropout(h, s.dropout, self.training)
+            h = start.add(hop.matrix @ h, alpha=1 - s.alpha) @ weight
         return self.closing(ops.relu_dropout(h, s.dropout, self.training))
 
     def parameter_groups(self) -> list[dict[str, Any]]:

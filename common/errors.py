@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable
+from functools import cache
 from typing import NoReturn
 
 UNAVAILABLE = 3  # exit status that run_all.sh reads as "skipped"
@@ -27,9 +28,12 @@ def note(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
+note_once = cache(note)
+
+
 def printable(text: str) -> str:
     """A user's text on one line, without control characters."""
-    return "".join(one if one.isprintable() else " " for one in text)
+    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def run_script(main: Callable[[], int | None]) -> NoReturn:

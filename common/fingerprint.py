@@ -327,6 +327,8 @@ def split(node: ast.stmt, package: Dotted, read: set[str]) -> Iterator[Statement
         ) if name.endswith("MODELS") and all(isinstance(key, ast.Constant) for key in table.keys):
             for key, value in zip(table.keys, table.values, strict=True):
                 yield summarised(value, package, binds={name}, model=str(getattr(key, "value", "")))
+        case ast.If(ast.Name("TYPE_CHECKING"), _, []):  # it never runs
+            return
         case ast.If() if ast.unparse(node.test) == "__name__ == '__main__'":
             yield summarised(node, package, binds={"__main__"})
         case _:
@@ -346,7 +348,7 @@ def assigned_names(node: ast.stmt) -> set[str]:
 def summarised(node: ast.AST, package: Dotted, **kind: Any) -> Statement:
     statement = Statement("", **kind)
     statement.text = f"{statement.model}{statement.setting}: {ast.unparse(node)}"
-    within_a_name = set()
+    passed: set[ast.AST] = set()  # nodes that are no mention of their own
     for inner in ast.walk(node):  # outer nodes come first
         match inner:
             case ast.Import(aliases):
@@ -368,14 +370,16 @@ def summarised(node: ast.AST, package: Dotted, **kind: Any) -> Statement:
                 statement.imports.append((EVERYTHING, tuple(name.split("."))))
             case ast.Call(ast.Name("getattr"), [_, ast.Constant(str(name)), *_]):
                 statement.attributes.add(name)
+            case ast.AnnAssign(ast.Name() as declared):  # a field called `memory` is not engine.memory
+                passed.add(declared)
             case ast.Constant(str(text)):
                 statement.words |= words_in(text)
-            case ast.Name() | ast.Attribute() if inner not in within_a_name:
+            case ast.Name() | ast.Attribute() if inner not in passed:
                 is_set = isinstance(inner, ast.Attribute) and isinstance(inner.ctx, ast.Store)
                 attributes: Dotted = ()
                 while isinstance(inner, ast.Attribute):
                     attributes, inner = (inner.attr, *attributes), inner.value
-                    within_a_name.add(inner)
+                    passed.add(inner)
                 statement.attributes.update(attributes)
                 if isinstance(inner, ast.Name):
                     statement.mentions.add((inner.id, *attributes))

@@ -85,11 +85,9 @@ def label_distance(g: Inputs) -> np.ndarray:
 
 def groups(g: Inputs, labels: np.ndarray, nodes: np.ndarray, seed: int) -> dict[str, np.ndarray]:
     """Masks over `nodes`, for scoring a finished model. The last two, for Theorem 1, read the true labels."""
-    found = g.cached(("alignment", seed), lambda: align(g, seed))
-    uc, released, agrees = (
-        found.uc()[nodes],
-        found.uc("released")[nodes],
-        found.by_labels[nodes] == labels[nodes],
-    )
+    alignment = g.cached(("alignment", seed), lambda: align(g, seed))
+    uc = alignment.uc()[nodes]
+    released = alignment.uc("released")[nodes]
+    agrees = alignment.by_labels[nodes] == labels[nodes]
     return {"uc": uc, "ooc": ~uc, "uc_released": released, "ooc_released": ~released,
             "lpa_right": agrees, "lpa_wrong": ~agrees}  # fmt: skip

@@ -6,7 +6,6 @@ operations on the same arrays, with nothing from the host, and only while the mo
 
 import os
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import torch
@@ -15,13 +14,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
-from common.errors import note
+from common.errors import note_once
 from engine.inputs import Inputs
 
 MOST_NODES = 50_000  # beyond these, launches cost little, and a capture's own pool of memory much
 WARM_UP = 3  # ordinary calls: one that fills the caches, and two to compare
 replays = 0  # so far, for a benchmark to tell whether a step was captured
-note_once = cache(note)
 
 
 def replayed(step: Callable[[], Any], model: nn.Module, g: Inputs) -> Callable[[], Any]:

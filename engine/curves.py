@@ -28,7 +28,7 @@ class CurveLog:
 
     def measure(self, model: nn.Module, g: Inputs) -> dict[str, float]:
         """On the validation nodes: the means of the model's own columns, and each expert's accuracy."""
-        if not isinstance(model, Network):  # one of AdaGCN's stages
+        if not isinstance(model, Network):  # a stage of a network that trains in stages
             return {}
         prediction = model.predict(g, g.val)
         columns = prediction.columns.items()

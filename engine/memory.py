@@ -72,9 +72,8 @@ def measured(g: Inputs, network: Builder, s: Any) -> tuple[np.ndarray, np.ndarra
     small, double = likeness(g, 1), likeness(g, 2)
     held, largest, calls = np.zeros(2), np.zeros(2), []
     for mode, low in enumerate((False, True)):
-        (less, freed_less), (more, freed) = (
-            step(graph, network, s, low, g.device) for graph in (small, double)
-        )
+        less, freed_less = step(small, network, s, low, g.device)
+        more, freed = step(double, network, s, low, g.device)
         held[mode] = less + max(more - less, 0) * (g.nodes / small.nodes - 1)
         largest[mode] = max(set(freed) - set(freed_less), default=0) * g.nodes / double.nodes
         calls.append(len(freed))
@@ -92,11 +91,8 @@ def likeness(g: Inputs, copies: int) -> Graph:
     adj, x = adjacency(source, target, len(own)), g.graph.x[own * g.nodes // nodes]
     share = np.clip(len(g.train) / g.nodes, 0.02, 0.98)
     trains = np.diff(np.ceil(np.arange(nodes + 1) * share))[own] > 0  # evenly spread
-    train, val, edges = (
-        np.flatnonzero(trains),
-        np.flatnonzero(~trains),
-        listed_edges(source, target, adj, 2.0 + source),
-    )
+    train, val = np.flatnonzero(trains), np.flatnonzero(~trains)
+    edges = listed_edges(source, target, adj, 2.0 + source)
     return Graph("likeness", x, adj, own % g.classes, g.classes, train, val, listed_edges=edges)
 
 

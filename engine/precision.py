@@ -6,14 +6,13 @@ Weights, the optimiser, logits, losses and gates stay float32, and so does every
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from copy import copy
-from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from common.errors import note
+from common.errors import note_once
 
 PRECISIONS = ("float32", "tf32", "bf16")
 BF16 = torch.bfloat16
@@ -65,18 +64,15 @@ def lacking(name: str, device: torch.device) -> str:
 def usable(s: Any, nodes: int, device: torch.device) -> str:
     """The precision that a run with these settings really gets."""
     if needed := lacking(s.precision, device):
-        say_once(f"--precision {s.precision} needs {needed}: using float32.")
+        note_once(f"--precision {s.precision} needs {needed}: using float32.")
         return "float32"
     if s.precision == "bf16" and not is_large(nodes, s.hidden):
         least = max(MIN_WIDTH, -(-MIN_ENTRIES // nodes))
-        say_once(f"on {nodes:,} nodes, --precision bf16 gains nothing below --hidden {least}: using float32.")
+        note_once(
+            f"on {nodes:,} nodes, --precision bf16 gains nothing below --hidden {least}: using float32."
+        )
         return "float32"
     return s.precision
-
-
-@cache
-def say_once(text: str) -> None:
-    note(text)
 
 
 @contextmanager

@@ -46,8 +46,8 @@ class Prediction:
         if self.chances is None or not self.parts:
             return replace(self, chances=None)
         experts, chosen = torch.stack(list(self.parts.values())), self.columns["expert"]  # (M, n, C), (n,)
-        theirs = experts[chosen, torch.arange(len(chosen), device=chosen.device)]
-        return replace(self, probabilities=theirs, chances=None)
+        answers = experts[chosen, torch.arange(len(chosen), device=chosen.device)]
+        return replace(self, probabilities=answers, chances=None)
 
     def on_host(self) -> Answers:
         """The firm answers, in NumPy arrays."""

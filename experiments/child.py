@@ -25,7 +25,7 @@ def die_with_parent() -> None:
     exit_if_orphaned()
 
 
-def run_script(command: list[str], log: Path, environment: dict[str, str]) -> None:
+def run_job(command: list[str], log: Path, environment: dict[str, str]) -> None:
     """Run a script and its flags as `python script.py ...` would, with all output going to the log."""
     die_with_parent()
     gc.freeze()  # or each collection would walk, and so copy, all objects of the preloaded libraries

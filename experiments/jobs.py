@@ -155,7 +155,7 @@ class Local(Executor):
     def execute(self, job: Job) -> int:
         with self.device_for(job) as device:
             _, *command = self.begin_log(job, device)
-            process = CONTEXT.Process(target=child.run_script, args=(command, job.log, self.environment))
+            process = CONTEXT.Process(target=child.run_job, args=(command, job.log, self.environment))
             with PROCESSES, ctrl_c_blocked():
                 process.start()
             while not connection.wait([process.sentinel], timeout=0.05):

@@ -44,7 +44,7 @@ class Products(TorchDispatchMode):
 
 @pytest.fixture(autouse=True)
 def said_afresh():
-    precision.say_once.cache_clear()
+    precision.note_once.cache_clear()
 
 
 @pytest.fixture

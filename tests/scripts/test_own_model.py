@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -144,6 +145,19 @@ def test_keyword_defaults_become_flags(record, trainer):
     assert "--skip" in trainer(train_baseline, "--model", "mine.py:Net", "--help").out
 
 
+def test_the_manuals_model_runs_by_the_manuals_commands(trainer):
+    pytest.importorskip("torch_geometric")
+    page = (ROOT / "docs" / "editing.md").read_text(encoding="utf-8")
+    code, commands = re.search(r"```python\n(.*?)```\s+```bash\n(.*?)```", page, re.S).groups()
+    Path("mine.py").write_text(code)
+    for command in commands.replace("cora", "graph").splitlines():
+        _, script, *flags = command.split()
+        if script == "predict.py":
+            predict.main(flags)
+        else:
+            assert "mine.py:Net" in trainer(sys.modules[Path(script).stem], *flags, *BRIEF, "--json").out
+
+
 def test_a_loss_of_its_own_replaces_the_cross_entropy(record):
     plain, own = losses(record("mine.py:Net")), losses(record("mine.py:WithLoss"))
     assert own == pytest.approx([100 + loss for loss in plain], abs=0.01)
@@ -164,6 +178,7 @@ def test_as_mowsts_strong_expert(name):
     run = api.fit("mowst", "graph", strong=f"mine.py:{name}", skip=0.25, epochs=3, rounds=1)
     (mine,) = (module for module in run.model.experts[1].modules() if hasattr(module, "skip"))
     assert run.record["method"] == f"mowst-mine.py:{name}" and mine.skip == 0.25
+    assert "routing" not in run.record["details"]["test"] or name == "Ours"  # its work cannot be counted
     assert all(weight.requires_grad == (name != "WithLoss") for weight in mine.parameters())
 
 

@@ -18,7 +18,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import attack, backend, dagcn, load, routing, tables, training
-from benchmarks.machine import machine
+from benchmarks.machine import about
 from benchmarks.timing import Rows
 from common import runs
 from common.errors import UNAVAILABLE, Unavailable, UserError, note, run_script
@@ -94,17 +94,8 @@ def measure(case: str, args: Namespace, argv: list[str]) -> runs.Record:
         if word == "--out" or word.startswith("--out="):
             del flags[place : place + 1 + (word == "--out")]
     note(f"{case}: {CASES[case][0]}")
-    return {
-        "format": tables.FORMAT,
-        "case": case,
-        "scale": args.scale,
-        "command": shlex.join(["python", "bench.py", case, *flags]),
-        "commit": runs.commit(),
-        "made": runs.now(),
-        "load_before": round(os.getloadavg()[0], 2),  # tells whether the machine was idle
-        **machine(args),
-        "rows": CASES[case][1](args),
-    }
+    record = about(case, shlex.join(["python", "bench.py", case, *flags]), args)
+    return record | {"scale": args.scale, "rows": CASES[case][1](args)}
 
 
 def main(argv: list[str] | None = None) -> int:

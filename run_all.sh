@@ -5,7 +5,7 @@
 #                            on Cora, or Citeseer, or a built-in graph if neither can be had.
 #   bash run_all.sh test     The tests. Further words go to pytest.
 #   bash run_all.sh setup    Only install, the tools for testing included.
-#   bash run_all.sh gpu      Does it all work on this GPU, and how fast? At most 8 minutes, and no download.
+#   bash run_all.sh gpu      Does it all work on this GPU, and how fast? It downloads nothing.
 #                            It takes --only WORD ..., --out DIR, and --device cpu for a small rehearsal.
 #   bash run_all.sh          The full reproduction, which is these stages together, cheapest run first:
 #
@@ -135,14 +135,15 @@ print(*(name for name in sys.stdin.read().split() if not any(importlib.metadata.
 # set_up_gpu DEVICE: afterwards $python is one that has a PyTorch for it, of whatever release, if there is one.
 set_up_gpu() {
     local name names=(python3 python) absent
-    if installed requirements.txt; then names=("$venv/bin/python" "${names[@]}"); fi
+    if installed requirements.txt && installed requirements-dev.txt; then names=("$venv/bin/python" "${names[@]}"); fi
     if [[ ${PYTHON:-} ]]; then names=("$PYTHON"); fi
     for name in "${names[@]}"; do
         recent "$name" || continue
         [[ ${PYTHON:-} ]] || "$name" -P -c 'import sys, torch; torch.ones(1, device=sys.argv[1]).add(1).item()' "$1" 2>/dev/null || continue
         absent=$("$name" -P -c '
 from importlib.util import find_spec
-print(*(name for name in ("torch", "numpy", "scipy", "filelock", "psutil", "tqdm") if not find_spec(name)))')
+needed = "torch numpy scipy filelock psutil tqdm pytest pytest-xdist".split()
+print(*(name for name in needed if not find_spec(name.removeprefix("pytest-"))))')
         [[ -z $absent ]] || fail "$name lacks $absent. Install that into it, or make .venv with bash run_all.sh setup."
         python=$name
         return

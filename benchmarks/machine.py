@@ -1,4 +1,4 @@
-"""What a benchmark's record says of the machine that made it."""
+"""What a benchmark's record says of its making: the command, the commit and the machine."""
 
 import importlib.metadata
 import os
@@ -9,13 +9,14 @@ from pathlib import Path
 
 import torch
 
-from common.runs import Record
+from benchmarks.tables import FORMAT
+from common import runs
 from engine import ops
 
 PACKAGES = ("torch", "numpy", "scipy", "torch_geometric", "torch_sparse", "torch_scatter", "deeprobust")
 
 
-def machine(args: Namespace) -> Record:
+def about(case: str, command: str, args: Namespace) -> runs.Record:
     cpu, versions = platform.processor() or platform.machine(), {"python": platform.python_version()}
     with suppress(OSError, IndexError):
         cpu = Path("/proc/cpuinfo").read_text().split("model name")[1].splitlines()[0].strip(" \t:")
@@ -29,6 +30,12 @@ def machine(args: Namespace) -> Record:
         "gpu": torch.cuda.get_device_name(args.device) if args.device != "cpu" else None,
     }
     return {
+        "format": FORMAT,
+        "case": case,
+        "command": command,
+        "commit": runs.commit(),
+        "made": runs.now(),
+        "load_before": round(os.getloadavg()[0], 2),  # tells whether the machine was idle
         "hardware": hardware,
         "versions": versions,
         "threads": args.threads,

@@ -5,14 +5,13 @@ in `seconds` and its other figures. A table has a line for each contender, and t
 """
 
 import json
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
 
 from common.errors import UserError, printable
-from common.runs import Record, grouped
+from common.runs import Record
 
 FORMAT = 2
 Line = dict[str, str]  # a table's cells, by heading
@@ -157,28 +156,7 @@ def origin(record: Record) -> str:
     return f"Commit {record['commit'] or 'unknown'}; {', '.join(filter(None, parts))}; {threads}; {versions}."
 
 
-def outcome(step: Record) -> str:
-    return ": ".join(filter(None, [step["outcome"], step["reason"]]))
-
-
-def of_gpu_steps(record: Record) -> Iterator[str]:
-    """A table for each kind of step of `run_all.sh gpu`."""
-    steps = record["steps"]
-    counts = Counter(step["outcome"] for step in steps.values())
-    totals = ", ".join(f"{count} {word}" for word, count in counts.items())
-    yield "## On a GPU" if record["hardware"]["gpu"] else "## Rehearsal on a CPU, at small sizes"
-    yield f"{totals}, in {record['seconds']} s, on synthetic graphs. {origin(record)}"
-    for names in grouped(steps, key=lambda name: name.split()[0]).values():
-        lines = [{"Step": name, "Outcome": outcome(steps[name])} for name in names]
-        for line in lines:
-            for heading, value in steps[line["Step"]].get("figures", {}).items():
-                line[heading] = f"{value:.3g}" if value < 100 else f"{value:,.0f}"
-        yield table(lines)
-
-
 def markdown(record: Record) -> str:
-    if "steps" in record:
-        return "\n\n".join(of_gpu_steps(record))
     rows = record["rows"]
     if record["format"] == 1:
         rows = [new for row in rows for new in from_format_1(row)]
@@ -187,14 +165,14 @@ def markdown(record: Record) -> str:
 
 
 def of_folder(folder: Path, cases: list[str]) -> str:
-    """The tables of the stored records of these cases, and of the GPU's steps."""
+    """The tables of the stored records of these cases."""
     sections = []
     for path in sorted(folder.glob("*.json"), key=lambda path: path.stem):
         try:
             record = json.loads(path.read_bytes())
             if record["format"] not in (1, FORMAT):
                 raise UserError(f"{path} has format {record['format']!r}, which is not known. Run it again.")
-            if "steps" in record or record["case"] in cases:
+            if "steps" not in record and record["case"] in cases:  # 0.2.0's gpu.json has steps
                 sections.append(markdown(record))
         except (ValueError, LookupError, TypeError, AttributeError, ZeroDivisionError):
             raise UserError(f"{path} is damaged. Run its case again.") from None

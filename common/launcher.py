@@ -13,7 +13,7 @@ import textwrap
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent.parent
-FOR_CHECKOUTS = ("test", "setup")
+FOR_CHECKOUTS = ("test", "setup", "gpu")
 HELP = """\
 usage: mowst-dagcn SCRIPT [options]     as python SCRIPT.py; each has --help
        mowst-dagcn COMMAND [options]    as bash run_all.sh COMMAND: {commands}

@@ -229,7 +229,7 @@ def test_large_layers_run_blockwise_on_a_cpu(monkeypatch):
 def test_huge_pages_can_be_refused():
     bench.os.environ["THP_MEM_ALLOC_ENABLE"] = "0"
     low_memory.use_huge_pages()
-    assert not bench.machine(MACHINE)["huge_pages"]
+    assert not bench.about("gcn", "", MACHINE)["huge_pages"]
 
 
 def test_the_backend_case(monkeypatch, capsys):

@@ -115,7 +115,7 @@ class Rerun:
             raise Unavailable(f"it was made on {record['device']}, which draws other random numbers")
         if record["settings"].get("time_limit"):
             raise Unavailable("it had a --time-limit, so what it trained depended on the clock")
-        trainer, _ = search_space.trainer_of(record["method"])
+        trainer, _ = search_space.trainer_named(record["method"])
         s = settings.create(trainer.settings_class, record["settings"])  # never today's preset
         seed, directed = record["seed"], bool(record.get("directed"))
         clean = data.load(record["dataset"], seed, record["split"], directed=directed)

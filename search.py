@@ -105,25 +105,18 @@ def outcome(trial: FrozenTrial) -> str:
 
 
 def run_trials(searches: list[Search], args: argparse.Namespace, argv: list[str]) -> None:
-    seen = {(search.method, slot) for search in searches for slot in search.ended()}
+    to_do = {(search.method, number) for search in searches for number in search.to_do()}
+    earlier = {(search.method, trial.number) for search in searches for trial in search.ended().values()}
     total, workers = sum(search.budget for search in searches), args.workers or 1
     troubles = ["a script was edited meanwhile"]
-    told = {(search.method, trial.number) for search in searches for trial in search.unfit()}
-    unfit = set()  # the slots in which this command has met such a trial
 
     def show_new() -> None:
         for search in searches:
-            for trial in search.unfit():
-                if (search.method, trial.number) not in told:
-                    told.add((search.method, trial.number))
-                    unfit.add((search.method, trial.user_attrs["slot"]))
-                    words = shown(trial.params, search.space)
-                    note(f"not counted: {search.method} with {words}: {trial.user_attrs['unfit']}")
-            for slot, trial in search.ended().items():
-                if (search.method, slot) not in seen:
-                    seen.add((search.method, slot))
+            for number, trial in search.ended().items():
+                if (search.method, number) in to_do and (search.method, trial.number) not in earlier:
+                    to_do.remove((search.method, number))
                     words = f"{outcome(trial)}; {shown(trial.params, search.space)}"
-                    note(f"[{len(seen)}/{total}] {search.method} trial {slot}: {words}")
+                    note(f"[{total - len(to_do)}/{total}] {search.method} trial {number}: {words}")
 
     def on_end(job: jobs.Job) -> list[jobs.Job]:
         if job.status:
@@ -136,22 +129,20 @@ def run_trials(searches: list[Search], args: argparse.Namespace, argv: list[str]
         return
 
     jobs.stop_like_ctrl_c()
-    left = (slot for search in searches for slot in range(search.budget) if (search.method, slot) not in seen)
-    needed = sorted({slot % workers for slot in left})
+    needed = sorted({number % workers for _, number in to_do})
     queue = [jobs.Job(f"search {n}", ["search.py", *argv, "--worker", str(n)]) for n in needed]
     jobs.executor(args.out, args.device, workers, args.slurm).run(queue, on_end, meanwhile=show_new)
-    if lost := total - len(seen | unfit):
-        raise UserError(f"{lost} trials did not end: {troubles[-1]}. The same command carries on.")
+    if to_do:
+        raise UserError(f"{len(to_do)} trials did not end: {troubles[-1]}. The same command carries on.")
 
 
 def conclude(search: Search, final: dict[str, Any], graph: Graph, out: Path) -> dict[str, Any]:
     """Save the best trial's settings, with `final` laid over them; of equals, the earliest."""
-    ended, unfit = search.ended(), search.unfit()
-    if not ended:
-        raise Unavailable(f"no trial of {search.method} fits here: {unfit[-1].user_attrs['unfit']}")
-    scores = {slot: trial.value or 0.0 for slot, trial in ended.items() if trial.state == TrialState.COMPLETE}
+    ended, unfit = search.ended(), search.to_do()
+    scores = {n: trial.value or 0.0 for n, trial in ended.items() if trial.state == TrialState.COMPLETE}
     if not scores:
-        raise UserError(f"no trial of {search.method} gave a score. The first: {outcome(ended[min(ended)])}")
+        error = Unavailable if len(unfit) == search.budget else UserError
+        raise error(f"no trial of {search.method} gave a score. The first: {outcome(ended[0])}")
     best = max(scores, key=scores.__getitem__)
     pruned = sum(trial.state == TrialState.PRUNED for trial in ended.values())
     about = {
@@ -159,8 +150,8 @@ def conclude(search: Search, final: dict[str, Any], graph: Graph, out: Path) -> 
         "trials": len(ended),
         "pruned": pruned,
         "failed": len(ended) - len(scores) - pruned,
-        "open": search.budget - len(ended),  # for want of memory
-        "seconds": round(sum(trial.user_attrs["progress"][1] for trial in ended.values()), 1),
+        "open": len(unfit),  # of those that failed, for want of memory
+        "seconds": round(sum(trial.user_attrs["seconds"] for trial in ended.values()), 1),
         "cpu_seconds": round(sum(trial.user_attrs["cpu_seconds"] for trial in ended.values()), 1),
         "seeds": list(search.graphs),
         "perturb": Path(search.options.perturb).name,
@@ -187,7 +178,7 @@ def summary(result: dict[str, Any]) -> str:
     if result["final"]:
         words += f"; then {shown(result['final'], {})}"
     if result["open"]:
-        words += f"\n  {result['open']} more did not fit in memory, and the same command tries them again"
+        words += f"\n  {result['open']} failed for want of memory, and the same command tries them again"
     return (
         "{method} on {dataset}: validation {metric} {val_score:.2f}{start}, the best of {trials} trials "
         "({pruned} pruned, {failed} failed, {seconds:.0f} s)\n"
@@ -197,10 +188,8 @@ def summary(result: dict[str, Any]) -> str:
 
 
 def swept(search: Search, graph: Graph) -> sweep.Sweep:
-    points = [
-        sweep.Point(trial.params, [] if "error" in trial.user_attrs else trial.user_attrs["progress"][0])
-        for trial in search.ended().values()
-    ]
+    trials = search.ended().values()
+    points = [sweep.Point(trial.params, trial.user_attrs.get("scores", [])) for trial in trials]
     place = f"{graph.name} (synthetic)" if graph.synthetic else graph.name
     if search.options.perturb:
         place += f" under {Path(search.options.perturb).name}"

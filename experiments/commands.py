@@ -43,7 +43,7 @@ def name_of(cell: Cell) -> str:
 @cache
 def trainer_of(cell: Cell) -> Trainer:
     method = "dagcn" if cell.method == "ooc" else cell.method  # ooc.py takes DaGCN's settings
-    return search_space.trainer_of(method)[0].with_own_models(cell.flags)
+    return search_space.trainer_named(method)[0].with_own_models(cell.flags)
 
 
 def training(cell: Cell, out: Path) -> list[str]:

@@ -114,7 +114,7 @@ def search_runs(cell: Cell) -> int:
     """How many models the search before this cell trains. Without a search, none."""
     trials = cell.trials
     if cell.grid:
-        trainer, selecting = search_space.trainer_of(cell.method)
+        trainer, selecting = search_space.trainer_named(cell.method)
         start, kind = settings.create(trainer.settings_class, selecting), search_space.kind_of(cell.method)
         space = search_space.read(search_space.GRID, kind, cell.method, start, cell.settings)
         trials = len(search_space.grid(space))

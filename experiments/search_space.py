@@ -27,7 +27,7 @@ def is_method(name: str) -> bool:
     return name == "auto" or all(expert in EXPERTS for expert in ([name] if variant is None else experts))
 
 
-def trainer_of(method: str) -> tuple[Trainer, dict[str, str]]:
+def trainer_named(method: str) -> tuple[Trainer, dict[str, str]]:
     """The trainer of a method that a user named, and the settings that select the method in it."""
     if not is_method(method):
         raise UserError(
@@ -42,7 +42,7 @@ def kind_of(method: str) -> str:
 
 
 def defaults_of(method: str) -> dict[str, Any]:
-    return {field.name: field.default for field in fields(trainer_of(method)[0].settings_class)}
+    return {field.name: field.default for field in fields(trainer_named(method)[0].settings_class)}
 
 
 def assigned(flag: str, words: list[str], names: list[str], lists: bool = False) -> list[dict[str, Any]]:
@@ -59,7 +59,7 @@ def assigned(flag: str, words: list[str], names: list[str], lists: bool = False)
         name = name.replace("-", "_")
         is_known = any(name in defaults_of(method) for method in names)
         for method, taken in zip(names, values, strict=True):
-            trainer, defaults = trainer_of(method)[0], defaults_of(method)
+            trainer, defaults = trainer_named(method)[0], defaults_of(method)
             if name in trainer.method_fields:
                 raise UserError(f"{flag} {name} would change the method. Choose it with --method.")
             if name in defaults and lists:
@@ -124,7 +124,7 @@ def holds(values: Any, value: Any) -> bool:
 
 def checked(space: Space, method: str, start: Any) -> Space:
     """The space in its settings' own types, less those with no effect. A mistake shows before any trial."""
-    trainer, fixed = trainer_of(method)[0], constants(space)
+    trainer, fixed = trainer_named(method)[0], constants(space)
     start = settings.create(trainer.settings_class, asdict(start) | fixed)
     if trainer.method_name(start) != method or (space.keys() - fixed.keys()) & set(trainer.method_fields):
         raise UserError(

@@ -1,8 +1,7 @@
 """One method's Optuna study, which workers share and which carries on after any interruption.
 
-A search has `budget` slots, and each worker takes every n-th. A slot whose trial was interrupted gets another
-trial, which takes over its settings, its finished seeds and its last checkpoint. A trial that does not fit
-in memory leaves its slot open too: TPE draws other settings, and a grid's point waits for the next command.
+Trials are numbered from 0 to the budget, and each worker takes every n-th. A trial's number seeds its draw,
+so one that was interrupted is simply made again.
 """
 
 import math
@@ -11,7 +10,7 @@ import shutil
 import statistics
 import time
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -32,11 +31,10 @@ from engine.trainer import Trainer
 from experiments import search_space
 from experiments.search_space import Space
 
-FORMAT = 3  # of a study's folder
+FORMAT = 4  # of a study's folder
 TRIALS = 30  # unless it is a grid
 SEEDS = 2  # of each trial
 STARTUP = 8  # trials before TPE: the starting settings, and then those with half of them drawn afresh
-DRAWS = 5  # for one slot in one command, while none fits in memory
 RUNGS = [100 * 2**n for n in range(10)]  # epochs of the first seed at which a trial may be pruned
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 
@@ -69,7 +67,7 @@ def define(
             "Auto needs no search, as it weighs its experts on validation itself. Run train_auto.py, or "
             "search one expert's method, such as gcn, and pass the winner to its --expert-settings."
         )
-    trainer, naming = search_space.trainer_of(method)
+    trainer, naming = search_space.trainer_named(method)
     graph, given = next(iter(graphs.values())), {**naming, **(held or {})}
     start = presets.resolve(trainer, graph, preset, given).settings
     method = trainer.method_name(start)
@@ -98,7 +96,7 @@ class Search:
     trainer: Trainer
     start: Any  # the settings that a trial changes
     space: Space
-    points: list[dict[str, Any]]  # of a grid. Without one, slot 0 is `start` itself and TPE draws the rest
+    points: list[dict[str, Any]]  # of a grid. Without one, trial 0 is `start` itself and TPE draws the rest
     budget: int
     prune: bool
     graphs: dict[int, Graph]  # by seed, from `without_test`
@@ -134,114 +132,83 @@ class Search:
             raise UserError(f"{path} is damaged. Delete its folder to start this search again.") from None
         return study
 
-    def attempts(self) -> dict[int, list[FrozenTrial]]:
-        """The trials of each slot, oldest first."""
-        trials = [trial for trial in self.study.get_trials(deepcopy=False) if "slot" in trial.user_attrs]
-        return runs.grouped(trials, key=lambda trial: trial.user_attrs["slot"])
-
     def ended(self) -> dict[int, FrozenTrial]:
-        """Each slot's finished trial, within the budget: an earlier, longer search gives no edge."""
-        return {
-            slot: trial
-            for slot, trials in sorted(self.attempts().items())
-            for trial in trials
-            if slot < self.budget
-            and (trial.state in (TrialState.COMPLETE, TrialState.PRUNED) or "error" in trial.user_attrs)
+        """The trials that ended, by number, within the budget: an earlier, longer search gives no edge."""
+        ended = {
+            trial.user_attrs["number"]: trial
+            for trial in self.study.get_trials(deepcopy=False)
+            if trial.state in (TrialState.COMPLETE, TrialState.PRUNED)
+            or (trial.state == TrialState.FAIL and "error" in trial.user_attrs)  # else it was interrupted
         }
+        return {number: ended[number] for number in range(self.budget) if number in ended}
 
-    def unfit(self) -> list[FrozenTrial]:
-        """The trials that did not fit in memory. They use none of the budget."""
-        within = (trials for slot, trials in sorted(self.attempts().items()) if slot < self.budget)
-        return [trial for trials in within for trial in trials if "unfit" in trial.user_attrs]
+    def to_do(self) -> list[int]:
+        """The trials that have not ended, and those that failed only for want of memory."""
+        ended = self.ended()
+        return [n for n in range(self.budget) if n not in ended or "unfit" in ended[n].user_attrs]
 
     def settings_of(self, params: dict[str, Any]) -> Any:
         return settings.create(self.trainer.settings_class, asdict(self.start) | params)
 
     def work(self, after_trial: Callable[[], None], worker: int = 0, workers: int = 1) -> None:
-        for slot in range(worker, self.budget, workers):
-            for _ in range(1 if self.points else DRAWS):
-                if slot in self.ended():
-                    break
-                self.try_slot(slot)
+        for number in self.to_do():
+            if number % workers == worker:
+                self.run_trial(number)
                 after_trial()
 
-    def try_slot(self, slot: int) -> None:
-        before = self.attempts().get(slot, [])
-        unfit = [trial for trial in before if "unfit" in trial.user_attrs]
-        earlier = before[-1] if before and before[-1] not in unfit else None
-        seed = (slot + len(unfit) * 2**20) % 2**32  # so that an interruption changes nothing
-        known = self.points[slot] if self.points else earlier.params if earlier else self.kept(slot, seed)
-        tpe = optuna.samplers.TPESampler(seed=seed, n_startup_trials=STARTUP, multivariate=False)
+    def run_trial(self, number: int) -> None:
+        fixed = self.points[number] if self.points else self.kept(number)
+        tpe = optuna.samplers.TPESampler(seed=number, n_startup_trials=STARTUP, multivariate=False)
         with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
-            self.study.sampler = optuna.samplers.PartialFixedSampler(known, tpe)
-        self.study.optimize(partial(self.objective, slot=slot, known=known, earlier=earlier), n_trials=1)
-        shutil.rmtree(self.checkpoints(slot), ignore_errors=True)
+            self.study.sampler = optuna.samplers.PartialFixedSampler(fixed, tpe)
+        self.study.optimize(partial(self.objective, number), n_trials=1)
+        shutil.rmtree(self.folder / "unfinished" / str(number), ignore_errors=True)
 
-    def kept(self, slot: int, seed: int) -> dict[str, Any]:
-        """The starting values in the space that a trial keeps: all in slot 0, then half, then none."""
+    def kept(self, number: int) -> dict[str, Any]:
+        """The starting values in the space that a trial keeps: all in trial 0, then half, then none."""
         start = asdict(self.start)
         names = [name for name, values in self.space.items() if search_space.holds(values, start[name])]
-        if slot:
-            names = random.Random(seed).sample(names, len(names) // 2) if slot < STARTUP else []
+        if number:
+            names = random.Random(number).sample(names, len(names) // 2) if number < STARTUP else []
         return {name: start[name] for name in names}
 
-    def checkpoints(self, slot: int) -> Path:
-        return self.folder / "unfinished" / str(slot)
+    def objective(self, number: int, trial: optuna.Trial) -> float:
+        """The mean validation score of the seeds. A trial that fails, by a NaN loss say, still counts."""
+        is_start = not (number or self.points)
+        trial.set_user_attr("number", number)
+        for name in self.kept(0) if is_start else self.space:  # TPE learns from the start too
+            suggest(trial, name, self.space[name])
 
-    def suggest(self, trial: optuna.Trial, names: Iterable[str]) -> None:
-        for name in names:
-            if isinstance(values := self.space[name], list):
-                trial.suggest_categorical(name, values)
-            elif type(values["low"]) is int:
-                trial.suggest_int(name, **values)
-            else:
-                trial.suggest_float(name, **values)
-
-    def objective(
-        self, trial: optuna.Trial, slot: int, known: dict[str, Any], earlier: FrozenTrial | None
-    ) -> float:
-        """The mean validation score of the seeds. A trial that fails, by a NaN loss say, uses its slot."""
-        self.suggest(trial, self.space if slot or self.points else known)  # TPE learns from the start too
-        scores, seconds = earlier.user_attrs["progress"] if earlier else ([], 0.0)
-        for step, value in earlier.intermediate_values.items() if earlier else ():
-            trial.report(value, step)
-        trial.set_user_attr("progress", (scores, seconds))
-        trial.set_user_attr(
-            "cpu_seconds", cpu_seconds := earlier.user_attrs["cpu_seconds"] if earlier else 0.0
-        )
-        trial.set_user_attr("slot", slot)  # last, so that a trial with a slot has all that a successor needs
-
-        began, device, mode = time.perf_counter(), self.options.device, self.options.memory
-        cpu_began = time.process_time() - cpu_seconds
+        scores: list[float] = []
+        began, cpu_began, options = time.perf_counter(), time.process_time(), self.options
         try:
             s = self.settings_of(trial.params)
-            for seed in list(self.graphs)[len(scores) :]:
+            for seed in self.graphs:
                 if scores and self.prune:  # sums, not means: the pruner takes a trial's best figure so far
                     judge(trial, len(RUNGS) + len(scores), sum(scores))
-                # A checkpoint holds the random state of its own kind of device.
-                checkpoints = self.checkpoints(slot) / f"{seed}-{device.type}"
-                attempt = partial(self.score, trial, s, seed, checkpoints, not scores)
-                try:
-                    scores = [*scores, memory.retrying(attempt, self.trainer.networks(s), device, mode)]
-                finally:
-                    trial.set_user_attr("progress", (scores, seconds + time.perf_counter() - began))
-                    trial.set_user_attr("cpu_seconds", time.process_time() - cpu_began)
-        except (Unavailable, memory.OutOfMemory) as error:  # the machine's fault, not the settings'
-            if not (slot or self.points):  # no winner can be trusted without the start to compare it with
-                raise
-            shutil.rmtree(self.checkpoints(slot), ignore_errors=True)  # first, as other settings come next
-            trial.set_user_attr("unfit", str(error))
-            return math.nan
+                attempt = partial(self.score, trial, s, seed, not scores)
+                scores.append(
+                    memory.retrying(attempt, self.trainer.networks(s), options.device, options.memory)
+                )
         except UserError as error:
+            if isinstance(error, Unavailable | memory.OutOfMemory):  # the machine's fault, not the settings'
+                if is_start:  # no winner can be trusted without the start to compare it with
+                    raise
+                trial.set_user_attr("unfit", True)
             trial.set_user_attr("error", str(error))
             return math.nan
+        finally:
+            trial.set_user_attr("seconds", time.perf_counter() - began)
+            trial.set_user_attr("cpu_seconds", time.process_time() - cpu_began)
+        trial.set_user_attr("scores", scores)
         return statistics.mean(scores)
 
-    def score(
-        self, trial: optuna.Trial, s: Any, seed: int, checkpoints: Path, first: bool, mode: str
-    ) -> float:
+    def score(self, trial: optuna.Trial, s: Any, seed: int, first: bool, mode: str) -> float:
         """One seed's validation score in %. `mode` is --memory."""
-        state, graph = training.RunState(checkpoints), self.graphs[seed]
+        state, graph = training.RunState(), self.graphs[seed]
+        if not self.prune:  # it can go on from a checkpoint; the pruner would miss the epochs before one
+            run = digest([trial.params, seed, self.options.device.type])
+            state.folder = self.folder / "unfinished" / str(trial.user_attrs["number"]) / run
         best, before, rung = 0.0, 0, 0
 
         def watch(epochs: int, score: float) -> None:
@@ -263,8 +230,19 @@ class Search:
             return runner.score(model.eval().predict(g), graph.y, graph.val, s.metric, {})["score"]
 
 
+def suggest(trial: optuna.Trial, name: str, values: Any) -> None:
+    if isinstance(values, list):
+        trial.suggest_categorical(name, values)
+    elif type(values["low"]) is int:
+        trial.suggest_int(name, **values)
+    else:
+        trial.suggest_float(name, **values)
+
+
 def judge(trial: optuna.Trial, step: int, value: float) -> None:
-    with warnings.catch_warnings(action="ignore"):  # an interrupted trial may have reported this step
+    with warnings.catch_warnings(
+        action="ignore"
+    ):  # a seed that is tried again in low memory repeats its steps
         trial.report(value, step)
     if trial.should_prune():
         raise optuna.TrialPruned

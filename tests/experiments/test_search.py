@@ -58,21 +58,23 @@ def space(tmp_path, monkeypatch):
     return (tmp_path / "s.toml").write_text
 
 
-def history(one):
-    return [(trial.state, trial.params, trial.value) for trial in one.ended().values()]
+def history(tuning):
+    return [(trial.state, trial.params, trial.value) for trial in tuning.ended().values()]
 
 
 def test_each_trainer_gets_the_same_budget_and_reads_its_winner_back(tune, tmp_path, capsys):
     result = tune("--method gcn mowst-star-sage dagcn tutor --trials 3 --seeds 1 --set cvae_steps=2")
-    assert [one["trials"] for one in result] == [3] * 4 and not any(tmp_path.rglob("records"))
-    for one in result:
-        trainer, selecting = search_space.trainer_of(one["method"])
+    assert [summary["trials"] for summary in result] == [3] * 4 and not any(tmp_path.rglob("records"))
+    for summary in result:
+        trainer, selecting = search_space.trainer_named(summary["method"])
         naming = [f"--{name}={value}" for name, value in selecting.items()]
         words = ["--preset", "tuned", "--seeds", "1", "--json", "--out", str(tmp_path / "out"), *naming]
         cli.main(trainer, None, [*SHORT[:4], *words])
         record = json.loads(capsys.readouterr().out)
-        assert record["method"] == one["method"] and one["chosen"].items() <= record["settings"].items()
-        assert round(record["val_acc"], 3) == one["val_score"] >= round(one["start_val_score"], 3)
+        assert (
+            record["method"] == summary["method"] and summary["chosen"].items() <= record["settings"].items()
+        )
+        assert round(record["val_acc"], 3) == summary["val_score"] >= round(summary["start_val_score"], 3)
 
 
 def test_a_search_starts_from_a_plain_runs_settings_and_stays_near_them_at_first(
@@ -134,9 +136,9 @@ def test_perturb_takes_each_seeds_own_flips_and_hides_the_test_set_all_the_same(
         with pytest.raises(Unavailable, match="attacks.py"):
             prepared(words)
         attacks.main(["--dataset", "synthetic", "--method", "random", "--rate", "0.1", "--seed", seed])
-    (one,) = prepared(words)
-    assert list(one.graphs) == [0, 1]
-    for seed, seen in one.graphs.items():
+    (tuning,) = prepared(words)
+    assert list(tuning.graphs) == [0, 1]
+    for seed, seen in tuning.graphs.items():
         clean = data.load("synthetic", seed)
         assert (seen.adj != clean.adj).nnz == 2 * flips.budget(clean, 0.1)
         assert not len(seen.test) and (seen.y[clean.test] == data.UNLABELLED).all()
@@ -149,8 +151,9 @@ def test_a_held_out_gate_varies_no_setting_that_it_ignores(prepared):
 
 def test_an_interrupted_search_ends_like_an_unbroken_one(tune, prepared, monkeypatch):
     words = "--method gcn --trials 10"  # past TPE's random start
+    train, calls, unbroken = runner.train, itertools.count(), []
+    monkeypatch.setattr(runner, "train", lambda *given: unbroken.append(given) or train(*given))
     tune(words, out="whole")
-    train, calls = runner.train, itertools.count()
 
     def fragile(*given):
         if next(calls) in (3, 9):
@@ -162,9 +165,9 @@ def test_an_interrupted_search_ends_like_an_unbroken_one(tune, prepared, monkeyp
         with pytest.raises(KeyboardInterrupt):
             tune(words)
     tune(words)
-    assert next(calls) == 2 + sum(
-        len(t.user_attrs["progress"][0]) for t in prepared(words)[0].ended().values()
-    )
+    assert (
+        next(calls) == len(unbroken) + 2 * 2
+    )  # each interruption costs its own trial's two seeds, and no more
     assert history(prepared(words)[0]) == history(prepared(words, "whole")[0])
 
     monkeypatch.setattr(runner, "train", None)
@@ -183,10 +186,10 @@ def test_a_study_belongs_to_its_code_settings_and_graph_but_not_its_budget(prepa
 
 def test_a_hopeless_trial_is_pruned_in_the_middle_of_training(prepared, monkeypatch):
     monkeypatch.setattr(study, "RUNGS", [4, 8])
-    (one,) = prepared("--method gcn --seeds 1 --set epochs=12")
-    one = replace(one, space={"lr": [0.05, 0.0]}, points=[{"lr": 0.05}] * 5 + [{"lr": 0.0}], budget=6)
-    one.work(lambda: None)
-    *good, bad = one.ended().values()
+    (tuning,) = prepared("--method gcn --seeds 1 --set epochs=12")
+    tuning = replace(tuning, space={"lr": [0.05, 0.0]}, points=[{"lr": 0.05}] * 5 + [{"lr": 0.0}], budget=6)
+    tuning.work(lambda: None)
+    *good, bad = tuning.ended().values()
     assert [trial.state for trial in good] == [TrialState.COMPLETE] * 5
     assert bad.state == TrialState.PRUNED and list(bad.intermediate_values) == [0]
 
@@ -212,7 +215,9 @@ def test_a_failed_trial_counts_and_stops_no_other(tune, space):
     (result,) = tune("--method gat --grid --space s.toml --seeds 1")
     assert (result["trials"], result["failed"]) == (3, 1) and result["chosen"]["heads"] in (2, 4)
     space("[all]\nheads = [7]\n")
-    assert [one["method"] for one in tune("--method gat gcn --grid --space s.toml", status=1)] == ["gcn"]
+    assert [summary["method"] for summary in tune("--method gat gcn --grid --space s.toml", status=1)] == [
+        "gcn"
+    ]
 
 
 def test_a_machine_that_is_too_small_spends_no_budget(tune, monkeypatch):
@@ -236,20 +241,17 @@ def card(monkeypatch):
     return card
 
 
-def test_a_trial_that_runs_out_of_memory_gives_way_to_another_draw(tune, prepared, space, card):
+def test_a_trial_that_does_not_fit_fails_and_is_tried_again_on_a_larger_card(tune, prepared, space, card):
     space("[all]\nhidden = [8, 100, 200]\n")
     card.low, words = 100, "--method gcn --trials 6 --seeds 1 --space s.toml --preset released"
-    (result,), (one,) = tune(words), prepared(words)
-    assert (result["trials"], result["failed"], result["open"]) == (6, 0, 0)
-    assert {trial.params.get("hidden") for trial in one.ended().values()} == {None, 8, 100}
-    assert {trial.params["hidden"] for trial in one.unfit()} == {200}
-
-
-def test_a_search_in_which_no_draw_fits_still_ends(tune, prepared, space, card):
-    space("[all]\nhidden = [100, 200]\n")
-    words = "--method gcn --trials 3 --seeds 1 --space s.toml --preset released"
+    (result,), (gcn,) = tune(words), prepared(words)
+    widths = [trial.params.get("hidden") for trial in gcn.ended().values()]
+    assert {100, 200} <= set(widths) and result["trials"] == 6
+    assert result["failed"] == result["open"] == widths.count(200)
+    card.low = 200
     (result,) = tune(words)
-    assert (result["trials"], result["open"], len(prepared(words)[0].unfit())) == (1, 2, 2 * study.DRAWS)
+    assert (result["trials"], result["failed"], result["open"]) == (6, 0, 0)
+
     card.fast = card.low = 0
     with pytest.raises(UserError, match="ran out of memory"):
         tune(words, out="not even the start")
@@ -259,9 +261,26 @@ def test_a_grids_point_waits_for_a_larger_card(tune, card):
     words = "--method gcn --seeds 1 --vary hidden=8,100"
     card.fast = card.low = 0
     assert tune(words, status=3) == []
-    for card.low, counts in ((64, (1, 0, 1)), (100, (2, 0, 0))):
+    for card.low, counts in ((64, (2, 1, 1)), (100, (2, 0, 0))):
         (result,) = tune(words)
         assert (result["trials"], result["failed"], result["open"]) == counts
+
+
+def test_a_grids_point_goes_on_from_its_checkpoint(tune, monkeypatch):
+    words, epochs, record = "--method gcn --seeds 1 --vary lr=0.1 --set epochs=8", [], training.Phase.record
+    (whole,) = tune(words, out="whole")
+
+    def fragile(phase, *figures):
+        epochs.append(phase.result.epoch)
+        if len(epochs) == 5:
+            raise KeyboardInterrupt
+        record(phase, *figures)
+
+    monkeypatch.setattr(training, "SAVE_EVERY", 0)
+    monkeypatch.setattr(training.Phase, "record", fragile)
+    with pytest.raises(KeyboardInterrupt):
+        tune(words)
+    assert tune(words)[0]["val_score"] == whole["val_score"] and epochs == [1, 2, 3, 4, 5, 5, 6, 7, 8]
 
 
 def test_metric_is_a_flag_as_in_the_trainers(tune):
@@ -273,7 +292,7 @@ def test_metric_is_a_flag_as_in_the_trainers(tune):
 def test_every_method_has_a_sound_space(prepared):
     names = [*MODELS, "mowst-gcn", "mowst-joint-sage", "mowst-star-mlp+sgc+gcn", "dagcn", "tutor"]
     names += ["mowst-held-out-gcn", "mowst-held-out-tutor"]
-    assert [one.method for one in prepared("--method " + " ".join(names))] == names
+    assert [tuning.method for tuning in prepared("--method " + " ".join(names))] == names
 
 
 @pytest.mark.parametrize(
@@ -322,15 +341,17 @@ def test_a_damaged_study_is_named(damage, tune, prepared):
 
 def test_workers_on_a_cluster_share_a_grid_and_take_over_from_a_killed_one(tune, prepared, tmp_path):
     words = "--method gcn --grid --seeds 1 --set epochs=10"
-    (one,) = prepared(words)
+    (tuning,) = prepared(words)
     command = [sys.executable, ROOT / "search.py", *SHORT, "--out", tmp_path / "out", *words.split()]
     with started(*command) as process:
-        lock = one.folder / "study.jsonl.lock"  # Optuna's, which it frees only 30 s after its holder's death
-        until(lambda: (one.attempts() and not lock.is_symlink()) or process.poll() is not None)
+        lock = (
+            tuning.folder / "study.jsonl.lock"
+        )  # Optuna's, which it frees only 30 s after its holder's death
+        until(lambda: (tuning.study.trials and not lock.is_symlink()) or process.poll() is not None)
         process.kill()
         finish(process, -signal.SIGKILL)
     assert tune(f"{words} --workers 2 --slurm cluster=local")[0]["trials"] == 15
-    assert [trial.params for trial in one.ended().values()] == one.points
+    assert [trial.params for trial in tuning.ended().values()] == tuning.points
     assert len(list(tmp_path.glob("out/logs/*/*.log"))) == 2
 
 

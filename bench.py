@@ -17,7 +17,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchmarks import attack, backend, dagcn, load, routing, tables, training
+from benchmarks import attack, backend, dagcn, routing, tables, training
 from benchmarks.machine import about
 from benchmarks.timing import Rows
 from common import runs
@@ -31,7 +31,6 @@ CASES: dict[str, tuple[str, Callable[[Namespace], Rows]]] = {
     "gcn": ("2 x 16 GCN, an epoch with validation, Cora and Citeseer", partial(training.epoch, model="gcn")),
     "sage": ("the same for GraphSAGE", partial(training.epoch, model="sage")),
     "gat": ("8 x 8 GAT, an epoch on Cora", partial(training.epoch, model="gat")),
-    "appnp": ("64-wide APPNP, an epoch on Cora", partial(training.epoch, model="appnp")),
     "step-gcn": ("3 x 256 GCN, a step at ogbn-arxiv's size", partial(training.step, model="gcn")),
     "step-sage": ("the same for GraphSAGE", partial(training.step, model="sage")),
     "step-mowst": ("the same for Mowst*-GCN, beside PyG's plain GCN", partial(training.step, model="mowst")),
@@ -42,7 +41,6 @@ CASES: dict[str, tuple[str, Callable[[Namespace], Rows]]] = {
         "those three on real graphs in both precisions, paired by seed",
         training.bf16_accuracy,
     ),
-    "scaling": ("GCN and Mowst*-GCN from a tenth of that size to all of it", training.scaling),
     "dagcn": ("one DaGCN seed on Cora, from an empty cache", training.dagcn),
     "dagcn-large": ("its CVAE, DSKNN and 4 epochs at ogbn-arxiv's size", partial(training.dagcn, large=True)),
     "dsknn": ("DSKNN's approximate search beside the exact one: time and recall (CPU)", dagcn.search),
@@ -54,7 +52,6 @@ CASES: dict[str, tuple[str, Callable[[Namespace], Rows]]] = {
     "all-nodes": ("routed 3 x 256 Mowst at products' density", routing.all_nodes),
     "backend": ("our kernels beside torch_sparse and torch_scatter", backend.run),
     "attack": ("a Metattack flip beside DeepRobust's (CPU)", attack.run),
-    "load": ("reading 1 M nodes and 10 M edges from CSV files (CPU)", load.run),
 }
 
 

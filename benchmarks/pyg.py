@@ -19,7 +19,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch_geometric import EdgeIndex
-from torch_geometric.nn import APPNP, GATConv, GCNConv, SAGEConv
+from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import add_self_loops, degree, sort_edge_index
 
@@ -31,7 +31,6 @@ NAMES = {  # PyG's names for our parameters
     "gcn": {"weight": "lin.weight"},
     "sage": {"weight": "lin_l.weight", "bias": "lin_l.bias", "own": "lin_r.weight"},
     "gat": {"weight": "lin.weight", "u": "att_dst", "v": "att_src"},
-    "appnp": {},
 }
 
 
@@ -55,14 +54,11 @@ class Example(nn.Module):
             self.layer(*pair, last=number == s.layers) for number, pair in enumerate(pairwise(widths), 1)
         )
         self.norms: Any = nn.ModuleList(nn.BatchNorm1d(width) for width in widths[1:-1] if s.batch_norm)
-        self.propagate = APPNP(s.hops, s.alpha, s.edge_dropout)
         self.load_state_dict(dict(self.translated(*pair) for pair in weights.items()))
         self.edge_index: Any = entries(g.graph.adj, g.device).flip(0)  # source, target
         self.prepare(g)
 
     def layer(self, inputs: int, outputs: int, last: bool) -> nn.Module:
-        if self.kind == "appnp":
-            return nn.Linear(inputs, outputs, bias=False)
         if self.kind != "gat":
             return {"gcn": GCNConv, "sage": SAGEConv}[self.kind](inputs, outputs)
         heads = self.s.output_heads if last else self.s.heads
@@ -81,10 +77,7 @@ class Example(nn.Module):
         self.x = g.x if isinstance(g.x, Tensor) else g.x.dense()
 
     def convolve(self, number: int, h: Tensor) -> Tensor:
-        return self.layers[number](h) if self.kind == "appnp" else self.layers[number](h, self.edge_index)
-
-    def personalise(self, h: Tensor) -> Tensor:
-        return self.propagate(h, self.edge_index)
+        return self.layers[number](h, self.edge_index)
 
     def forward(self) -> Tensor:
         h = self.convolve(0, F.dropout(self.x, self.s.input_dropout, self.training))
@@ -92,7 +85,7 @@ class Example(nn.Module):
             h = self.norms[number - 1](h) if self.norms else h
             h = F.elu(h) if self.kind == "gat" else h.relu()
             h = self.convolve(number, F.dropout(h, self.s.dropout, self.training))
-        return self.personalise(h) if self.kind == "appnp" else h
+        return h
 
 
 class Best(Example):
@@ -136,21 +129,12 @@ class Best(Example):
 
         if self.kind == "gat":
             return layer(times(self.projections[number].weight), self.edge_index)
-        if self.kind == "appnp":
-            return times(layer.weight)
         if self.kind == "gcn":
             return self.aggregate(times(layer.lin.weight)) + layer.bias
         if pattern is None:
             return layer.lin_l(self.aggregate(h)) + layer.lin_r(h)
         own, others = times(torch.cat([layer.lin_r.weight, layer.lin_l.weight])).chunk(2, 1)
         return self.aggregate(others.contiguous()) + own + layer.lin_l.bias
-
-    def personalise(self, h: Tensor) -> Tensor:
-        z = h
-        for _ in range(self.s.hops):
-            values = F.dropout(self.values, self.s.edge_dropout, self.training)
-            z = self.edge_index.matmul(z, values).lerp(h, self.s.alpha)
-        return z
 
 
 class Peer(Contender):

@@ -26,15 +26,12 @@ NAMES = {
     "full": "Full GNN pass",
     "routed": "Routed",
     "served": "Routed, Â X kept",
-    "first": "From CSV files",
-    "again": "From the cache",
 }
 COMPARED_WITH = dict.fromkeys(("pyg-best", "pyg-example", "floor", "deeprobust", "ours-bf16"), "ours") | {
     "pyg-autocast": "ours-bf16",
     "torch_sparse": "native",
     "routed": "full",
     "served": "full",
-    "large": "small",
 }
 
 
@@ -117,8 +114,6 @@ def from_format_1(row: Record) -> list[Record]:
     match row:
         case {"contenders": _} | {"runs": _}:
             return [row]
-        case {"small": small, "large": large}:
-            return [{"title": row["title"], "contenders": {"small": small, "large": large}}]
         case {"seconds_per_flip": seconds}:
             flips = {"ours": once(seconds, row)}
             if "peer" in row:
@@ -129,12 +124,6 @@ def from_format_1(row: Record) -> list[Record]:
                 "synthetic": False,
             }
             return [about | {"contenders": flips}, *(from_format_1(row["large"]) if "large" in row else [])]
-        case {"first": _}:
-            loads = {
-                key: once(row[key]["seconds"], {"peak_mib": row[key]["peak_bytes"] >> 20})
-                for key in ("first", "again")
-            }
-            return [row | {"graph": f"{row['edges']:,} edges", "contenders": loads}]
     about = {key: row[key] for key in ("title", "graph", "synthetic", "nodes", "unfit") if key in row}
     contenders = {"exact": once(row["exact_seconds"], {})} if row.get("exact_seconds") else {}
     contenders["approximate" if "recall" in row else "ours"] = once(row["seconds"], row)

@@ -59,7 +59,6 @@ SMALL: dict[str, tuple[str, tuple[str, ...], Record]] = {  # title, graphs, sett
     "gcn": ("2 x 16 GCN", ("cora", "citeseer"), KIPF),
     "sage": ("2 x 16 SAGE", ("cora", "citeseer"), KIPF),
     "gat": ("8 x 8 GAT", ("cora",), GAT),
-    "appnp": ("64-wide APPNP", ("cora",), KIPF | {"hidden": 64}),
 }
 OGB = {"layers": 3, "hidden": 256, "batch_norm": True, "dropout": 0.5, "weight_decay": 0.0}
 MOWST = OGB | {"variant": "star", "gate": "monotone", "pretrain": "none", "input_dropout": 0.0, "lr": 0.01}
@@ -110,13 +109,8 @@ def race(
             contenders[name] = peer
     if floor and "ours-bf16" not in contenders:
         contenders["floor"] = start(Floor, work, args)
-    return row | {"contenders": timed(contenders, rounds)}
-
-
-def timed(contenders: dict[str, Any], rounds: int) -> dict[str, Record]:
-    """Each contender's times, taken in turn, and its memory."""
     times = in_turn({name: contender.time for name, contender in contenders.items()}, rounds)
-    return {name: times[name] | contender.memory() for name, contender in contenders.items()}
+    return row | {"contenders": {name: times[name] | contenders[name].memory() for name in contenders}}
 
 
 def race_in_processes(title: str, work: Workload, args: Namespace, rounds: int) -> Record:
@@ -137,20 +131,6 @@ def step(args: Namespace, model: str, bf16: bool = False) -> Rows:
         require_bf16(args, size.nodes, settings["hidden"], "Raise --scale")
         settings = settings | {"precision": "bf16"}
     return [race_in_processes(f"{title} step", Workload(size.graph, script, settings), args, 3)]
-
-
-def scaling(args: Namespace) -> Rows:
-    rows, sizes = [], {"small": ARXIV.times(args.scale / 10), "large": ARXIV.times(args.scale)}
-    for title, script, settings in (LARGE["gcn"], LARGE["mowst"]):
-        with ExitStack() as stack:
-            both = {
-                name: Remote(stack, Ours, Workload(sizes[name].graph, script, settings), args)
-                for name in sizes
-            }
-            times = timed(both, args.rounds or 3)
-            contenders = {name: both[name].describe() | times[name] for name in both}
-        rows.append({"title": f"{title} step", "settings": settings, "contenders": contenders})
-    return rows
 
 
 def products(args: Namespace) -> Rows:

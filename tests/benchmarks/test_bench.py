@@ -29,7 +29,7 @@ bench_pyg = pytest.importorskip("benchmarks.pyg", reason="PyG is not installed")
 
 MACHINE = Namespace(device="cpu", threads=1, backend="auto", memory="auto", precision="float32")
 TINY = ["--scale", "0.0001", "--rounds", "2", "--dataset", "synthetic", "--device", "cpu"]
-RACES = ("gcn", "sage", "gat", "appnp", "step-gcn", "step-sage", "step-mowst")
+RACES = ("gcn", "sage", "gat", "step-gcn", "step-sage", "step-mowst")
 STORED = ROOT / "results" / "bench"
 
 
@@ -119,10 +119,9 @@ def test_float32_is_never_measured_as_bf16(monkeypatch, case, has_bf16, message)
 
 
 def test_the_cases_without_a_peer(capsys, tmp_path):
-    made = records(capsys, "products", "scaling", "dagcn", "dagcn-large")
-    products, scaling, dagcn, large = made
+    made = records(capsys, "products", "dagcn", "dagcn-large")
+    products, dagcn, large = made
     assert "estimated at" in column(products, "Our memory")[0]
-    assert column(scaling, "Contender") == ["small", "large"] * 2 and len(set(column(scaling, "Graph"))) == 2
     assert "and 2 epochs" in column(dagcn, "Work")[0] and "and 4 epochs" in column(large, "Work")[0]
     assert not (tmp_path / "cache" / "derived").exists()  # DaGCN had an empty cache of its own
 
@@ -162,7 +161,7 @@ def test_contenders_take_turns_and_quick_work_is_repeated(monkeypatch):
 @pytest.mark.parametrize(
     "graph", [partial(data.load, "synthetic"), ARXIV.times(1e-4).graph], ids=["sparse", "dense"]
 )
-@pytest.mark.parametrize("model", ["gcn", "sage", "gat", "appnp"])
+@pytest.mark.parametrize("model", ["gcn", "sage", "gat"])
 def test_the_peer_trains_as_we_do(model, graph, name):
     """Equal outputs do not show that a peer does the whole backward pass. Equal losses after it do."""
     norm = model in ("gcn", "sage")
@@ -269,11 +268,6 @@ def test_bad_records(tmp_path, text, message):
 
 def test_from_the_command_line_with_real_processes(script):
     assert "size of ogbn-products x 0.0001 (synthetic)" in script("bench.py", "products", *TINY).stdout
-
-
-def test_the_load_case(capsys):
-    (record,) = records(capsys, "load")
-    assert column(record, "Contender") == ["From CSV files", "From the cache"] and all(column(record, "Peak"))
 
 
 def test_the_routing_cases(capsys):

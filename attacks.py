@@ -11,6 +11,7 @@ The paper minimises minus that loss. The meta-gradient ∂loss_atk/∂A goes thr
 
 The first section is the whole method, on dense matrices with autograd. Edit it freely. The fast form that
 follows has the same gradient, derived by hand with no N x N array, and runs only while the two agree.
+engine/constraints.py says which flips are allowed, and extensions/aimed.py aims at a model of your choice.
 
 Shapes: N nodes, L labelled nodes, f features, h hidden units, C classes, T steps of training.
 """
@@ -31,11 +32,13 @@ from common import fingerprint
 from common.errors import UserError, note, run_script
 from data import synthetic
 from data.graph import UNLABELLED, Graph, hash_arrays
-from engine import attack_cache, ops
-from engine.attack_cli import parser, run_command
+from engine import ops
+from engine.constraints import FlipConstraints, first_allowed, first_pair
 from engine.inputs import normalised
 from engine.ops import Matrix, Sparse
-from extensions import adaptive_attack
+from experiments import attack_cache
+from experiments.attack_cli import parser, run_command
+from extensions import aimed
 from flips import Attack, Pair
 
 # DeepRobust's defaults, with which the published attacked graphs were made.
@@ -50,7 +53,7 @@ TRAIN_SHARE = {"self": 0.0, "both": 0.5, "train": 1.0}  # λ, the labelled nodes
 
 CPU = torch.device("cpu")
 Weights = list[Tensor]
-Chooser = Callable[["FlipConstraints", np.random.Generator], Pair | None]  # the next flip, if any is allowed
+Chooser = Callable[[FlipConstraints, np.random.Generator], Pair | None]  # the next flip, if any is allowed
 
 
 # ---- The method ----
@@ -97,7 +100,7 @@ def flip_scores(gradient: Tensor, adj: Tensor) -> Tensor:
     return (gradient + gradient.T) * (1 - 2 * adj)
 
 
-def metattack(graph: Graph, attack: Attack, count: int, device: torch.device) -> Chooser:
+def metattack(graph: Graph, attack: Attack, device: torch.device) -> Chooser:
     """Meta-Self, Meta-Train and Meta-Both. Each flip trains a fresh surrogate, and takes the best pair."""
     if fast_form_applies(graph, attack):
         return fast_metattack(graph, attack, device)
@@ -464,87 +467,6 @@ def memory_needed(graph: Graph, attack: Attack) -> int:
     return 4 * (x + 3 * (near + labelled) * features + tape + 10 * nodes * rank + 24 * graph.adj.nnz)
 
 
-# ---- Unnoticeable flips: the degree test (Zügner et al., KDD 2018), and the other constraints ----
-
-MIN_DEGREE = 2  # d_min
-DEGREE_CUTOFF = 0.004
-
-
-def tail_statistics(degree: np.ndarray) -> np.ndarray:
-    """(2, N) what each node adds to n, the number of degrees of at least d_min, and to S, their logs' sum."""
-    return np.stack([np.ones(len(degree)), np.log(np.maximum(degree, 1))]) * (degree >= MIN_DEGREE)
-
-
-def log_likelihood(n: np.ndarray, s: np.ndarray) -> np.ndarray:
-    """Of the best power law. The true one ends in -(α + 1) S. The cut-off assumes DeepRobust's +."""
-    alpha = 1 + n / np.maximum(s - n * np.log(MIN_DEGREE - 0.5), 1e-12)
-    return n * np.log(alpha) + n * alpha * np.log(MIN_DEGREE) + (alpha + 1) * s
-
-
-def likelihood_ratio(clean: np.ndarray, attacked: np.ndarray) -> np.ndarray:
-    """Λ, from each graph's (n, S): how much better two power laws fit the degrees than one for both."""
-    return 2 * (log_likelihood(*clean) + log_likelihood(*attacked) - log_likelihood(*(clean + attacked)))
-
-
-class FlipConstraints:
-    """A graph under attack. No flip makes a loop, undoes another or takes a node's last neighbour.
-
-    With `degree_test`, the degrees must also still pass for a sample of the clean graph's power law.
-    """
-
-    def __init__(self, clean: sp.csr_array, degree_test: bool = False):
-        self.clean = clean
-        self.degree_test = degree_test
-        self.degree = np.diff(clean.indptr)
-        self.clean_tail = self.tail = tail_statistics(self.degree).sum(1, keepdims=True)
-        # Sets of pairs are ascending codes, with a last one that ends every search.
-        self.flipped = np.array([np.iinfo(np.int64).max])
-        self.clean_edges = np.append(np.sort(self.code(*sp.triu(clean).coords)), self.flipped)
-        self.history: list[Pair] = []
-
-    def code(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
-        """One number for each unordered pair."""
-        return np.minimum(i, j).astype(np.int64) * len(self.degree) + np.maximum(i, j)
-
-    def adj(self) -> sp.csr_array:
-        """A, after the flips so far."""
-        return flips.toggled(self.clean, flips.as_array(self.history))
-
-    def flip(self, pair: Pair) -> None:
-        i, j = np.array(pair)[:, None]
-        code = self.code(i, j)
-        change = -1 if is_among(code, self.clean_edges) else 1
-        self.tail = self.tail_after(i, j, change)
-        self.degree[list(pair)] += change
-        self.flipped = np.insert(self.flipped, self.flipped.searchsorted(code), code)
-        self.history.append(pair)
-
-    def may_add(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
-        code = self.code(i, j)
-        absent = ~is_among(code, self.clean_edges) & ~is_among(code, self.flipped)
-        return absent & (i != j) & self.passes_degree_test(i, j, +1)
-
-    def may_remove(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
-        code = self.code(i, j)
-        present = is_among(code, self.clean_edges) & ~is_among(code, self.flipped)
-        leaves_a_neighbour = np.minimum(self.degree[i], self.degree[j]) > 1
-        return present & leaves_a_neighbour & self.passes_degree_test(i, j, -1)
-
-    def passes_degree_test(self, i: np.ndarray, j: np.ndarray, change: int) -> np.ndarray | bool:
-        if not self.degree_test:
-            return True
-        return likelihood_ratio(self.clean_tail, self.tail_after(i, j, change)) < DEGREE_CUTOFF
-
-    def tail_after(self, i: np.ndarray, j: np.ndarray, change: int) -> np.ndarray:
-        """(2, pairs) n and S after each flip. It changes two degrees, so the test costs O(1) a pair."""
-        ends = self.degree[i], self.degree[j]
-        return self.tail + sum(tail_statistics(degree + change) - tail_statistics(degree) for degree in ends)
-
-
-def is_among(codes: np.ndarray, ascending: np.ndarray) -> np.ndarray:
-    return ascending[ascending.searchsorted(codes)] == codes
-
-
 # ---- The best flip: the allowed pair with the highest score S(i, j) = (G_ij + G_ji)(1 - 2 A_ij) ----
 
 BLOCK_ROWS = 128  # the most that we score at once
@@ -617,7 +539,7 @@ def best_addition(
 DRAWS = (32, 4096, 1 << 20)  # a control draws this many candidates in turn before it gives up
 
 
-def dice(graph: Graph, attack: Attack, count: int, device: torch.device) -> Chooser:
+def dice(graph: Graph, attack: Attack, device: torch.device) -> Chooser:
     """DICE (Waniek et al., 2018): on a coin's toss, cut an edge inside a class or join two classes."""
     y = graph.y
 
@@ -648,7 +570,7 @@ def dice_pairs(graph: Graph) -> int:
     return int(edges_within + pairs_between - edges_between)
 
 
-def random_flips(graph: Graph, attack: Attack, count: int, device: torch.device) -> Chooser:
+def random_flips(graph: Graph, attack: Attack, device: torch.device) -> Chooser:
     """Any allowed pair, uniformly. In a sparse graph that is nearly always an addition."""
 
     def next_flip(constraints: FlipConstraints, rng: np.random.Generator) -> Pair | None:
@@ -660,30 +582,6 @@ def random_flips(graph: Graph, attack: Attack, count: int, device: torch.device)
     return next_flip
 
 
-def first_allowed(constraints: FlipConstraints, i: np.ndarray, j: np.ndarray) -> Pair | None:
-    return first_pair(i, j, constraints.may_add(i, j) | constraints.may_remove(i, j))
-
-
-def first_pair(i: np.ndarray, j: np.ndarray, allowed: np.ndarray) -> Pair | None:
-    if not allowed.any():
-        return None
-    return int(i[allowed.argmax()]), int(j[allowed.argmax()])
-
-
-# ---- Ours, not in the paper: an attack by the victim's own gradients (extensions/adaptive_attack.py) ----
-
-
-def adaptive(graph: Graph, attack: Attack, count: int, device: torch.device) -> Chooser:
-    """It ranks pairs once, for the whole budget. Each flip is the first of them that is still allowed."""
-    ranked = adaptive_attack.ranking(graph, attack, count, FlipConstraints(graph.adj), device)
-    top = ranked[: 2 * count]  # nearly always enough
-
-    def next_flip(constraints: FlipConstraints, rng: np.random.Generator) -> Pair | None:
-        return first_allowed(constraints, *top.T) or first_allowed(constraints, *ranked.T)
-
-    return next_flip
-
-
 # ---- The table of attacks, and running one ----
 
 
@@ -691,50 +589,32 @@ def adaptive(graph: Graph, attack: Attack, count: int, device: torch.device) -> 
 class Method:
     """A row of the table. Its name goes in flips.GREEDY too, for `--method` and `--perturb`."""
 
-    chooser: Callable[[Graph, Attack, int, torch.device], Chooser]
+    chooser: Callable[[Graph, Attack, torch.device], Chooser]
     needs_training_nodes: bool = True
     pairs: Callable[[Graph], int] = lambda graph: graph.nodes * (graph.nodes - 1) // 2  # to choose from
     memory_needed: Callable[[Graph, Attack], int] = lambda graph, attack: 0
-    # What else the flips depend on, beside the code, the graph and its training nodes.
-    depends_on: Callable[[Graph, Attack, int], dict[str, Any]] = lambda graph, attack, count: {}
-    # A few numbers that its code determines. An attack that magnifies rounding is replayed by these.
-    probe: Callable[[Graph, Attack, int], list[float]] | None = None
-
-
-def all_labels(graph: Graph, attack: Attack, count: int) -> dict[str, Any]:
-    return {"labels_hash": hash_arrays(graph.y)}
-
-
-def adaptive_probe(graph: Graph, attack: Attack, count: int) -> list[float]:
-    return adaptive_attack.probe(graph, attack, count, FlipConstraints(graph.adj))
+    reads_all_labels: bool = False
 
 
 REPLAYED = 12  # flips of a list that other code made
 
 METHODS = {
     **dict.fromkeys(flips.META, Method(metattack, memory_needed=memory_needed)),
-    "dice": Method(dice, needs_training_nodes=False, pairs=dice_pairs, depends_on=all_labels),
+    "dice": Method(dice, needs_training_nodes=False, pairs=dice_pairs, reads_all_labels=True),
     "random": Method(random_flips, needs_training_nodes=False),
-    "adaptive": Method(adaptive, depends_on=adaptive_attack.depends_on, probe=adaptive_probe),
 }
 
 
-def identity(graph: Graph, attack: Attack, count: int) -> dict[str, Any]:
+def identity(graph: Graph, attack: Attack) -> dict[str, Any]:
     """What a stored list must agree with, to stand for this attack. Edited code is a new attack."""
     method = METHODS[attack.method]
-    about = method.depends_on(graph, attack, count)
-    code = fingerprint.of(method.chooser, greedy) + about.get("code", "")  # a method may run more code
-    return about | {"attack": attack.name, "code": code}
+    labels = {"labels_hash": hash_arrays(graph.y)} if method.reads_all_labels else {}
+    return labels | {"attack": attack.name, "code": fingerprint.of(method.chooser, greedy)}
 
 
-def replays(graph: Graph, attack: Attack, pairs: np.ndarray, about: dict[str, Any]) -> bool:
+def replays(graph: Graph, attack: Attack, pairs: np.ndarray) -> bool:
     """Would this code choose these flips? It repeats a few, from the first to the last."""
-    method = METHODS[attack.method]
-    if method.probe:
-        return "probe" in about and np.allclose(
-            method.probe(graph, attack, len(pairs)), about["probe"], 1e-3, 0
-        )
-    next_flip = method.chooser(graph, attack, len(pairs), CPU)
+    next_flip = METHODS[attack.method].chooser(graph, attack, CPU)
     return all(
         set(next(greedy(graph, attack, next_flip, pairs[:k].tolist()), ())) == set(pairs[k])
         for k in np.unique(np.linspace(0, len(pairs) - 1, REPLAYED, dtype=int))
@@ -747,6 +627,8 @@ def generate(
     """The first `count` flips (count, 2), and how they were made. Only those not yet cached are computed."""
     flips.require_undirected(graph)
     flips.require_known(attack)
+    if attack.method in flips.AIMED:  # ours, and not in the paper
+        return aimed.Aim(graph, attack, count).stored_flips(device)
     method = METHODS[attack.method]
     if method.needs_training_nodes and not len(graph.train):
         raise UserError(f"{graph.name} has no training node for the attack to learn from. Give it a split.")
@@ -756,14 +638,12 @@ def generate(
             f"{graph.name}. Ask for 0 to {most:,}."
         )
 
-    def go_on(done: list[Pair], about: dict[str, Any]) -> Iterator[Pair]:
+    def go_on(done: list[Pair]) -> Iterator[Pair]:
         if estimate:
             attack_cache.require_memory(graph, attack, method.memory_needed(graph, attack), device)
-        if method.probe:
-            about["probe"] = method.probe(graph, attack, count)
-        return greedy(graph, attack, method.chooser(graph, attack, count, device), done)
+        return greedy(graph, attack, method.chooser(graph, attack, device), done)
 
-    return attack_cache.first_flips(graph, attack, count, identity(graph, attack, count), go_on, device)
+    return attack_cache.first_flips(graph, attack, count, identity(graph, attack), go_on, device)
 
 
 def main(argv: list[str] | None = None) -> None:

@@ -1,8 +1,8 @@
 """Lists of edge flips: their file format, their checks, and applying them to a graph. No torch here.
 
 A list is a CSV with the header `source,target,action`, in the graph's own node ids. Beside `flips.csv`,
-`flips.csv.json` says what it was made for. In memory it is an int64 array (k, 2) of node numbers: whether
-a pair is added or removed follows from the graph.
+`flips.csv.json` says what it was made for. In memory it is an int64 array (k, 2) of node numbers, in which
+N + f stands for feature f. Whether a pair is added or removed follows from the graph.
 """
 
 import csv
@@ -22,10 +22,10 @@ import numpy as np
 import scipy.sparse as sp
 
 import data
-from common import csv_export, own_code, runs
+from common import csv_export, runs
 from common.errors import Unavailable, UserError
 from common.files import ROOT, cache_dir, digest, write_text
-from data.graph import Graph, adjacency, hash_arrays
+from data.graph import Graph, adjacency, feature_matrix, hash_arrays
 
 FORMAT = 1
 HEADER = ["source", "target", "action"]
@@ -34,9 +34,10 @@ COMMITTED = ROOT / "results" / "flips"
 PUBLISHED = ("prognn", "dagcn")
 META = ("meta-self", "meta-train", "meta-both", "approx-self", "approx-train", "approx-both")
 GREEDY = (*META, "dice", "random")  # made one flip at a time, so that a smaller budget is a prefix
-METHODS = (*GREEDY, "adaptive")
-VICTIMS = ("gcn", "mowst-star", "dagcn")
-VICTIM_CHOICES = f"{', '.join(VICTIMS)}, or your own FILE.py:CLASS"
+AIMED = ("adaptive", "evasion")  # at one victim, before and after its training; made when they are asked for
+METHODS = (*GREEDY, *AIMED)
+NAMES = (*METHODS, *(f"{method}-METHOD" for method in AIMED))
+ACTIONS = {"add": "edge", "remove": "edge", "set": "feature", "clear": "feature"}
 
 Pair = tuple[int, int]
 
@@ -46,38 +47,30 @@ class Attack:
     method: str = "meta-self"
     degree_test: bool = False
     seed: int = 0
-    victim: str | None = None  # of the adaptive attack
+    victim: str | None = None  # of an aimed attack. In a trainer's --perturb, none means the run's own model
+    features: int = 0  # flips of binary features, beside those of edges
 
     @property
     def name(self) -> str:
         """As `--perturb name:rate` spells it."""
         name = f"{self.method}-{self.victim}" if self.victim else self.method
-        return f"{name}+degree" if self.degree_test else name
+        return name + "+features" * bool(self.features) + "+degree" * self.degree_test
 
     @property
     def flags(self) -> str:
-        """Those of attacks.py that make it."""
-        victim = f" --victim {self.victim}" if self.victim else ""
-        return f"--method {self.method}{victim}{' --degree-test' * self.degree_test}"
+        """Those of attacks.py that make a greedy attack."""
+        return f"--method {self.method}" + " --degree-test" * self.degree_test
 
     @property
     def is_known(self) -> bool:
-        if self.method == "adaptive":
-            return self.victim in VICTIMS or own_code.is_own(self.victim or "")
-        return self.method in GREEDY and not self.victim
+        return self.method in AIMED or (self.method in GREEDY and not (self.victim or self.features))
 
 
-def attack_named(name: str, seed: int = 0) -> Attack:
-    method = name.removesuffix("+degree")
-    degree = method != name
-    if method.startswith("adaptive-"):
-        return Attack("adaptive", degree, seed, method.removeprefix("adaptive-"))
-    return Attack(method, degree, seed)
-
-
-NAMES = (*GREEDY, *(f"adaptive-{victim}" for victim in VICTIMS))
-# The name of each of our attacks in a spec, and the flags of attacks.py that make it.
-ATTACKS = {name + degree: attack_named(name + degree).flags for degree in ("", "+degree") for name in NAMES}
+def attack_named(name: str, seed: int = 0, count: int = 1) -> Attack:
+    """With +features, it flips as many features as edges: `count`."""
+    parts = re.fullmatch(r"(?:(adaptive|evasion)-(.+?)|(.*?))(\+features)?(\+degree)?", name, re.DOTALL)
+    assert parts
+    return Attack(parts[1] or parts[3], bool(parts[5]), seed, parts[2], count if parts[4] else 0)
 
 
 def require_known(attack: Attack) -> None:
@@ -85,38 +78,54 @@ def require_known(attack: Attack) -> None:
         raise UserError(f"unknown method {attack.method!r}: choose from {', '.join(METHODS)}.")
     if not attack.is_known:
         raise UserError(
-            f"--method adaptive and --victim go together. Give both; the victims are {VICTIM_CHOICES}."
+            "--victim and flips of features are for --method adaptive or evasion. Give one of those."
         )
 
 
-def perturb(graph: Graph, spec: str) -> tuple[Graph, str]:
-    """The graph that `--perturb spec` asks for, and a label for records.
-
-    `spec` is a CSV file, a published graph such as `prognn:0.2`, or our own list such as `meta-self:0.05`.
-    """
+def named(graph: Graph, spec: str, seed: int = 0) -> tuple[Attack, float] | None:
+    """The attack and the rate in a spec such as meta-self:0.05. None if it is a file."""
     require_undirected(graph)
-    named = re.fullmatch(r"([a-z][a-z+-]+|adaptive-.+):([^/\\]*)", spec)
-    if not named or Path(spec).is_file():
-        return apply(graph, read(Path(spec), graph)), Path(spec).name
-    attack = named[1]
-    if attack not in PUBLISHED and not attack_named(attack).is_known:
+    parts = re.fullmatch(r"([a-z][a-z+-]+|(?:adaptive|evasion)-.+):([^/\\]*)", spec)
+    if not parts or Path(spec).is_file():
+        return None
+    if parts[1] not in PUBLISHED and not attack_named(parts[1]).is_known:
         known = ", ".join([*PUBLISHED, *NAMES])
         raise UserError(f"--perturb {spec}: no such file or attack. The attacks are {known}.")
     try:
-        rate = float(named[2])
+        rate = float(parts[2])
     except ValueError:
-        raise UserError(f"--perturb {spec}: give the rate as a number, as in {attack}:0.05.") from None
-    count = budget(graph, rate)
-    if rate == 0:
-        return graph, spec
-    if count == 0:
+        raise UserError(f"--perturb {spec}: give the rate as a number, as in {parts[1]}:0.05.") from None
+    if not (count := budget(graph, rate)) and rate:
         raise UserError(
             f"--perturb {spec} is less than one flip of {graph.name}'s {graph.edges:,} edges. Raise the "
             "rate, or leave --perturb out to train on the clean graph."
         )
-    if attack in PUBLISHED:
-        return published(graph, rate, attack), spec
-    return apply(graph, find(graph, attack, rate)), spec
+    return attack_named(parts[1], seed, count), rate
+
+
+def aim(graph: Graph, spec: str, seed: int, run: Any) -> Any:
+    """The `Aim` of a spec such as adaptive:0.05, for a `run` of some trainer and settings. Else None."""
+    attack, rate = named(graph, spec, seed) or (Attack(), 0)
+    if attack.method not in AIMED or not rate:
+        return None
+    return attacks_script().aimed.Aim(graph, attack, budget(graph, rate), run)
+
+
+def perturb(graph: Graph, spec: str, seed: int = 0) -> tuple[Graph, str]:
+    """The graph that `--perturb spec` asks for, and a label for records.
+
+    `spec` is a CSV file, a published graph such as `prognn:0.2`, or an attack such as `meta-self:0.05`.
+    """
+    if not (request := named(graph, spec, seed)):
+        return apply(graph, read(Path(spec), graph)), Path(spec).name
+    attack, rate = request
+    if rate == 0:
+        return graph, spec
+    if attack.method in PUBLISHED:
+        return published(graph, rate, attack.method), spec
+    if attack.method in AIMED:
+        return apply(graph, attacks_script().generate(graph, attack, budget(graph, rate))[0]), spec
+    return apply(graph, find(graph, attack.name, rate)), spec
 
 
 def published(graph: Graph, rate: float, source: str) -> Graph:
@@ -145,7 +154,7 @@ def as_array(pairs: list[Pair]) -> np.ndarray:
     return np.array(pairs, dtype=np.int64).reshape(-1, 2)
 
 
-def is_edge(adj: sp.csr_array, pairs: np.ndarray) -> np.ndarray:
+def is_edge(adj: sp.csr_array | np.ndarray, pairs: np.ndarray) -> np.ndarray:
     return adj[pairs[:, 0], pairs[:, 1]] != 0 if len(pairs) else np.zeros(0, dtype=bool)
 
 
@@ -155,7 +164,36 @@ def toggled(adj: sp.csr_array, pairs: np.ndarray) -> sp.csr_array:
 
 
 def apply(graph: Graph, pairs: np.ndarray) -> Graph:
-    return replace(graph, adj=toggled(graph.adj, pairs))
+    of_edges, (nodes, columns) = pairs[:, 1] < graph.nodes, feature_flips(graph, pairs).T
+    x = graph.x
+    if len(nodes):
+        flipped = sp.csr_array((np.ones(len(nodes), np.float32), (nodes, columns)), x.shape)
+        x = feature_matrix(abs(sp.csr_array(x) - flipped))
+    return replace(graph, adj=toggled(graph.adj, pairs[of_edges]), x=x)
+
+
+def feature_flips(graph: Graph, pairs: np.ndarray) -> np.ndarray:
+    """(k, 2) the node and the column of each pair that flips a feature."""
+    return pairs[pairs[:, 1] >= graph.nodes] - [0, graph.nodes]
+
+
+def is_binary(x: Any) -> bool:
+    return bool(np.isin(x.data if sp.issparse(x) else x, (0, 1)).all())
+
+
+def require_binary_features(graph: Graph) -> None:
+    if not is_binary(graph.x):
+        raise UserError(
+            f"only features of 0 and 1 can be flipped, and {graph.name} has others. Flip edges alone."
+        )
+
+
+def actions(graph: Graph, pairs: np.ndarray) -> np.ndarray:
+    """(k,) what flipping each pair does: one of ACTIONS."""
+    of_edges, words = pairs[:, 1] < graph.nodes, np.empty(len(pairs), dtype=object)
+    words[of_edges] = np.where(is_edge(graph.adj, pairs[of_edges]), "remove", "add")
+    words[~of_edges] = np.where(is_edge(graph.x, feature_flips(graph, pairs)), "clear", "set")
+    return words
 
 
 def made_for(graph: Graph) -> dict[str, str]:
@@ -170,8 +208,8 @@ def sidecar(path: Path) -> Path:
 
 def write(path: Path, graph: Graph, pairs: np.ndarray, about: dict[str, Any]) -> None:
     """Save flips of the clean `graph`, with `about` (the attack, its seed, its cost) in the sidecar."""
-    source, target = graph.node_ids[pairs.T]
-    action = np.where(is_edge(graph.adj, pairs), "remove", "add")
+    source, target = np.concatenate([graph.node_ids, np.arange(graph.features).astype(str)])[pairs.T]
+    action = actions(graph, pairs).astype(str)
     csv_export.write_csv(path, dict(zip(HEADER, (source, target, action), strict=True)))
     about = {**about, "format": FORMAT, "dataset": graph.name, **made_for(graph), "flips": len(pairs)}
     write_text(sidecar(path), json.dumps(about, indent=1, sort_keys=True) + "\n")
@@ -206,26 +244,35 @@ def read(path: Path, graph: Graph) -> np.ndarray:
                 f"run attacks.py again, or delete {sidecar(path).name} to insist."
             )
     number = {name: node for node, name in enumerate(graph.node_ids.tolist())}
+    columns = {str(column): graph.nodes + column for column in range(graph.features)}
     names = csv_export.unescape([name for row in lines.values() for name in row[:2]]).to_pylist()
-    pairs = np.array([number.get(name, number.get(name.strip(), -1)) for name in names], dtype=np.int64)
-    pairs = pairs.reshape(-1, 2)
-    present = is_edge(graph.adj, pairs.clip(min=0))
+    asked = [row[2].strip().lower() for row in lines.values()]
+    tables = (
+        table for word in asked for table in (number, columns if ACTIONS.get(word) == "feature" else number)
+    )
+    ends = [table.get(name, table.get(name.strip(), -1)) for name, table in zip(names, tables, strict=True)]
+    pairs = np.array(ends, dtype=np.int64).reshape(-1, 2)
+    if len(feature_flips(graph, pairs)):
+        require_binary_features(graph)
+    possible = actions(graph, pairs.clip(min=0))
     first_seen: dict[frozenset[int], int] = {}
-    for (line, row), (i, j), edge in zip(lines.items(), pairs.tolist(), present, strict=True):
-        action = row[2].strip().lower()
-        if min(i, j) < 0:
-            problem = f"{graph.name} has no node {row[0 if i < 0 else 1]!r}. Is the list for another graph?"
-        elif action not in ("add", "remove"):
-            problem = f"the action must be add or remove, not {row[2]!r}."
+    for (line, row), (i, j), action, fitting in zip(
+        lines.items(), pairs.tolist(), asked, possible, strict=True
+    ):
+        if action not in ACTIONS:
+            problem = f"the action must be add or remove, or for a feature set or clear, not {row[2]!r}."
+        elif min(i, j) < 0:
+            kind = "feature" if i >= 0 and ACTIONS[action] == "feature" else "node"
+            problem = f"{graph.name} has no {kind} {row[0 if i < 0 else 1]!r}. Is the list for another graph?"
         elif i == j:
             problem = "a node cannot be joined to itself. Delete the line."
         elif (first := first_seen.setdefault(frozenset((i, j)), line)) != line:
             problem = (
                 f"the pair is already flipped on line {first}. List each pair once, in either direction."
             )
-        elif edge != (action == "remove"):
-            has = "already has" if edge else "does not have"
-            problem = f"{graph.name} {has} the edge to {action}. Is the list for another graph?"
+        elif action != fitting:
+            has = "already has" if action in ("add", "set") else "does not have"
+            problem = f"{graph.name} {has} the {ACTIONS[action]} to {action}. Is the list for another graph?"
         else:
             continue
         raise UserError(f"{path}, line {line}: {problem}")
@@ -260,18 +307,18 @@ def cache_folder(graph: Graph) -> Path:
 
 
 def find(graph: Graph, attack: str, rate: float) -> np.ndarray:
-    """A stored list that today's attack would make for this graph and split.
+    """A stored list that today's greedy attack would make for this graph and split.
 
     The cache's come before the committed ones, and the lowest seed with enough flips wins.
     """
     count = budget(graph, rate)
-    identity = attacks_script().identity(graph, attack_named(attack), count)
+    identity = attacks_script().identity(graph, attack_named(attack))
     folders = [cache_folder(graph), COMMITTED]
     for pairs, _ in standing(folders, graph, identity, count):
         return pairs[:count]
 
     problem = f"no {attack} list of {count} flips exists for this graph and split"
-    alike = {key: identity[key] for key in ("attack", "budget") if key in identity}
+    alike = {"attack": attack}
     if any(about["flips"] >= count for folder in folders for _, about in stored(folder, graph, alike)):
         problem = f"the stored {attack} flips of this graph were made with other code, settings or labels"
     which = f"--dataset {graph.name}" if graph.ids is None else "<your graph's options>"
@@ -310,7 +357,7 @@ def is_todays(pairs: np.ndarray, about: dict[str, Any], graph: Graph, code: str)
     verdict = cache_folder(graph) / "replays" / digest([code, about, hash_arrays(pairs)])
     if not verdict.is_file():
         attack = attack_named(about["attack"], about["seed"])
-        write_text(verdict, str(attacks_script().replays(graph, attack, pairs, about)))
+        write_text(verdict, str(attacks_script().replays(graph, attack, pairs)))
     return verdict.read_text(encoding="utf-8") == "True"
 
 
@@ -320,13 +367,6 @@ def stored(folder: Path, graph: Graph, wanted: dict[str, Any]) -> list[tuple[Pat
     for path in sorted(folder.glob("*.csv")):
         with suppress(UserError, KeyError, TypeError):
             about = provenance(path)
-            if all(agrees(about[key], value) for key, value in (wanted | made_for(graph)).items()):
+            if all(about[key] == value for key, value in (wanted | made_for(graph)).items()):
                 lists.append((about["seed"], -about["flips"], path, about))
     return [(path, about) for *_, path, about in sorted(lists)]
-
-
-def agrees(then: Any, now: Any) -> bool:
-    """Is an entry of a list's provenance as it would be today? Settings that were added since are free."""
-    if isinstance(now, dict) and isinstance(then, dict):
-        return all(now.get(name, value) == value for name, value in then.items())
-    return then == now

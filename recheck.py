@@ -19,6 +19,7 @@ from typing import Any
 import torch
 
 import data
+import flips
 from common import own_code, settings
 from common.errors import UNAVAILABLE, Unavailable, UserError, note, run_script
 from common.files import ROOT
@@ -154,10 +155,11 @@ class Rerun:
 
 
 def allowance(cell: Runs, part: str, tolerance: float) -> float:
-    """In points. BatchNorm amplifies rounding, as does training on from an epoch that a near tie chose."""
+    """In points. BatchNorm and aimed attacks amplify rounding, as does training on from a chosen epoch."""
     points = tolerance * max(1, FEWEST / get_path(cell.records[0], f"details.{part}.nodes"))
     in_phases = "best_epoch" not in cell["details"] or cell["settings"].get("pretrain", "none") != "none"
-    if tolerance and len(cell) > 1 and (in_phases or cell["settings"].get("batch_norm")):
+    is_chaotic = in_phases or cell["settings"].get("batch_norm") or cell["perturb"].startswith(flips.AIMED)
+    if tolerance and len(cell) > 1 and is_chaotic:
         return max(points, DEVIATIONS * statistics.stdev(cell.values(f"{part}_acc")))
     return points
 

@@ -21,13 +21,13 @@ from torch import Tensor
 
 import attacks
 import data
-from attacks import FlipConstraints
 from benchmarks.contenders import describe
 from benchmarks.timing import Rows, difference, summary, timer
 from common.errors import Unavailable
 from common.runs import Record
 from data.graph import Graph
 from engine import memory
+from engine.constraints import FlipConstraints
 from flips import Pair
 
 TOLERANCE = 1e-5  # of the largest entry of the gradient
@@ -98,7 +98,7 @@ def peer_flip(graph: Graph, weights: attacks.Weights, labels: Tensor) -> tuple[T
 def time_flips(graph: Graph, flips: int) -> Record:
     """The mean time of our first flips. As for the peer, pseudo-labels are not timed."""
     attack = attacks.Attack()
-    pairs = attacks.greedy(graph, attack, attacks.metattack(graph, attack, flips, attacks.CPU))
+    pairs = attacks.greedy(graph, attack, attacks.metattack(graph, attack, attacks.CPU))
     return summary(timer(lambda: next(pairs), attacks.CPU)(flips))
 
 

@@ -12,7 +12,7 @@ from common.errors import UserError
 from data.graph import UNLABELLED, Graph
 
 Split = tuple[np.ndarray, np.ndarray, np.ndarray]
-KINDS = ("public", "tunedgnn", "per-class", "fractional")
+KINDS = ("public", "tunedgnn", "per-class", "fractional", "nettack")
 
 
 def random_state(seed: int) -> np.random.RandomState:
@@ -58,7 +58,12 @@ def stratified(y: np.ndarray, seed: int, train: float = 0.5, val: float = 0.25) 
     return first, second, rest
 
 
-DRAWN = {"per-class": per_class, "fractional": fractional, "stratified": stratified}
+def nettack(y: np.ndarray, seed: int) -> Split:
+    """A tenth of each class for training and a tenth for validation, as papers on attacks have it."""
+    return stratified(y, seed, 0.1, 0.1)
+
+
+DRAWN = {"per-class": per_class, "fractional": fractional, "stratified": stratified, "nettack": nettack}
 
 
 def with_split(graph: Graph, kind: str, seed: int, shipped: Sequence[Split] = ()) -> Graph:

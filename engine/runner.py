@@ -43,7 +43,6 @@ class Options:
     tag: str = ""
     test: bool = True
     groups: bool = False
-    reading: dict[str, Any] = field(default_factory=dict)  # how the user's files were read, for a checkpoint
     test_curve: bool = False
     log_dir: Path | None = None
 
@@ -90,7 +89,10 @@ class Trained:
 
 @dataclass
 class Run:
-    """One seed of a method on a graph. `record()` trains only if no stored record has this run's `id`."""
+    """One seed of a method on a graph. `record()` trains only if no stored record has this run's `id`.
+
+    `graph` has the flips of --perturb, unless they are aimed at a victim: those are made only by training.
+    """
 
     trainer: Trainer
     clean: Graph
@@ -99,13 +101,17 @@ class Run:
     options: Options = field(default_factory=Options)
 
     def __post_init__(self) -> None:
-        spec = self.options.perturb
-        self.graph, self.attack = flips.perturb(self.clean, spec) if spec else (self.clean, "")
         self.s, self.changed = self.chosen.settings, self.chosen.changed
         used = precision.usable(self.s, self.graph.nodes, self.options.device)
         if used != self.s.precision:  # a record says what ran
             self.s = replace(self.s, precision=used)
             self.changed = {name: value for name, value in self.changed.items() if name != "precision"}
+
+        spec = self.options.perturb
+        self.aim = flips.aim(self.clean, spec, self.seed, (self.trainer, self.s)) if spec else None
+        self.graph, self.attack = (
+            flips.perturb(self.clean, spec) if spec and not self.aim else (self.clean, spec)
+        )
         self.grouped = self.options.groups or self.trainer.adds_groups(self.s, self.graph)
 
     @cached_property
@@ -135,7 +141,7 @@ class Run:
             "backend": ops.backend,
         }
         counted = record | {"settings": self.trainer.settings_that_count(self.s)}
-        scope = [graph.arcs_hash, options.test, self.grouped, options.test_curve]
+        scope = [self.aim and self.aim.key, graph.arcs_hash, options.test, self.grouped, options.test_curve]
         return record | {"id": digest([counted, *scope])}
 
     def stored(self, quiet: bool = True) -> Record | None:
@@ -171,6 +177,8 @@ class Run:
     def attempt(self, folder: Path | None, memory_mode: str) -> Trained:
         graph, options, record = self.graph, replace(self.options, memory=memory_mode), self.identity
         start, cpu_start, state = time.perf_counter(), time.process_time(), training.RunState(folder)
+        if self.aim and self.aim.poisons:
+            graph = flips.apply(graph, self.aim.stored_flips(options.device)[0])
         with ExitStack() as stack:
             if options.test_curve:
                 state.probe = test_probe(graph, self.s, options.device)
@@ -179,15 +187,16 @@ class Run:
                 state.log = stack.enter_context(closing(CurveLog(options.log_dir / name)))
             with training.tracking(state):
                 g, model, details = train(self.trainer, graph, self.s, self.seed, options)
+        evaded = self.aim.evaded(model, g) if self.aim and not self.aim.poisons else None
         with torch.no_grad():
-            prediction = model.eval().assess(g)
+            prediction = model.eval().predict(evaded) if evaded else model.eval().assess(g)
         seconds = time.perf_counter() - start + state.earlier_seconds
         cpu_seconds = time.process_time() - cpu_start + state.earlier_seconds
 
         record = record | dict.fromkeys(("val_acc", "val_score", "test_acc", "test_score"))
         for part, nodes in {"val": graph.val, "test": graph.test}.items():
             if len(nodes) and (part == "val" or options.test):
-                details[part] = self.figures(model, g, prediction, nodes)
+                details[part] = self.figures(model, evaded or g, prediction, nodes)
                 record[f"{part}_acc"] = details[part].pop("acc")
                 record[f"{part}_score"] = details[part].pop("score")
         record |= {"epochs": state.epochs, **cost(g, seconds), "cpu_seconds": round(cpu_seconds, 2)}
@@ -264,46 +273,3 @@ def scored(curve: Curve, y: np.ndarray) -> dict[str, Any]:
     """A curve's figures, with the accuracy at each point."""
     figures, answers = curve
     return figures | {"acc": [round(100 * float(np.mean(row == y)), 3) for row in answers.cpu().numpy()]}
-
-
-# ---- To go once their callers use Run ----
-
-
-def planned(trainer: Trainer, clean: Graph, chosen: Resolved, seed: int, options: Options) -> Any:
-    run = Run(trainer, clean, chosen, seed, options)
-    return run.identity, run.graph
-
-
-def run(
-    trainer: Trainer, clean: Graph, chosen: Resolved, seed: int, options: Options, save: Any = None
-) -> Record:
-    keep = (lambda trained: save_checkpoint(save, trainer, trained, options.reading)) if save else None
-    return Run(trainer, clean, chosen, seed, options).record(keep)
-
-
-def train_and_score(trainer: Trainer, graph: Graph, s: Any, record: Record, options: Options) -> Trained:
-    run = Run(trainer, graph, Resolved(s, "", {}), record["seed"], replace(options, perturb=""))
-    run.identity = record
-    return run.train()
-
-
-def identity(
-    code: str, method: str, graph: Graph, chosen: Resolved, seed: int, device: torch.device
-) -> Record:
-    import ooc
-
-    record = dict(ooc.AlignmentRun(graph, chosen, seed, Options(device=device)).identity)
-    del record["id"]
-    return record
-
-
-def save_checkpoint(path: Path, trainer: Trainer, trained: Trained, reading: dict[str, Any]) -> None:
-    from engine import checkpoint
-
-    checkpoint.save(path, trainer, trained, reading)
-
-
-def hashes(graph: Graph, nodes: int) -> dict[str, str]:
-    from engine import checkpoint
-
-    return checkpoint.hashes(graph, nodes)

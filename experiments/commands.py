@@ -61,7 +61,7 @@ def searching(cell: Cell, out: Path) -> list[str]:
     names = [field.name for field in fields(trainer_of(cell).settings_class)]
     held = [f"{name}={value}" for name, value in cell.flags.items() if name in names]
     flags = {"method": cell.method, **graph_flags(cell)}
-    flags |= {name: cell.flags[name] for name in ("perturb", "preset") if name in cell.flags}
+    flags |= cell.search_conditions
     flags |= {"set": held} if held else {}
     flags |= {"grid": True} if cell.grid else {"trials": cell.trials}
     flags |= {"seeds": len(search_seeds(cell)), "out": out.absolute() / cell.search_folder}
@@ -119,10 +119,14 @@ class FlipList:
 
     @classmethod
     def of(cls, cell: Cell, seed: int = 0) -> "FlipList | None":
-        """The list that a cell needs. A clean graph, a published attacked one and a file need none."""
+        """The list that a cell needs. Only a greedy attack's is made apart from the run."""
         name, _, rate = cell.perturb.rpartition(":")
         attack = flips.attack_named(name, seed)
-        return cls(tuple(words(graph_flags(cell))), attack, float(rate)) if attack.is_known else None
+        return (
+            cls(tuple(words(graph_flags(cell))), attack, float(rate))
+            if name and attack.method in flips.GREEDY
+            else None
+        )
 
     @property
     def dataset(self) -> str:
@@ -140,6 +144,4 @@ class FlipList:
 
     def contains(self, other: "FlipList") -> bool:
         """Does making this list make the other? A greedy list starts with that of every smaller budget."""
-        if (other.graph, other.attack) != (self.graph, self.attack):
-            return False
-        return other.rate <= self.rate if self.attack.method in flips.GREEDY else other.rate == self.rate
+        return (other.graph, other.attack) == (self.graph, self.attack) and other.rate <= self.rate

@@ -62,8 +62,6 @@ def memory(cell: Cell) -> int:
 
 
 def attack_seconds(flip_list: FlipList) -> float:
-    if flip_list.attack.method == "adaptive":  # a fixed number of steps, whatever the budget
-        return 60 if flip_list.attack.victim == "dagcn" else 15
     if flip_list.dataset not in data.NAMES:
         return UNKNOWN
     facts = data.describe(flip_list.dataset)

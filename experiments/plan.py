@@ -32,6 +32,7 @@ class Plan:
         self.done = {cell: progress.done(cell) for cell in sorted(cells, key=lambda cell: cell.dataset)}
         taken = sum(sum(self.timings(cell)) for cell in self.done)
         expected = sum(estimates.seconds(cell) * len(self.timings(cell)) for cell in self.done)
+        self.searches: dict[tuple[str, ...], Task] = {}  # by command: cells may share one
         self.pace = (taken + PRIOR) / (expected + PRIOR)  # of this machine, against results/
 
     def to_do(self, cell: Cell) -> list[int]:
@@ -48,8 +49,10 @@ class Plan:
     def search_left(self, cell: Cell) -> int:
         return 0 if self.done[cell] else search_runs(cell)
 
-    def seconds_left(self, cells: Iterable[Cell]) -> float:
-        return sum(self.seconds(cell) * (len(self.to_do(cell)) + self.search_left(cell)) for cell in cells)
+    def seconds_left(self, cells: list[Cell]) -> float:
+        searched = {(cell.method, cell.dataset, cell.search_folder): cell for cell in cells}.values()
+        searches = sum(self.seconds(cell) * self.search_left(cell) for cell in searched)
+        return searches + sum(self.seconds(cell) * len(self.to_do(cell)) for cell in cells)
 
     def task(self, cell: Cell, seeds: list[int], needs: list[Task]) -> Task:
         """The task that trains these consecutive seeds."""
@@ -66,7 +69,8 @@ class Plan:
             needs = [attacks[seed] for seed in commands.search_seeds(cell) if seed in attacks]
             name, command = f"the search for {commands.name_of(cell)}", commands.searching(cell, self.out)
             seconds = START + self.seconds(cell) * self.search_left(cell)
-            first = [*needs, Task(name, command, seconds, estimates.memory(cell), needs=needs)]
+            search = Task(name, command, seconds, estimates.memory(cell), needs=needs)
+            first = [*needs, self.searches.setdefault(tuple(command), search)]
 
         most = LONG_SEED if isinstance(self.executor, jobs.Slurm) else BATCH
         batches: list[list[int]] = []
@@ -102,7 +106,7 @@ class Plan:
         tasks = sorted(dict.fromkeys(attacks.values()), key=lambda task: task.seconds)
         for cell in sorted(absent, key=self.seconds):
             tasks += self.tasks_of(cell, {seed: attacks[wanted] for seed, wanted in absent[cell].items()})
-        return tasks
+        return list(dict.fromkeys(tasks))
 
     def estimate(self, tasks: list[Task]) -> float:
         """The seconds until all have ended: their total over the workers, unless one alone takes longer."""

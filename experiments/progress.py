@@ -60,8 +60,9 @@ class Progress:
             self.search(cell)
         else:
             self.chosen(cell)
-        if cell.perturb:
-            flips.perturb(self.graph(cell, 0), cell.perturb)
+        graph, run = self.graph(cell, 0), (commands.trainer_of(cell), None)
+        if cell.perturb and not flips.aim(graph, cell.perturb, 0, run):
+            flips.perturb(graph, cell.perturb)
 
     def done(self, cell: Cell) -> dict[int, Record]:
         """The cell's records, by seed. Its graph is read only if the folder has runs on that graph."""
@@ -90,7 +91,7 @@ class Progress:
         trainer, args = commands.trainer_of(cell), commands.parsed(cell, self.out)
         given = settings.given(args, trainer.settings_class)
         graphs = {seed: self.graph(cell, seed) for seed in commands.search_seeds(cell)}
-        if cell.perturb:
+        if "perturb" in cell.search_conditions:
             graphs = {seed: flips.perturb(clean, cell.perturb)[0] for seed, clean in graphs.items()}
         return study.define(
             cell.method,
@@ -142,7 +143,7 @@ class Progress:
         count = flips.budget(data.describe(cell.dataset), wanted.rate)  # type: ignore[arg-type]
         for about in self.stored_lists:
             is_alike = (about.get("dataset"), about.get("attack")) == (cell.dataset, wanted.attack.name)
-            if is_alike and about["flips"] >= count == about.get("budget", count):
+            if is_alike and about["flips"] >= count:
                 return None
         return wanted
 

@@ -218,8 +218,8 @@ def overview(named: dict[str, list[Cell]], plan: Plan) -> str:
         parts = runs.grouped(cells, key=lambda cell: cell.part) if name in stages() else {"": cells}
         for part, some in parts.items():
             done = f"{sum(len(plan.done[cell]) for cell in some)} of {sum(cell.seeds for cell in some)}"
-            usual = plan.seconds_left(cell for cell in some if not is_long(cell))
-            long = plan.seconds_left(filter(is_long, some))
+            usual = plan.seconds_left([cell for cell in some if not is_long(cell)])
+            long = plan.seconds_left([cell for cell in some if is_long(cell)])
             lines.append(layout.format(name, part, done, duration(usual), duration(long), about))
             name = about = ""
     return "\n".join(map(str.rstrip, lines))

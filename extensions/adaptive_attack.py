@@ -1,25 +1,25 @@
-"""An adaptive poisoning attack: flips chosen by the victim's own gradients, through its own training loss.
+"""Attacks that follow any victim's own gradients, before its training (poisoning) or after it (evasion).
 
-    python attacks.py --dataset cora-lcc --rate 0.05 --method adaptive --victim dagcn
+    python train_tutor.py --dataset cora-lcc --perturb adaptive:0.05
+    python attacks.py --dataset cora-lcc --rate 0.05 --evasion model.pt --save flips.csv
 
-Each of a sample of pairs is flipped by a share p in [0, 1], with Σp within the budget, and p follows
-projected gradient ascent (Geisler et al., NeurIPS 2021). The gradient of a frozen model would make an
-evasion attack, which retraining mostly undoes. So two copies of the trained victim go on training as p moves:
+Both are PR-BCD (Geisler et al., NeurIPS 2021). Each pair of a random sample is flipped by a share p in
+[0, 1], with Σp within the budget, and p follows projected gradient ascent on E: how far the nodes outside
+training have left the clean victim's answers. Pairs whose p is 0 make way for new ones.
+
+Evasion differentiates the frozen victim. Retraining would undo most of that, so for poisoning two copies of
+the trained victim go on training as p moves:
 
     free    minimises T(p), the victim's own training loss
-    nudged  minimises T(p) + β E(p), with E the cross-entropy of all nodes to the clean victim's answers
+    nudged  minimises T(p) + β E(p)
 
 As β → 0, the difference of these two minima, divided by β, tends to the E of the retrained victim. Its
 gradient in p needs no second derivative (equilibrium propagation, Scellier and Bengio 2017).
-
-Only Â is relaxed. DaGCN's virtual neighbours and DSKNN graph stay those of the clean graph during the search.
 """
 
 from collections import deque
-from collections.abc import Iterator
-from copy import deepcopy
-from dataclasses import asdict, replace
-from itertools import islice
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,194 +27,147 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from baselines.own import PlainModule
 from common.errors import UserError
 from data.graph import Graph
-from engine import ops, presets, runner, training
-from engine.inputs import Hop, Inputs, pick, with_loops
-from engine.network import Network, cross_entropy
-from engine.ops import Matrix, Pattern, Sparse
-from engine.trainer import Trainer, trainer_for
-from flips import Attack
-
-VICTIM_METHODS = {"gcn": "gcn", "mowst-star": "mowst-star-gcn", "dagcn": "dagcn"}  # their names in records
-# The two copies must minimise one loss. DaGCN's fit weight passes no gradient, and differs between them.
-VICTIM_FLAGS = {"dagcn": {"fit_weight": False}}
-STEPS = 200
-WARM_UP = 10  # steps in which p waits, while the two copies part
-RESAMPLE_EVERY = 10  # steps
-LAST_SAMPLE = 160  # the step after which the sample stays
-SAMPLE = 20_000  # new pairs in each sample, or four for each flip if that is more
-NUDGE = 0.6  # β; it and the rates below were chosen by GCN's validation accuracy on cora-lcc
-STEP_SIZE = 0.1  # of the p that move fastest
-WEIGHT_RATE = 0.003  # the learning rate of the two copies
+from engine import ops, training
+from engine.inputs import Inputs
+from engine.network import Network
+from extensions.relaxed import Sample
+from extensions.victims import Victim
 
 
-class Candidates:
-    """A sample of pairs, and Â as a function of how far each is flipped."""
-
-    def __init__(self, adj: sp.csr_array, codes: np.ndarray, device: torch.device):
-        i, j = np.divmod(codes, adj.shape[0])
-        number = sp.csr_array((np.arange(1, len(codes) + 1), (i, j)), adj.shape)
-        both = (2 * (number + number.T) + with_loops(adj).astype(np.int64)).sorted_indices()
-        self.pattern = Pattern(both.indptr, both.indices, adj.shape, device)
-        self.number, self.present = (ops.tensor(part, device) for part in np.divmod(both.data, 2))
-
-    def weights(self, p: Tensor) -> Tensor:
-        """The entries of A + I."""
-        flipped = torch.cat([p.new_zeros(1), p]).index_select(0, self.number)  # 0 numbers the other entries
-        return self.present + (1 - 2 * self.present) * flipped
-
-    def operator(self, p: Tensor) -> Sparse:
-        rows, columns, weight = self.pattern.rows, self.pattern.columns, self.weights(p)
-        scale = p.new_zeros(self.pattern.shape[0]).index_add(0, rows, weight).rsqrt()
-        values = weight * scale.index_select(0, rows) * scale.index_select(0, columns)
-        return Sparse(self.pattern, values, symmetric=True)
+@dataclass(frozen=True)
+class Schedule:
+    steps: int
+    warm_up: int  # steps in which p waits, while the two copies part
+    resample_every: int
+    last_sample: int  # the step after which the sample stays
+    sample: int  # new pairs in each sample, or two for each flip if that is more
+    training_ends: float  # the share of them that start at a training node
+    step_size: float  # of the p that move fastest
 
 
-class Rows(Sparse):
-    """Some rows of a matrix, as far as a product can tell."""
-
-    def __init__(self, whole: Sparse, rows: Tensor | None):
-        super().__init__(whole.pattern, whole.values.clone(), whole.symmetric)  # layers key caches by values
-        self.rows = rows
-
-    def __matmul__(self, dense: Tensor) -> Tensor:
-        return pick(super().__matmul__(dense), self.rows)
-
-
-class Relaxed(Inputs):
-    """The clean inputs, with each candidate flipped by its share `p`: in Â, and as weighted edges."""
-
-    def __init__(self, clean: Inputs, candidates: Candidates, p: Tensor):
-        vars(self).update(vars(clean), x=clean.x)
-        self.candidates, self.p = candidates, p
-        self.relaxed, self.kept, self.low_memory = candidates.operator(p), {}, False
-
-    @property
-    def edge_index(self) -> Tensor:
-        pattern = self.candidates.pattern
-        return torch.stack([pattern.columns, pattern.rows])[:, pattern.rows != pattern.columns].long()
-
-    @property
-    def edge_weight(self) -> Tensor:
-        pattern = self.candidates.pattern
-        return self.candidates.weights(self.p)[pattern.rows != pattern.columns]
-
-    def operator(self, kind: str = "gcn") -> Sparse:
-        if kind != "gcn":
-            raise UserError("the adaptive attack needs a victim that reads the graph through Â, as GCN does.")
-        return self.relaxed
-
-    def receptive_field(
-        self, kind: str, rows: Tensor | None, depth: int, cut: int | None = None
-    ) -> tuple[Matrix, list[Hop]]:
-        whole = self.operator(kind)
-        return self.x, [*[Hop(whole)] * (depth - 1), Hop(Rows(whole, rows), rows)]
+# These were chosen on cora-lcc and citeseer-lcc with their public splits, and with no test label.
+POISONING = Schedule(
+    steps=200, warm_up=10, resample_every=10, last_sample=160, sample=10_000, training_ends=0.3, step_size=0.1
+)
+EVASION = Schedule(
+    steps=200, warm_up=0, resample_every=5, last_sample=170, sample=20_000, training_ends=0.0, step_size=0.07
+)
+NUDGE = 0.6  # β
+WEIGHT_RATE = 0.002  # the learning rate of the two copies
 
 
-def victim_of(graph: Graph, attack: Attack) -> tuple[Trainer, Any]:
-    """Its trainer, and its default settings with VICTIM_FLAGS. A user's own search never enters them."""
-    trainer, selecting = trainer_for(VICTIM_METHODS.get(str(attack.victim), str(attack.victim)))
-    given = selecting | VICTIM_FLAGS.get(str(attack.victim), {})
-    return trainer, presets.resolve(trainer, graph, None, given).settings
+@dataclass(frozen=True)
+class Target:
+    """A trained model, and how many edges and features may be flipped."""
+
+    name: str
+    model: Network
+    g: Inputs
+    s: Any
+    edges: int
+    features: int
+    poisoning: bool
 
 
-def depends_on(graph: Graph, attack: Attack, budget: int) -> dict[str, Any]:
-    """A list is optimised as a whole, for one budget and one victim. Validation picks the victim's epoch."""
-    trainer, s = victim_of(graph, attack)
-    return {
-        "budget": budget,
-        "task_hash": graph.task_hash,
-        "victim_settings": asdict(s),
-        "code": trainer.code(s),
-    }
+def ranking(target: Target, seed: int) -> np.ndarray:
+    """(pairs, 2) the last sample, the most flipped first."""
+    with ops.seeded(seed, target.g.device):
+        ((pairs, p),) = deque(ascent(target, seed), maxlen=1)
+    return pairs[p.argsort(descending=True, stable=True).cpu().numpy()]
 
 
-def ranking(graph: Graph, attack: Attack, budget: int, constraints: Any, device: torch.device) -> np.ndarray:
-    """(pairs, 2) the last sample, the most flipped first. `constraints` are attacks.py's, before any flip."""
-    trainer, s = victim_of(graph, attack)
-    ((codes, p),) = deque(ascent(graph, attack, trainer, s, budget, constraints, device), maxlen=1)
-    order = p.argsort(descending=True, stable=True).cpu().numpy()
-    return np.stack(np.divmod(codes[order], graph.nodes), 1)
+def ascent(target: Target, seed: int) -> Iterator[tuple[np.ndarray, Tensor]]:
+    """The sample's (pairs, 2) and how far each is flipped, after each step."""
+    graph, device = target.g.graph, target.g.device
+    schedule, rng = POISONING if target.poisoning else EVASION, np.random.default_rng([seed, 0])
+    pairs, p = np.empty((0, 2), dtype=np.int64), torch.zeros(0, device=device)
+    for step in range(schedule.steps):
+        if step % schedule.resample_every == 0 and step <= schedule.last_sample:
+            pairs, p = resample(pairs, p, target, schedule, rng)
+            sample = Sample(graph, *pairs.T, device)
+            edges = int((pairs[:, 1] < graph.nodes).sum())  # they come first
+        if step == 0:
+            victim = Victim(target.name, target.model, target.g, sample, len(p))
+            gradient_at = (through_training if target.poisoning else of_frozen)(victim, target)
 
-
-def probe(graph: Graph, attack: Attack, budget: int, constraints: Any) -> list[float]:
-    """Numbers that tell whether the attack or its victim has changed.
-
-    Another CPU's rounding gives other flips, so they come from the first steps, after brief training.
-    """
-    trainer, s = victim_of(graph, attack)
-    brief = replace(s, **{name: 4 for name in ("epochs", "cvae_steps") if hasattr(s, name)})
-    steps = ascent(graph, attack, trainer, brief, budget, constraints, torch.device("cpu"))
-    *_, (_, p) = islice(steps, WARM_UP + 2)
-    return [p.sum().item(), p.norm().item(), p.max().item(), STEPS, LAST_SAMPLE]
-
-
-def ascent(
-    graph: Graph,
-    attack: Attack,
-    trainer: Trainer,
-    s: Any,
-    budget: int,
-    constraints: Any,
-    device: torch.device,
-) -> Iterator[tuple[np.ndarray, Tensor]]:
-    """Train the victim. Then give the sample's codes, and how far each is flipped, after each step."""
-    rng = np.random.default_rng([attack.seed, 0])
-    g, free, _ = runner.train(trainer, graph, s, attack.seed, runner.Options(device=device))
-    with torch.no_grad():
-        answers = free.eval()(g).argmax(1).index_copy(0, g.train, g.y_train)
-    if isinstance(free, PlainModule):
-        free.read_weights()
-    nudged = deepcopy(free.train())
-    groups = [{**group, "maximize": True} for group in free.parameter_groups()]  # its loss is subtracted
-    optimiser = training.optimiser_for(groups + nudged.parameter_groups(), replace(s, lr=WEIGHT_RATE))
-
-    codes, p = np.empty(0, dtype=np.int64), torch.zeros(0, device=device)
-    for step in range(STEPS):
-        if step % RESAMPLE_EVERY == 0 and step <= LAST_SAMPLE:
-            codes, p = resample(codes, p, constraints, graph.train, max(SAMPLE, 4 * budget), rng)
-            candidates = Candidates(graph.adj, codes, device)
-        p.requires_grad_()
-        optimiser.zero_grad()
-        relaxed = Relaxed(g, candidates, p)
-        loss_gap(free, nudged, relaxed, answers, seed=int(rng.integers(2**31))).backward()
-        optimiser.step()
-        if p.grad is None:
-            raise UserError(
-                f"{attack.victim} passes no gradient to the edges. It must read their weights, uncached."
-            )
-        gradient, p = p.grad, p.detach()
+        gradient = gradient_at(sample, p.clone().requires_grad_())
         if not gradient.isfinite().all():
-            raise UserError(f"{attack.victim}'s gradient is NaN or infinite. Scale the features down.")
-        if step >= WARM_UP:
-            fastest = gradient.topk(min(budget, len(p))).values.abs().mean().clamp_min(1e-20)
-            p = project(p + STEP_SIZE * gradient / fastest, budget)
-        yield codes, p.detach()
+            raise UserError(f"{target.name}'s gradient is NaN or infinite. Scale the features down.")
+        if step >= schedule.warm_up:
+            budgets = (slice(edges), target.edges), (slice(edges, None), target.features)
+            p = torch.cat(
+                [ascend(p[part], gradient[part], budget, schedule.step_size) for part, budget in budgets]
+            )
+        yield pairs, p
 
 
-def loss_gap(free: Network, nudged: Network, g: Inputs, answers: Tensor, seed: int) -> Tensor:
-    """The nudged copy's loss minus the free one's. They share dropout masks, so that most noise cancels."""
-    torch.manual_seed(seed)
-    subtracted = free.loss(g)
-    torch.manual_seed(seed)
-    return nudged.loss(g) + NUDGE * cross_entropy(nudged(g), answers) - subtracted
+# ---- The gradient in p ----
+
+Gradient = Callable[[Sample, Tensor], Tensor]
 
 
-def resample(
-    codes: np.ndarray, p: Tensor, constraints: Any, train: np.ndarray, size: int, rng: np.random.Generator
-) -> tuple[np.ndarray, Tensor]:
-    """The pairs partly flipped so far, every edge that may go, and new pairs that have a training node."""
-    nodes = len(constraints.degree)
-    kept = p > 0
-    edges = constraints.clean_edges[:-1]
-    removals = edges[constraints.may_remove(*np.divmod(edges, nodes))]
-    i, j = rng.choice(train, size), rng.integers(nodes, size=size)
-    additions = constraints.code(i, j)[constraints.may_add(i, j)]
-    new = np.r_[removals, additions]
-    codes, first = np.unique(np.r_[codes[kept.cpu().numpy()], new], return_index=True)
-    return codes, torch.cat([p[kept], p.new_zeros(len(new))])[ops.tensor(first, p.device)]
+def damage(victim: Victim, target: Target) -> Callable[[Tensor], Tensor]:
+    """E, from (N, C) logits: the mean margin of the best other class over the clean answer.
+
+    Both forms level off once a node is lost, so that the budget moves on to other nodes.
+    """
+    g, answers = target.g, victim.clean_logits.argmax(1, keepdim=True)
+    weight = torch.ones(g.nodes, device=g.device).index_fill(0, g.train, 0)
+    if target.poisoning:  # any retraining changes the unsure answers, and many of those were wrong already
+        first, second = victim.clean_logits.softmax(1).topk(2).values.T
+        weight *= first - second
+    weight /= weight.sum().clamp_min(1e-12)
+
+    def mean_margin(logits: Tensor) -> Tensor:
+        log_p = ops.log_softmax(logits)
+        own = log_p.gather(1, answers)[:, 0]
+        rival = log_p.scatter(1, answers, -torch.inf).amax(1)
+        margin = (rival - own).tanh() if target.poisoning else rival.exp() - own.exp()
+        return margin @ weight
+
+    return mean_margin
+
+
+def of_frozen(victim: Victim, target: Target) -> Gradient:
+    e = damage(victim, target)
+
+    def gradient(sample: Sample, p: Tensor) -> Tensor:
+        victim.move(sample, p)
+        return torch.autograd.grad(e(victim.logits(learning=False)), p)[0]
+
+    return gradient
+
+
+def through_training(victim: Victim, target: Target) -> Gradient:
+    """Each call also trains both copies for a step. They share dropout masks, so that most noise cancels."""
+    e, free, nudged = damage(victim, target), victim.twin().train(), victim.twin().train()
+    groups = [{**group, "maximize": True} for group in free.parameter_groups()]  # its loss is subtracted
+    optimiser = training.optimiser_for(groups + nudged.parameter_groups(), replace(target.s, lr=WEIGHT_RATE))
+
+    def gradient(sample: Sample, p: Tensor) -> Tensor:
+        victim.move(sample, p)
+        with torch.random.fork_rng([p.device] if p.is_cuda else []):  # so the next loss draws the same masks
+            subtracted = free.loss()
+        gap = nudged.loss() + NUDGE * e(nudged.logits(learning=True)) - subtracted
+        optimiser.zero_grad()
+        gap.backward()
+        optimiser.step()
+        assert p.grad is not None
+        return p.grad
+
+    return gradient
+
+
+# ---- Moving p ----
+
+
+def ascend(p: Tensor, gradient: Tensor, budget: int, step_size: float) -> Tensor:
+    if not len(p):
+        return p
+    fastest = gradient.topk(min(budget, len(p)), sorted=False).values.abs().mean().clamp_min(1e-20)
+    return project(p + step_size * gradient / fastest, budget)
 
 
 def project(p: Tensor, budget: int) -> Tensor:
@@ -223,8 +176,43 @@ def project(p: Tensor, budget: int) -> Tensor:
     if positive.clamp(max=1).sum() <= budget:
         return p.clamp(0, 1)
     low, high = p.new_zeros(()), positive.max()
-    for _ in range(24):
+    for _ in range(20):
         middle = (low + high) / 2
         over = (positive - middle).clamp(0, 1).sum() > budget
         low, high = middle.where(over, low), high.where(over, middle)
     return (p - high).clamp(0, 1)
+
+
+def resample(
+    pairs: np.ndarray, p: Tensor, target: Target, schedule: Schedule, rng: np.random.Generator
+) -> tuple[np.ndarray, Tensor]:
+    """The pairs partly flipped so far, all that may be removed, and new ones. Edges come before features."""
+    graph = target.g.graph
+    kept, p = pairs[(p > 0).cpu().numpy()], p[p > 0]
+    chances = chances_of_nodes(graph, kept, p, schedule.training_ends)
+
+    def draw(budget: int, columns: int) -> np.ndarray:
+        count = max(schedule.sample, 2 * budget)
+        starts = np.arange(graph.nodes).repeat(rng.multinomial(count, chances))
+        return np.stack([starts, rng.integers(columns, size=count)], 1)
+
+    parts = [kept]
+    if target.edges:
+        existing, new = np.stack(sp.triu(graph.adj).coords, 1), np.sort(draw(target.edges, graph.nodes))
+        parts += [existing[graph.degree[existing].min(1) > 1], new[new[:, 0] != new[:, 1]]]
+    if target.features:
+        existing, new = np.stack(graph.x.nonzero(), 1), draw(target.features, graph.features)
+        parts += [np.concatenate([existing, new]) + [0, graph.nodes]]
+    pairs = np.concatenate(parts, dtype=np.int64)
+    p = torch.cat([p, p.new_zeros(len(pairs) - len(kept))])
+    _, first = np.unique(pairs[:, 1] * graph.nodes + pairs[:, 0], return_index=True)
+    return pairs[first], p[ops.tensor(first, p.device)]
+
+
+def chances_of_nodes(graph: Graph, pairs: np.ndarray, p: Tensor, training_ends: float) -> np.ndarray:
+    """(N,) where a new pair starts: at a training node, at one whose flips have paid so far, or anywhere."""
+    trained = np.bincount(graph.train, minlength=graph.nodes) / len(graph.train)
+    paid = np.bincount(pairs.ravel(), p.cpu().numpy().repeat(2), graph.nodes)[: graph.nodes]
+    others = paid / max(paid.sum(), 1) + 1 / graph.nodes
+    chances = training_ends * trained + (1 - training_ends) * others / others.sum()
+    return chances / chances.sum()

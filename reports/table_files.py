@@ -17,6 +17,7 @@ from common.errors import UserError
 from common.files import ROOT, digest
 from common.runs import Record, grouped, safe
 from data.catalogue import GRAPHS
+from flips import AIMED
 
 Entry = dict[str, Any]  # a row or a column, as it is written
 
@@ -41,6 +42,7 @@ class Cell:
     seeds: int = SEEDS
     trials: int = 0  # of the search that comes first, if one does
     grid: bool = False  # first try Mowst's published grid
+    clean_search: bool = False  # search on the graph without its flips
     part: str = field(default="main", compare=False)  # a word for --only
     row: str = field(default="", compare=False)
     column: str = field(default="", compare=False)
@@ -55,12 +57,25 @@ class Cell:
         return self.flags.get("perturb", "")
 
     @property
+    def attack(self) -> tuple[str, float]:
+        """The name and the rate in a `perturb` such as meta-self:0.05. A file of flips has the rate 0."""
+        name, _, rate = self.perturb.rpartition(":")
+        return (name, float(rate)) if re.fullmatch(r"\d*\.?\d+", rate) else (self.perturb, 0.0)
+
+    @property
+    def search_conditions(self) -> dict[str, Any]:
+        """What its search shares with it, apart from the graph and the settings."""
+        is_clean = self.clean_search or self.attack[0].startswith(AIMED)  # those flips follow the settings
+        names = ("preset",) if is_clean else ("perturb", "preset")
+        return {name: self.flags[name] for name in names if name in self.flags}
+
+    @property
     def search_folder(self) -> str:
         """Where its search is kept, in the output folder. Searches that differ share no winner's file."""
         if not (self.grid or self.trials):
             return ""
         stem = "paper-grid" if self.grid else f"{safe(methods.recorded(self.method))}-search"
-        unusual = self.settings | {key: self.flags[key] for key in ("perturb", "preset") if key in self.flags}
+        unusual = self.settings | self.search_conditions
         if self.trials not in (0, TRIALS):
             unusual["trials"] = self.trials
         return f"{stem}-{digest(unusual)[:8]}" if unusual else stem
@@ -210,8 +225,9 @@ def cell_of(entry: Entry, trials: int, row: str, column: str, inherited: bool) -
         entry["dataset"],
         flags,
         entry["seeds"],
-        trials=trials if search is True else 0,
+        trials=trials if search in (True, "clean") else 0,
         grid=search == "grid",
+        clean_search=search == "clean" and "perturb" in flags,
         part=entry.get("part", "main"),
         row=row,
         column=column,
@@ -257,8 +273,10 @@ def checked(entry: Entry, where: str, folder: Path) -> Entry:
     if "trials" in entry:
         raise UserError(f"trials {where} belongs at the top: all searches of a table get the same budget.")
     search = entry.get("search", False)
-    if not (isinstance(search, bool) or search == "grid"):
-        raise UserError(f'search {where} is true, false or "grid". Set the budget by trials, at the top.')
+    if not (isinstance(search, bool) or search in ("clean", "grid")):
+        raise UserError(
+            f'search {where} is true, false, "clean" or "grid". Set its budget by trials, at the top.'
+        )
     return {key: located(key, value, folder) for key, value in entry.items()}
 
 
@@ -292,7 +310,9 @@ def located(key: str, value: Any, folder: Path) -> Any:
 
     if ".py:" in value:
         variant = methods.mixture(value)[0] if key == "method" else None
-        prefix = "adaptive-" if key == "perturb" else "" if variant is None else f"mowst-{variant}"
+        prefix = "" if variant is None else f"mowst-{variant}"
+        if key == "perturb" and value.startswith(AIMED):
+            prefix = value[: value.index("-") + 1]
         return prefix + re.sub(r"[^,+]+\.py(?=:)", lambda file: absolute(file[0]), value.removeprefix(prefix))
     is_path = key == "split_file" or (
         key in ("dataset", "perturb") and value and Path(absolute(value)).exists()

@@ -168,6 +168,7 @@ class Kernels(Network):
         self.weights.copy_(torch.where(w > NEGLIGIBLE * w.sum(), w, 0)[:-1] * scale)
         self.noise.copy_(w[-1])
 
+    @torch.no_grad()
     def posterior_mean(self, g: ExpertInputs) -> Tensor:
         """(N, C)."""
         used = [(view, w) for view, w in zip(VIEWS, self.weights.tolist(), strict=True) if w]

@@ -1,6 +1,6 @@
 """The trained mixture: the experts that have any weight, what they read, and how they are mixed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -123,6 +123,15 @@ class Mixture(Network):
             own.low_memory = g.low_memory
             z[m] = logits_of(self.networks[m], own)
         return z
+
+    def parts(self, g: Inputs) -> tuple[dict[str, tuple[Network, Inputs]], Callable[[Tensor], Tensor]]:
+        """For an attack: the experts near the labels, their inputs, and what mixes their (M, N, C) logits."""
+        inputs, near, parts = self.reader.read(g.graph), self.has_weight(far_nodes=False), {}
+        members, refitted, mixer = self.members, self.refitted[self.used], self.mixer.of(near)
+        for m in near.nonzero()[:, 0].tolist():
+            shared = inputs.with_validation_labels() if refitted[m] else inputs
+            parts[members[m].name] = self.networks[m], ExpertInputs(shared, g.device, members[m].s)
+        return parts, lambda z: mixer(z.log_softmax(2).cpu()).to(g.device)
 
     def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
         def for_all_nodes() -> Tensor:

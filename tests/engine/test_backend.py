@@ -92,7 +92,8 @@ def test_the_record_names_the_back_end(real_packages, device, tmp_path):
     chosen, records = Resolved(train_baseline.Settings(epochs=5), "general", {}), []
     for backend in ("auto", "torch_sparse"):
         ops.use(backend)
-        records.append(runner.run(train_baseline.TRAINER, toy(), chosen, 0, runner.Options(tmp_path, device)))
+        run = runner.Run(train_baseline.TRAINER, toy(), chosen, 0, runner.Options(tmp_path, device))
+        records.append(run.record())
     assert [record["backend"] for record in records] == ["native", "torch_sparse"]
     assert records[0]["id"] != records[1]["id"] and records[0]["val_acc"] == records[1]["val_acc"]
 

@@ -147,7 +147,7 @@ def test_running_out_of_memory_names_the_flag(device, monkeypatch, tmp_path, whe
     monkeypatch.setattr(*((train_baseline, "build") if when == "training" else (runner, "score")), exhausted)
     chosen = Resolved(train_baseline.Settings(epochs=1), "general", {})
     with pytest.raises(UserError, match=f"ran out of memory. {advice}"):
-        runner.run(train_baseline.TRAINER, toy(), chosen, 0, runner.Options(tmp_path, device, mode))
+        runner.Run(train_baseline.TRAINER, toy(), chosen, 0, runner.Options(tmp_path, device, mode)).record()
     assert not (tmp_path / "records").exists()
 
 

@@ -12,7 +12,7 @@ from toys import close, toy
 import checkpoints
 import train_dagcn
 import train_tutor
-from engine import presets, runner
+from engine import checkpoint, presets, runner
 from engine.inputs import Inputs
 from extensions import neighbours
 from extensions.neighbours import approximate_neighbours
@@ -108,7 +108,8 @@ def test_a_checkpoint_keeps_the_search_that_it_was_trained_with(trainer, monkeyp
     graph, path = toy(nodes=400), tmp_path / "model.pt"
     brief = {"epochs": 2} | ({"cvae_steps": 2, "rank": 2} if trainer is train_dagcn.TRAINER else {})
     chosen = presets.resolve(trainer, graph, None, brief)
-    assert runner.run(trainer, graph, chosen, 0, runner.Options(tmp_path), path)["settings"]["approximate"]
+    run = runner.Run(trainer, graph, chosen, 0, runner.Options(tmp_path))
+    assert run.record(lambda trained: checkpoint.save(path, trainer, trained, {}))["settings"]["approximate"]
 
     def logits(saved, settings):
         saved = replace(saved, record=saved.record | {"settings": settings})

@@ -25,10 +25,10 @@ def first_flips(
     attack: Attack,
     count: int,
     identity: dict[str, Any],
-    go_on: Callable[[list[Pair], dict[str, Any]], Iterator[Pair]],
+    go_on: Callable[[list[Pair]], Iterator[Pair]],
     device: torch.device,
 ) -> tuple[np.ndarray, dict[str, Any]]:
-    """(count, 2) flips, and how they were made. `go_on` gives the rest, and may add to that account."""
+    """(count, 2) flips, and how they were made. `go_on` gives those that follow the cached ones."""
     identity = identity | {"seed": attack.seed}
     stored = flips.standing([flips.cache_folder(graph)], graph, identity, 1)
     done, about = next(stored, (flips.as_array([]), {}))
@@ -38,7 +38,7 @@ def first_flips(
     if len(done):
         note(f"going on from {len(done):,} cached flips")
 
-    path = flips.cache_folder(graph) / f"{runs.safe(attack.name)}-seed{attack.seed}-{digest(identity)}.csv"
+    path = flips.cache_folder(graph) / f"{attack.name}-seed{attack.seed}-{digest(identity)}.csv"
     pairs: list[Pair] = [(i, j) for i, j in done.tolist()]
     started = time.perf_counter()
 
@@ -51,7 +51,7 @@ def first_flips(
             about.update(device=device.type, threads=torch.get_num_threads())
             flips.write(path, graph, flips.as_array(pairs), about)
 
-    more = go_on(pairs.copy(), about)
+    more = go_on(pairs.copy())
     saved = time.perf_counter()
     try:
         for pair in islice(more, count - len(done)):

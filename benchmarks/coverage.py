@@ -75,6 +75,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--seeds", type=int, default=3, metavar="N")
     parser.add_argument("--out", type=Path, default=ROOT / "results" / "predictions" / "coverage.jsonl")
     args = parser.parse_args(argv)
+    args.out.parent.mkdir(parents=True, exist_ok=True)
     args.out.touch()
     records = [json.loads(line) for line in args.out.read_text().splitlines()]
     done = {(record["graph"], record["seed"]) for record in records}

@@ -1,12 +1,12 @@
-"""Auto on regions with no labels, beside GCN and MLP. docs/auto.md gives the method.
+"""Auto on regions with no labels, and on the edges' weights and direction. docs/auto.md has the results.
 
-    python -m benchmarks.regions          # regions, invented and cut from real graphs
-    python -m benchmarks.regions usual    # the graphs of Auto's table, with and without the far mixture
+    python -m benchmarks.regions          # regions, invented and cut from real graphs, beside GCN and MLP
+    python -m benchmarks.regions edges    # invented graphs whose class is only in the weights or direction
+    python -m benchmarks.regions usual    # what the far mixture and the edges' experts cost elsewhere
 
 Each adds the rows that its file in results/regions/ lacks, and prints the means. Delete it to start afresh.
 """
 
-import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
@@ -14,34 +14,41 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 import torch
 
 import api
 import data
 from common.errors import run_script
 from common.files import ROOT
-from data.graph import UNLABELLED, Graph, adjacency, feature_matrix
+from data.graph import UNLABELLED, Graph, adjacency, feature_matrix, listed_edges
+from engine import cli
 from engine.inputs import Inputs, normalised
 from extensions.auto.mixing import NEAR
 
-# Most edges of class c lead to class c + shift, as (shift, mean degree).
-INVENTED = {"synthetic-alike": (0, 12), "synthetic-sparse": (0, 3), "synthetic-unlike": (1, 12)}
+# There are four kinds of node. Most edges of kind k lead to kind k + shift.
+INVENTED = {  # shift, mean degree, and each kind's class
+    "synthetic-alike": (0, 12, [0, 1, 2, 3]),
+    "synthetic-sparse": (0, 3, [0, 1, 2, 3]),
+    "synthetic-unlike": (1, 12, [0, 1, 2, 3]),
+    "synthetic-lopsided": (0, 12, [0, 0, 0, 1]),
+}
 CUT = ("cora", "citeseer", "amherst41", "squirrel-filtered", "chameleon-filtered")
 USUAL = (*CUT, "pubmed", "johnshopkins55", "twitch-de", "actor", "photo", "minesweeper")
-SEEDS = 3  # the design used 100 and 101
 
 
 def invented(name: str, rng: np.random.Generator) -> tuple[Graph, np.ndarray]:
     """Two towns of 600 nodes with weak features and few edges between them, and a mask of the second."""
-    (shift, degree), town, classes = INVENTED[name], 600, 4
-    y, second = np.arange(2 * town) % classes, np.arange(2 * town) >= town
-    x = rng.normal(size=(2 * town, 4)) + 0.5 * rng.normal(size=(classes, 4))[y]
+    (shift, degree, classes), town = INVENTED[name], 600
+    kind, second = np.arange(2 * town) % 4, np.arange(2 * town) >= town
+    x = rng.normal(size=(2 * town, 4)) + 0.5 * rng.normal(size=(4, 4))[kind]
     source, target = rng.integers(2 * town, size=(2, town * degree))
-    target = np.where(
-        rng.random(len(source)) < 0.6, target - y[target] + (y[source] + shift) % classes, target
-    )
-    target = np.where(rng.random(len(source)) < 0.97, target % town + town * second[source], target)
-    return Graph(name, feature_matrix(x), adjacency(source, target, 2 * town), y, classes), second
+    of_its_kind = target - kind[target] + (kind[source] + shift) % 4
+    target = np.where(rng.random(len(source)) < 0.6, of_its_kind, target)
+    in_its_town = target % town + town * second[source]
+    target = np.where(rng.random(len(source)) < 0.97, in_its_town, target)
+    adj = adjacency(source, target, 2 * town)
+    return Graph(name, feature_matrix(x), adj, np.array(classes)[kind], max(classes) + 1), second
 
 
 def cut(name: str, rng: np.random.Generator) -> tuple[Graph, np.ndarray]:
@@ -87,20 +94,49 @@ def on_region(name: str, seed: int) -> Iterator[dict[str, Any]]:
             yield row | {"lead": row["auto"] - max(row["gcn"], row["mlp"])}
 
 
+def on_planted_edges(name: str, seed: int) -> Iterator[dict[str, Any]]:
+    """With no flag, on random features and random edges: heavy within a class, or all from one class."""
+    rng = np.random.default_rng(seed)
+    nodes = pd.DataFrame({"id": range(1000), "x": rng.normal(size=1000), "label": rng.integers(2, size=1000)})
+    y, (source, target) = nodes.label.to_numpy(), rng.integers(1000, size=(2, 6000))
+    weight = rng.lognormal(sigma=0.5, size=6000)
+    if name == "synthetic-weights":
+        weight[y[source] == y[target]] *= 5
+    else:
+        source, target = np.where(y[source] > y[target], (target, source), (source, target))
+    tables = nodes, pd.DataFrame({"source": source, "target": target, "weight": weight})
+    yield {method: api.fit(method, tables, seed).record["test_acc"] for method in ("auto", "gcn")}
+
+
 def on_usual_split(name: str, seed: int) -> Iterator[dict[str, Any]]:
-    """The scores of one set of trained experts, mixed with the far mixture and without it."""
-    record = api.fit("auto", name, seed, metric="roc-auc" if name == "minesweeper" else "accuracy").record
-    row = {"far_share": 100 * record["details"]["far"].get("share", 0)}
+    """Scores with and without the far mixture. The edges get weights and directions that mean nothing."""
+    graph, rng = data.load(name, seed), np.random.default_rng(seed)
+    ends = rng.permuted(np.stack(sp.triu(graph.adj).nonzero()), axis=0)
+    graph = replace(graph, listed_edges=listed_edges(*ends, graph.adj, rng.lognormal(size=graph.edges)))
+    record = api.fit("auto", graph, seed, metric="roc-auc" if name == "minesweeper" else "accuracy").record
+    details = record["details"]
+    row = {"far_share": 100 * details["far"].get("share", 0)}
     for part in ("val", "test"):
         row[part] = record[f"{part}_score"]
-        row[f"{part}_near_alone"] = record["details"][part]["scores"].get(NEAR, row[part])
-    yield row
+        row[f"{part}_near_alone"] = details[part]["scores"].get(NEAR, row[part])
+    of_edges = pd.DataFrame(details["leaderboard"]).set_index("name").loc[["weights", "direction"]]
+    row |= {"edge_experts_weight": of_edges.weight.sum(), "edge_experts_seconds": of_edges.seconds.sum()}
+    yield row | {"seconds": record["seconds"]}
+
+
+MEASURES = {  # the function, its graphs, and its seeds. The design used seeds from 100
+    "regions": (on_region, (*INVENTED, *CUT), 3),
+    "edges": (on_planted_edges, ("synthetic-weights", "synthetic-direction"), 3),
+    "usual": (on_usual_split, USUAL, 1),
+}
 
 
 def main() -> None:
-    usual = sys.argv[1:] == ["usual"]
-    path = ROOT / "results" / "regions" / ("usual.csv" if usual else "regions.csv")
-    measure, seeds, names = (on_usual_split, 1, USUAL) if usual else (on_region, SEEDS, (*INVENTED, *CUT))
+    parser = cli.Parser(__doc__)
+    parser.add_argument("measure", nargs="?", choices=MEASURES, default="regions")
+    chosen = parser.parse_args().measure
+    measure, names, seeds = MEASURES[chosen]
+    path = ROOT / "results" / "regions" / f"{chosen}.csv"
     path.parent.mkdir(exist_ok=True)
     rows = pd.read_csv(path).to_dict("records") if path.exists() else []
     for seed, name in product(range(seeds), names):

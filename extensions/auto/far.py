@@ -6,10 +6,12 @@ Far nodes get a second mixture q, of the other experts, and then a vote of their
     log p_i = a log q_i + b mean_j log(H q_j), less its normaliser
 
 H says how much likelier than chance two classes are to be linked, so unlike neighbours serve as well as like
-ones. Shapes: M experts, N nodes, C classes.
+ones. A region may also have other shares of the classes, which `with_own_shares` estimates.
+Shapes: M experts, N nodes, C classes.
 """
 
 import numpy as np
+import scipy.optimize
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -17,11 +19,10 @@ from torch import Tensor, nn
 from data.graph import Graph
 from extensions.auto import mixing, signals
 
-CAUTION = (
-    0.9  # scales a and b. Even an expert that reads no label does a little better near its training nodes
-)
+CAUTION = 0.9  # scales a and b: even an expert that reads no label does better near its training nodes
 MOST_HOPS = 8
 TO_NO_VOTE = 0.5  # the weight of |(a, b) - (1, 0)|² beside the summed loss
+TO_USUAL_SHARES = 5.0  # the same for t², in `with_own_shares`
 
 
 def label_densities(graph: Graph) -> np.ndarray:
@@ -42,6 +43,7 @@ class FarMixer(nn.Module):
         self.strengths: Tensor = nn.Buffer(torch.tensor([1.0, 0.0]))  # a and b
         self.hops: Tensor = nn.Buffer(torch.tensor(2))  # within which labels are near
         self.usual_density: Tensor = nn.Buffer(torch.zeros(()))  # a node with less is partly far
+        self.usual_shares: Tensor = nn.Buffer(torch.full((classes,), 1 / classes))  # of p, on validation
 
     def farness(self, graph: Graph) -> Tensor:
         """(N,) this mixer's share of each answer: 1 with no label near, 0 with the usual density."""
@@ -95,10 +97,28 @@ class FarMixer(nn.Module):
             log_p[nodes] = FarMixer(len(z), graph.classes).fit(z, label_free, graph, others)(z, graph)[nodes]
         return log_p
 
+    def with_own_shares(self, log_p: Tensor, farness: Tensor) -> Tensor:
+        """(N, C) log p, for the classes' shares that make the far nodes likeliest.
 
-def blended(near: Tensor, far: Tensor, farness: Tensor) -> Tensor:
-    """(N, C) the logarithm of (1 - farness) p_near + farness p_far, from the two log-probabilities."""
-    return torch.logaddexp(near + (1 - farness).log()[:, None], far + farness.log()[:, None])
+        The shares are usual^(1 - t), for a t from 0 (as on validation) to 1 (all equal). So a class that is
+        rare among the labels can be found where it is common, and none is favoured beyond equality.
+        """
+        usual, is_far = self.usual_shares.double(), farness > 0
+        p, counts = log_p[is_far].double().exp(), farness[is_far].double()
+
+        def ratios(t: float) -> Tensor:
+            return ((1 - t) * usual.log()).softmax(0) / usual
+
+        def loss(t: float) -> float:
+            return TO_USUAL_SHARES * t**2 - float(counts @ (p @ ratios(t)).log())
+
+        t = scipy.optimize.fminbound(loss, 0, 1, xtol=1e-7, disp=0)
+        return (log_p + ratios(t).log().float()).log_softmax(1)
+
+    def blended(self, near: Tensor, far: Tensor, farness: Tensor) -> Tensor:
+        """(N, C) the logarithm of (1 - farness) p_near + farness p_far, from the two log-probabilities."""
+        far = self.with_own_shares(far, farness)
+        return torch.logaddexp(near + (1 - farness).log()[:, None], far + farness.log()[:, None])
 
 
 def described(share: float, accuracy: float | None) -> str:

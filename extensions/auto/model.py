@@ -63,9 +63,11 @@ class Mixture(Network):
         label_free = torch.tensor([not outcome.expert.reads_nodes for outcome in trained])
         if label_free.any() and self.mixer.weights[~label_free].any():
             everywhere = self.far.cross_fit(z, label_free, graph)
+            if self.s.metric not in POWERS:  # those metrics' answers discount the classes' shares already
+                self.far.usual_shares = everywhere[val].exp().mean(0)
             farness = self.far.farness(graph)
-            alone = {mixing.NEAR: answers[mixing.UNREFITTED], mixing.FAR: everywhere}
-            answers = {name: far.blended(near, everywhere, farness) for name, near in answers.items()} | alone
+            blends = {name: self.far.blended(near, everywhere, farness) for name, near in answers.items()}
+            answers = blends | {mixing.NEAR: answers[mixing.UNREFITTED], mixing.FAR: everywhere}
         names = [outcome.expert.name for outcome in trained]
         return dict(zip(names, mixing.tempered(z, self.mixer.sharpness), strict=True)) | answers
 
@@ -109,8 +111,8 @@ class Mixture(Network):
 
     def mixed(self, z: Tensor, graph: Graph) -> Tensor:
         """(N, C) log-probabilities, from the members' (M, N, C) logits."""
-        farness = self.far.farness(graph)
-        return far.blended(self.mixer(z), self.far(z, graph), farness) if farness.any() else self.mixer(z)
+        near, farness = self.mixer(z), self.far.farness(graph)
+        return self.far.blended(near, self.far(z, graph), farness) if farness.any() else near
 
     def logits(self, g: Inputs, inputs: Signals) -> Tensor:
         """(M, N, C), with zeros for an expert that no node needs. Each reads the labels it learned from."""

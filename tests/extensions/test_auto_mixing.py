@@ -109,7 +109,19 @@ def test_the_far_equation_and_the_blend():
     close(farness, (1 - density / mixer.usual_density).clamp_min(0))
     assert farness[-1] == 1 and (farness[graph.val] == 0).float().mean() > 0.8
     near, apart = z[:2].softmax(2)
-    close(far.blended(near.log(), apart.log(), farness).exp(), near.lerp(apart, farness[:, None]))
+    close(mixer.blended(near.log(), apart.log(), farness).exp(), near.lerp(apart, farness[:, None]))
+
+
+@pytest.mark.parametrize(("share", "assumed"), [(0.02, 0.1), (0.1, 0.1), (0.3, 0.3), (0.9, 0.5)])
+def test_a_regions_share_of_a_rare_class_is_estimated_up_to_equality(share, assumed):
+    """The first 5,000 nodes are far. The others, all of the rare class, must not count."""
+    farness = (torch.arange(7000) < 5000).float()
+    y = ((torch.rand(7000) < share) | (farness == 0)).long()
+    log_likelihoods = 2 * (2 * torch.eye(2)[y] + torch.randn(7000, 2))
+    mixer = far.FarMixer(1, 2)
+    mixer.usual_shares = torch.tensor([0.9, 0.1])
+    shifted = mixer.with_own_shares((log_likelihoods + mixer.usual_shares.log()).log_softmax(1), farness)
+    assert (shifted - log_likelihoods).softmax(1)[:, 1].tolist() == pytest.approx([assumed] * 7000, abs=0.02)
 
 
 def test_the_calibration_error():

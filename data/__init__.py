@@ -66,9 +66,8 @@ def load(
 def describe(name: str) -> Facts:
     """What is known of a named graph without touching its files."""
     if name not in GRAPHS:
-        near = difflib.get_close_matches(name.lower(), NAMES) or [
-            known for known in NAMES if name.lower() in known
-        ]
+        near = difflib.get_close_matches(name.lower(), NAMES)
+        near = near or [known for known in NAMES if name.lower() in known]
         hint = f"Did you mean {' or '.join(near)}?" if near and name else f"The names are {', '.join(NAMES)}."
         raise UserError(f"{name!r} is neither a graph's name nor an existing path. {hint}")
     return GRAPHS[name]
@@ -102,12 +101,12 @@ def parsed(name: str, directed: bool, cache: Path) -> Parsed:
 
     path = cache / "parsed" / (f"{name}-directed.npz" if directed else f"{name}.npz")
     if cached := snapshot.read(path, snapshot.stamp(files)):
-        return cached[0]
+        return cached
     with ExitStack() as stack:
         with suppress(UserError):  # a read-only cache can still be read
             stack.enter_context(fetch.one_writer(path))
         if cached := snapshot.read(path, snapshot.stamp(files)):  # another process made it while we waited
-            return cached[0]
+            return cached
         files = [fetch.get(file, thorough=True) for file in facts.files]
         note(f"parsing {name}; later loads are quicker")
         graph, shipped = parse(name, directed, files)
@@ -116,7 +115,7 @@ def parsed(name: str, directed: bool, cache: Path) -> Parsed:
                 f"these files are not {name}: they hold {wrong}. "
                 f"Delete or replace {', '.join(map(str, files))}."
             )
-        snapshot.write(path, snapshot.stamp(files), (graph, shipped), {})
+        snapshot.write(path, snapshot.stamp(files), (graph, shipped), name)
         return graph, shipped
 
 

@@ -91,9 +91,7 @@ def candidates(name: str) -> Iterator[tuple[str, Source]]:
         upstream.append(("package index", partial(from_index, sources.WHEELS[name])))
     if offline():
         yield from unpacked
-    elif (
-        archive and why_invalid(archive, cache_dir() / archive) is None
-    ):  # at hand: spare its files the time-outs
+    elif archive and not why_invalid(archive, cache_dir() / archive):  # spare its files the time-outs
         yield from unpacked + upstream
     else:
         yield from upstream + unpacked

@@ -140,14 +140,17 @@ def listed_edges(
     return sp.csr_array((weights[keep].astype(np.float32), ends), adj.shape) if keep.any() else None
 
 
+def is_dense(x: Any) -> bool:
+    return (x.count_nonzero() if sp.issparse(x) else np.count_nonzero(x)) > 0.4 * x.shape[0] * x.shape[1]
+
+
 def feature_matrix(x: Any) -> np.ndarray | sp.csr_array:
     """Any matrix as `Graph.x`. Mostly-zero features are kept sparse, which is much of our speed."""
     if sp.issparse(x):
         x = sp.csr_array(x, dtype=np.float32, copy=True)
         x.sum_duplicates()
         x.eliminate_zeros()
-    filled = x.nnz if sp.issparse(x) else np.count_nonzero(x)
-    if filled > 0.4 * x.shape[0] * x.shape[1]:
+    if is_dense(x):
         return np.ascontiguousarray(x.toarray() if sp.issparse(x) else x, dtype=np.float32)
     x = sp.csr_array(x, dtype=np.float32)
     return sp.csr_array((x.data, x.indices.astype(np.int32), x.indptr.astype(np.int32)), x.shape)

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from data import npz, planetoid
 from data.graph import Graph, adjacency
-from data.reading import Parsed, assemble, checked_split, csr_from, edge_list, reading
+from data.reading import Parsed, assemble, checked_split, edge_list, reading
 from data.splits import Split
 
 STEMS = {"cora-lcc": "cora", "citeseer-lcc": "citeseer", "pubmed-prognn": "pubmed"}
@@ -49,5 +49,5 @@ def read_pubmed(split_path: Path, *paths: Path) -> Parsed:
 
 
 def read_attacked(path: Path, nodes: int) -> sp.csr_array:
-    with npz.opened(path) as arrays:
-        return adjacency(*edge_list(csr_from(arrays), nodes), nodes)
+    with reading(path):
+        return adjacency(*edge_list(npz.load(path)["adj"], nodes), nodes)

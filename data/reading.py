@@ -5,7 +5,7 @@ import io
 import pickle
 import pickletools
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from contextlib import contextmanager
 from multiprocessing import get_context
@@ -23,7 +23,7 @@ Parsed = tuple[Graph, list[Split]]  # a graph with no split yet, and those shipp
 
 
 @contextmanager
-def reading(path: object) -> Iterator[None]:
+def reading(path: object, fix: str = "Correct the file, or get a fresh copy") -> Iterator[None]:
     """Report whatever goes wrong inside as a fault of this file. Parsers fail in too many ways to list."""
     try:
         yield
@@ -31,8 +31,8 @@ def reading(path: object) -> Iterator[None]:
         raise
     except Exception as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error) or type(error).__name__
-        cause = " ".join(cause.split())[:300].rstrip(".")
-        raise UserError(f"cannot read {path}: {cause}. Correct the file, or get a fresh copy.") from None
+        cause = " ".join(cause.split())[:400].rstrip(".")
+        raise UserError(f"cannot read {path}: {cause}. {fix}.") from None
 
 
 def long_storage(saved: bytes) -> np.ndarray:
@@ -57,11 +57,25 @@ ALLOWED = {
     "numpy.core.multiarray._reconstruct": REBUILD_ARRAY,
     "numpy._core.multiarray._reconstruct": REBUILD_ARRAY,
     "scipy.sparse.csr.csr_matrix": sp.csr_matrix,
+    # What a snapshot holds.
+    "data.graph.Graph": Graph,
+    "scipy.sparse._csr.csr_array": sp.csr_array,
+    "numpy._core.numeric._frombuffer": np.empty(0).__reduce_ex__(5)[0],
     # LINKX's loader also accepts split files that hold tensors. They are read here without torch.
     "collections.OrderedDict": collections.OrderedDict,
     "torch._utils._rebuild_tensor_v2": vector,
     "torch.storage._load_from_bytes": long_storage,
 }
+
+
+class Unread:
+    """Stands for an object in a pickle, so that none of its code runs. It keeps only named attributes."""
+
+    def __init__(self, *arguments: object):
+        pass
+
+    def __setstate__(self, state: object) -> None:
+        vars(self).update(state if isinstance(state, dict) else {})
 
 
 class ArraysOnly(pickle.Unpickler):
@@ -71,9 +85,9 @@ class ArraysOnly(pickle.Unpickler):
         return ALLOWED[f"{module}.{name}"]
 
 
-def unpickle(file: IO[bytes]) -> Any:
+def unpickle(file: IO[bytes], buffers: Iterable[Any] = ()) -> Any:
     try:
-        return ArraysOnly(file, encoding="latin1").load()
+        return ArraysOnly(file, encoding="latin1", buffers=buffers).load()
     except MemoryError:  # sound files are small: a length in this one is damaged
         raise pickle.UnpicklingError("it asks for more memory than there is") from None
 
@@ -123,21 +137,6 @@ def node_numbers(values: Any, nodes: int, what: str) -> np.ndarray:
     return values
 
 
-def csr_from(arrays: Mapping[str, np.ndarray], prefix: str = "", dtype: type = np.float32) -> sp.csr_array:
-    """A CSR matrix stored as its parts. SciPy's routines trust the indices, so they are checked first."""
-    indices, indptr, shape = (
-        integers(arrays[prefix + part], prefix + part) for part in ("indices", "indptr", "shape")
-    )
-    values = arrays[prefix + "data"]
-    if values.dtype.kind not in "biuf":
-        raise ValueError(f"{prefix}data must be numbers")
-    if (indptr[1:] < indptr[:-1]).any():
-        raise ValueError(f"{prefix}indptr must not decrease")
-    matrix = sp.csr_array((values.astype(dtype), indices, indptr), shape=tuple(shape))
-    matrix.check_format(full_check=True)
-    return matrix
-
-
 def edge_list(matrix: Any, nodes: int) -> tuple[np.ndarray, np.ndarray]:
     """Entry (i, j) of a stored adjacency matrix is an edge from i to j. Weights are dropped."""
     if matrix.shape != (nodes, nodes):
@@ -147,21 +146,14 @@ def edge_list(matrix: Any, nodes: int) -> tuple[np.ndarray, np.ndarray]:
     return matrix.nonzero()
 
 
-def checked_labels(labels: Any) -> tuple[np.ndarray, tuple[str, ...] | None]:
-    """Classes 0..C-1, with negative and NaN labels unlabelled. Renumbered labels are kept as class names."""
-    labels = np.asarray(labels)
-    if labels.ndim == 2 and labels.shape[1] == 1:
-        labels = labels[:, 0]
-    if labels.ndim != 1:
-        raise ValueError(f"the labels have shape {labels.shape}, but each node must have one")
-    if labels.dtype.kind == "f":
-        labels = np.where(np.isnan(labels), UNLABELLED, labels)
-    labels = integers(labels, "labels")
-    values = np.unique(labels[labels >= 0])
-    if len(values) < 2:
-        raise ValueError("the labels must have at least two classes")
-    y = np.where(labels >= 0, np.searchsorted(values, labels), UNLABELLED).astype(np.int64)
-    return y, None if values[-1] == len(values) - 1 else tuple(map(str, values))
+def checked_labels(labels: Any) -> np.ndarray:
+    """Classes 0..C-1, with negative and NaN labels unlabelled."""
+    labels = np.squeeze(labels)
+    y = integers(np.where(labels >= 0, labels, np.float64(UNLABELLED)), "labels")
+    classes = np.unique(y[y != UNLABELLED])
+    if y.ndim != 1 or len(classes) < 2 or classes[-1] != len(classes) - 1:
+        raise ValueError("each node must have one label, of two or more classes that count from 0")
+    return y
 
 
 def checked_features(x: Any, nodes: int) -> np.ndarray | sp.csr_array:
@@ -192,11 +184,8 @@ def assemble(
     name: str, x: Any, edges: Any, labels: Any, shipped: Iterable[Any] = (), directed: bool = False
 ) -> Parsed:
     """Check raw arrays and make them a graph. `edges` is (sources, targets). Call it inside `reading`."""
-    y, class_names = checked_labels(labels)
+    y = checked_labels(labels)
     source, target = (node_numbers(ends, len(y), "the edges") for ends in edges)
     adj = adjacency(source, target, len(y), directed)
-    classes = int(y.max()) + 1
-    graph = Graph(
-        name, checked_features(x, len(y)), adj, y, classes, directed=directed, class_names=class_names
-    )
+    graph = Graph(name, checked_features(x, len(y)), adj, y, int(y.max()) + 1, directed=directed)
     return graph, [checked_split(parts, y) for parts in shipped]

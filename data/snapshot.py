@@ -4,7 +4,8 @@ A damaged snapshot is made again, and a cache that cannot be written costs only 
 """
 
 import hashlib
-import json
+import io
+import pickle
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,13 +14,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from common.errors import UserError, note
 from common.files import atomic, digest
 from data import npz
-from data.graph import Graph, text_array
-from data.reading import Parsed
+from data.reading import reading, unpickle
 
 READERS = Path(__file__).parent
 ENTRIES = 8  # of users' graphs; the most recently used stay
@@ -35,74 +34,29 @@ def stamp(files: Sequence[Path]) -> str:
     return digest([code(READERS), [(file.stat().st_size, file.stat().st_mtime_ns) for file in files]])
 
 
-def layout(arrays: dict[str, np.ndarray]) -> dict[str, str]:
-    """The arrays' types and shapes. A damaged header could cut a read short of the zip's checksum."""
-    return {name: f"{array.dtype}{array.shape}" for name, array in arrays.items()}
-
-
-def write(path: Path, key: str, parsed: Parsed, remarks: dict[str, Any]) -> None:
-    graph, shipped = parsed
-    arrays = {"y": graph.y, "indices": graph.adj.indices, "indptr": graph.adj.indptr}
-    if isinstance(graph.x, np.ndarray):
-        arrays["x"] = graph.x
-    else:
-        arrays |= {"x_data": graph.x.data, "x_indices": graph.x.indices, "x_indptr": graph.x.indptr}
-    if (listed := graph.listed_edges) is not None:
-        arrays |= {
-            "listed_data": listed.data,
-            "listed_indices": listed.indices,
-            "listed_indptr": listed.indptr,
-        }
-    for n, (train, val, test) in enumerate(shipped):
-        arrays |= {f"train{n}": train, f"val{n}": val, f"test{n}": test}
-    about = {
-        "key": key,
-        "layout": layout(arrays),
-        "splits": len(shipped),
-        "shape": graph.x.shape,
-        "fields": {name: getattr(graph, name) for name in ("name", "classes", "directed", "encoding")},
-        "class_names": graph.class_names,
-        "ids": None if graph.ids is None else graph.ids.tolist(),
-        "remarks": remarks,
-    }
+def write(path: Path, key: str, content: tuple, name: str) -> None:
+    """Store a graph called `name` and what comes with it: a small pickle, and beside it the arrays' bytes."""
+    buffers: list[pickle.PickleBuffer] = []
+    outline = pickle.dumps((key, content), protocol=5, buffer_callback=buffers.append)
+    parts = [np.frombuffer(part, np.uint8) for part in (outline, *(buffer.raw() for buffer in buffers))]
     try:
         with atomic(path) as partial, partial.open("wb") as file:
-            np.savez(
-                file, allow_pickle=False, about=np.frombuffer(json.dumps(about).encode(), np.uint8), **arrays
-            )
+            np.savez(file, *parts)
     except UserError as error:
-        note(f"the next load will parse {graph.name} again: {error}")
+        note(f"the next load will parse {name} again: {error}")
 
 
-def read(path: Path, key: str) -> tuple[Parsed, dict[str, Any]] | None:
-    """The graph, splits and remarks that `write` stored, or None if it is missing, stale or damaged."""
+def read(path: Path, key: str) -> Any:
+    """What `write` stored, or None if it is missing, stale or damaged. A zip has checksums."""
     try:
-        with npz.opened(path) as stored:
-            about = json.loads(stored["about"].tobytes())
-            if about["key"] != key:
-                return None
-            arrays = {name: stored[name] for name in about["layout"]}
+        with reading(path):
+            outline, *buffers = npz.load(path).values()
+            stored_key, content = unpickle(io.BytesIO(outline), buffers)
     except UserError:
-        return None
-    if layout(arrays) != about["layout"]:
         return None
     with suppress(OSError):
         path.touch()
-    y, indices = arrays["y"], arrays["indices"]
-    adj = sp.csr_array((np.ones(len(indices), np.float32), indices, arrays["indptr"]), (len(y), len(y)))
-    if "x" in arrays:
-        x = arrays["x"]
-    else:
-        x = sp.csr_array((arrays["x_data"], arrays["x_indices"], arrays["x_indptr"]), about["shape"])
-    listed = None
-    if "listed_data" in arrays:
-        listed = sp.csr_array(
-            (arrays["listed_data"], arrays["listed_indices"], arrays["listed_indptr"]), adj.shape
-        )
-    names, ids = tuple(about["class_names"] or ()) or None, about["ids"] and text_array(about["ids"])
-    graph = Graph(x=x, adj=adj, y=y, class_names=names, ids=ids, listed_edges=listed, **about["fields"])
-    shipped = [(arrays[f"train{n}"], arrays[f"val{n}"], arrays[f"test{n}"]) for n in range(about["splits"])]
-    return (graph, shipped), about["remarks"]
+    return content if stored_key == key else None
 
 
 def sweep(folder: Path) -> None:

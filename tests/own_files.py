@@ -56,5 +56,5 @@ def assert_same(one, other):
 def refusal(path, **options):
     with pytest.raises(UserError) as caught:
         data.load(path, **options)
-    assert "\n" not in str(caught.value)
+    assert "\n" not in str(caught.value) and not isinstance(caught.value.__context__, BUGS)
     return str(caught.value)

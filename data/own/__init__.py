@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from common import csv_export
-from common.errors import UserError
+from common.errors import UserError, note
 from common.files import cache_dir, digest
 from data import snapshot, splits
 from data.catalogue import GRAPHS
@@ -26,7 +26,7 @@ from data.own import checks, files, flags
 from data.own.encoding import VERSION, Encoding, as_stored_encoding, column_recipes, options_of
 from data.own.flags import Options, add_flags, flag, options
 from data.own.limits import within
-from data.own.summary import Loaded, summarise_once
+from data.own.summary import Loaded, summary
 
 __all__ = ["VERSION", "add_flags", "as_stored_encoding", "flag", "flags", "options"]
 
@@ -34,6 +34,7 @@ SYNTHETIC = "SYNTHETIC.txt"  # a folder that holds this file is labelled synthet
 WORTH_KEEPING = 1 << 20  # bytes of input; less is parsed about as fast as it is read back from the cache
 
 recent: dict[str, Loaded] = {}  # the last graph read, for all its seeds
+summarised: set[tuple] = set()  # so that many seeds print one summary
 
 
 def load(
@@ -51,18 +52,16 @@ def load(
     `for_prediction`, labels and the split may be missing. `given` are the flags, as keywords.
     """
     path, chosen = Path(path), options_of(given, encoding, for_prediction)
-    key, loaded = read(files.find(path, chosen), replace(chosen, split_file=None))
+    key, loaded = read(path, replace(chosen, split_file=None))
     graph = replace(loaded.graph, name=name_of(path), synthetic=(path / SYNTHETIC).exists())
-    return as_task(replace(loaded, graph=graph), key, seed, split, chosen)
+    return as_task(loaded._replace(graph=graph), key, seed, split, chosen)
 
 
 def from_python(
     source: Any, seed: int = 0, split: str | None = None, name: str = "graph", **given: Any
 ) -> Graph:
     """A graph from DataFrames as (nodes, edges), a NetworkX graph or a PyG `Data`. `given` are flags."""
-    from data.own import formats
-
-    return from_tables(formats.from_python(source, name), name, seed, split, options_of(given))
+    return from_object(source, options_of(given), name, seed, split)
 
 
 from_pyg = from_python
@@ -89,26 +88,19 @@ def from_arrays(
     ids     (N,) by default the index of a DataFrame `x`, by which any Series is ordered too
     train, val, test   masks or row numbers; without them, a stratified split is drawn from `seed`
     """
-    from data.own import formats
-
     stored = {"x": x, "edges": edges, "y": labels, "ids": ids, "train": train, "val": val, "test": test}
-    return from_tables(formats.from_arrays(stored, name), name, seed, None, options_of(given))
+    return from_object(stored, options_of(given), name, seed)
 
 
 def from_memory(source: Any, encoding: Encoding, given: dict[str, Any]) -> Graph:
     """A `Graph`, or what `from_python` takes, for prediction with the checkpoint that holds `encoding`."""
-    from data.own import formats, tables
-
-    chosen = options_of(given, encoding, predicting=True)
-    if isinstance(source, Graph):
-        return tables.as_in_training(source, chosen)
-    return from_tables(formats.from_python(source, "graph"), "graph", 0, None, chosen)
+    return from_object(source, options_of(given, encoding, predicting=True))
 
 
 def with_split_file(graph: Graph, path: Path | str, seed: int, split: str | None) -> Graph:
     """A named graph under the split in a user's file."""
     chosen = options_of({"split_file": path})
-    return replace(with_split(Loaded(graph, [], "", []), seed, split, chosen)[0], split="file")
+    return replace(checks.with_split(Loaded(graph, [], "", []), seed, split, chosen)[0], split="file")
 
 
 def export_split(graph: Graph, path: Path | str) -> None:
@@ -121,7 +113,7 @@ def export_split(graph: Graph, path: Path | str) -> None:
 
 def files_of(path: Path, **given: Any) -> dict[str, Path]:
     """Every file that the graph at `path` is read from under these flags, by name."""
-    return {str(file): file for file in files.find(path, options_of(given)).files}
+    return {str(file): file for file in files.all_in(files.find(path, options_of(given))[1])}
 
 
 def feature_columns(graph: Graph) -> dict[str, np.ndarray]:
@@ -141,71 +133,61 @@ def name_of(path: Path) -> str:
     return f"{name}-own" if name.lower() in GRAPHS else name or "graph"
 
 
-def read(source: files.Source, chosen: Options) -> tuple[str, Loaded]:
+def read(path: Path, chosen: Options) -> tuple[str, Loaded]:
     """A key for the graph, and the graph: from memory, from the cache, or from its files."""
-    sizes = [file.stat().st_size for file in source.files]
-    within(max(sizes, default=0), "bytes", source.path)
-    if (key := key_of(source, chosen)) in recent:
+    kind, parts = files.find(path, chosen)
+    sizes = [file.stat().st_size for file in files.all_in(parts)]
+    within(max(sizes, default=0), "bytes", path)
+    if (key := key_of(parts, chosen)) in recent:
         return key, recent[key]
     recent.clear()
     entry, is_large = cache_dir() / "own" / f"{key}.npz", sum(sizes) >= WORTH_KEEPING
-    if is_large and (cached := snapshot.read(entry, key)):
-        (graph, shipped), remarks = cached
-        recent[key] = Loaded(graph, shipped, **remarks)
-        return key, recent[key]
+    if not (loaded := is_large and snapshot.read(entry, key)):
+        from data.own import formats, tables
 
-    from data.own import formats, tables
-
-    loaded = tables.build(formats.read(source, chosen), chosen)
-    if key_of(source, chosen) != key:
-        raise UserError(f"{source.path} changed while it was being read. Run again once it is complete.")
-    if is_large:
-        parsed = replace(loaded.graph, name=name_of(source.path)), loaded.shipped
-        snapshot.write(entry, key, parsed, {"origin": loaded.origin, "notes": loaded.notes})
-        snapshot.sweep(entry.parent)
-    recent[key] = loaded
-    return key, loaded
+        loaded = tables.build(formats.read(path, kind, parts, chosen), chosen)
+        if key_of(parts, chosen) != key:
+            raise UserError(f"{path} changed while it was being read. Run again once it is complete.")
+        if is_large:
+            snapshot.write(entry, key, tuple(loaded), name_of(path))
+            snapshot.sweep(entry.parent)
+    recent[key] = Loaded(*loaded)
+    return key, recent[key]
 
 
-def key_of(source: files.Source, chosen: Options) -> str:
+def key_of(parts: list[Path], chosen: Options) -> str:
     """A hash of the files' content, the options and the reading code. Dates may be alike or stale."""
     hashes = []
-    for path in source.files:
+    for path in files.all_in(parts):
         with path.open("rb") as file:
             hashes.append([path.name, hashlib.file_digest(file, "sha256").hexdigest()])
     return digest([snapshot.stamp([]), hashes, vars(chosen)])
 
 
-def from_tables(pair: tuple, name: str, seed: int, split: str | None, chosen: Options) -> Graph:
-    from data.own import tables
+def from_object(
+    source: Any, chosen: Options, name: str = "graph", seed: int = 0, split: str | None = None
+) -> Graph:
+    from data.own import formats, tables
 
-    loaded = tables.build(pair, chosen)
+    if isinstance(source, Graph) and chosen.known:
+        return tables.as_in_training(source, chosen)
+    loaded = tables.build(formats.from_python(source, name), chosen)
     graph = replace(loaded.graph, name=name)
-    return as_task(replace(loaded, graph=graph), graph.task_hash, seed, split, chosen)
+    return as_task(loaded._replace(graph=graph), graph.task_hash, seed, split, chosen)
 
 
 def as_task(loaded: Loaded, key: str, seed: int, split: str | None, chosen: Options) -> Graph:
-    """The graph with a split, checked for leaks, and summarised once. Prediction needs no split."""
+    """The graph with a split, checked by its training labels, and summarised. Prediction needs no split."""
     try:
-        graph, line = with_split(loaded, seed, split, chosen)
+        graph, line = checks.with_split(loaded, seed, split, chosen)
     except UserError:
         if not chosen.predicting or chosen.split_file:
             raise
         graph, line = loaded.graph, "split: none"
+    if not (chosen.trust_edges or chosen.count_from):
+        checks.check_shift(graph)
     leaks = [] if chosen.known or chosen.predicting else checks.check_leaks(graph, chosen.keep)
-    summarise_once((key, graph.name, graph.split, chosen.split_file), graph, [*loaded.notes, line, *leaks])
+    if (subject := (key, graph.name, graph.split, chosen.split_file)) not in summarised:
+        summarised.add(subject)
+        note(summary(graph, [*loaded.notes, line, *leaks]))
     return graph
-
-
-def with_split(loaded: Loaded, seed: int, split: str | None, chosen: Options) -> tuple[Graph, str]:
-    """The graph under the split that the flags choose, and a line about it."""
-    if sum(map(bool, (split not in (None, "public"), chosen.split_file, chosen.split_by))) > 1:
-        raise UserError("--split, --split-file and --split-by each give a split. Use one of them.")
-    shipped, origin = loaded.shipped, loaded.origin
-    if chosen.split_file:
-        from data.own.split_columns import read_split_file
-
-        path = Path(chosen.split_file).expanduser()
-        shipped, origin = read_split_file(path, loaded.graph, chosen.text_encoding), str(path)
-    kind = "time" if chosen.split_by else split or ("public" if shipped else "stratified")
-    return checks.with_split(loaded.graph, kind, seed, shipped, origin)

@@ -3,7 +3,6 @@
 import pickle
 import re
 import warnings
-import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -11,21 +10,10 @@ import numpy as np
 
 from common.errors import UserError
 from data import linkx, npz, ogbn
-from data.own.files import Source, unknown_format
+from data.own.files import unknown_format
 from data.own.limits import bounded_blocks, check_archive, check_unpacked
 from data.own.summary import listed
-from data.reading import csr_from, load_mat, node_numbers, reading
-
-
-class Unread:
-    """Stands for an object in a pickle, so that none of its code runs. It keeps only named attributes."""
-
-    def __init__(self, *arguments: object):
-        pass
-
-    def __setstate__(self, state: object) -> None:
-        vars(self).update(state if isinstance(state, dict) else {})
-
+from data.reading import Unread, load_mat, node_numbers
 
 UNREAD_CLASSES = [
     *(f"torch_geometric.data.data.{name}" for name in ("Data", "DataEdgeAttr", "DataTensorAttr")),
@@ -35,37 +23,24 @@ UNREAD_CLASSES = [
 ]
 
 
-def read(source: Source) -> dict[str, Any]:
-    path = source.path
-    with reading(path):
-        if source.format == "ogb":
-            return read_ogb(path, source.files)
-        if source.format == "graphsaint":
-            check_archive(source.parts[0])
-            x, edges, labels, split = npz.graphsaint_arrays(*source.parts)
-            return {"x": x, "edge_index": edges, "y": labels, **dict(zip(ogbn.PARTS, split, strict=True))}
-        return {"mat": read_mat, "pt": read_pt, "zip": read_zip}[source.format](path)
+def read(path: Path, kind: str, parts: list[Path]) -> dict[str, Any]:
+    """The arrays at `path`, whose format and parts `files.find` gave. Call it inside `reading`."""
+    if kind == "ogb":
+        return read_ogb(path, parts)
+    if kind == "graphsaint":
+        check_archive(parts[0])
+        return npz.graphsaint_arrays(*parts)
+    return {"mat": read_mat, "pt": read_pt, "zip": read_zip}[kind](path)
 
 
 def read_zip(path: Path) -> dict[str, Any]:
-    if not zipfile.is_zipfile(path):
-        raise UserError(f"{path} is a zip archive that is cut off. Copy it again.")
-    pickled = check_archive(path)
-    with zipfile.ZipFile(path) as archive:
-        names = archive.namelist()
+    names = check_archive(path)
     if any(name.endswith("/data.pkl") for name in names):
         return read_pt(path)
     if not any(name.endswith(".npy") for name in names):
         kind = "an Excel workbook" if "xl/workbook.xml" in names else "a zip archive (unpack it)"
         raise unknown_format(path, f"{kind} that holds {listed(names, 4) or 'nothing'}")
-    with npz.opened(path) as stored:
-        arrays: dict[str, Any] = {key: Unread() if key in pickled else stored[key] for key in stored}
-        # gnn-benchmark stores a CSR matrix as adj_data and so on, and SparseGraph as adj_matrix.data.
-        for prefix in [key.removesuffix("indptr") for key in stored if re.fullmatch(".+[_.]indptr", key)]:
-            arrays[prefix[:-1]] = csr_from(stored, prefix, np.float64)
-            for part in ("data", "indices", "indptr", "shape"):
-                del arrays[prefix + part]
-    return arrays
+    return npz.load(path)
 
 
 def read_mat(path: Path) -> dict[str, Any]:

@@ -9,13 +9,11 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse as sp
 
-from common.errors import UserError
 from data.graph import UNLABELLED
-from data.own.array_files import Unread
 from data.own.columns import Table, table_of
 from data.own.split_columns import MASK, PARTS
 from data.own.summary import listed, shown
-from data.reading import integers, node_numbers
+from data.reading import Unread, integers, node_numbers
 
 NAMES = {  # the usual ones for each array, in lower case and without underscores
     "features": "x nodefeatures nodefeat features feats feat attrmatrix attr attributes",
@@ -29,14 +27,8 @@ NAMES = {  # the usual ones for each array, in lower case and without underscore
 
 
 def tables(stored: dict[str, Any], path: Path) -> tuple[Table, Table]:
-    """The nodes and the edges. NumPy's errors about shapes and types are faults of the input, as ours are."""
-    try:
-        return unchecked_tables({key: value for key, value in stored.items() if value is not None}, path)
-    except (ValueError, TypeError) as error:
-        raise UserError(f"cannot make a graph of {path}: {' '.join(str(error).split())[:400]}.") from None
-
-
-def unchecked_tables(stored: dict[str, Any], path: Path) -> tuple[Table, Table]:
+    """The nodes and the edges. Call it inside `reading`."""
+    stored = {key: value for key, value in stored.items() if value is not None}
     spelled = {key.lower().replace("_", ""): key for key in stored}
     keys = {role: spelled[n] for role, names in NAMES.items() for n in names.split()[::-1] if n in spelled}
     masks = {key: match for name, key in spelled.items() if (match := MASK.fullmatch(name))}
@@ -50,10 +42,8 @@ def unchecked_tables(stored: dict[str, Any], path: Path) -> tuple[Table, Table]:
     if any(len(getattr(stored[key], "shape", ())) == 2 and "edge" not in key for key in unused):
         needed.append("features")  # they may be here, under a name that we do not know
     if lacking := [role for role in needed if role not in arrays]:
-        raise ValueError(
-            f"it has no {lacking[0]}: it holds {listed(list(stored), 12) or 'nothing'}. Name the arrays x, "
-            "edge_index and y, or as in another layout of docs/own-graph.md"
-        )
+        held = listed(list(stored), 12) or "nothing"
+        raise ValueError(f"it has no {lacking[0]}: it holds {held}. Name the arrays x, edge_index and y")
     if strange := [key for key in unused if re.search("train|split", key.lower())]:
         raise ValueError(f"{shown(strange[0])} looks like a split. Store train_mask, val_mask and test_mask")
 
@@ -173,12 +163,12 @@ def edge_table(edges: Any, key: str, weights: Any, nodes: int, ids: np.ndarray |
         columns[:2] = (integers(ends, "the edges").astype(np.int64) for ends in columns[:2])
     by_row = by_row and (ids is not None or path.suffix != ".mat")
     stay_numbers = by_row and len(columns) == 2  # text would cost a large graph time and memory
-    cells = [pa.chunked_array([values]) if stay_numbers else text(values) for values in columns]
-    named = dict(zip(("source", "target") if len(cells) == 2 else "123", cells, strict=True))
+    cells = columns if stay_numbers else map(text, columns)
+    named = dict(zip(("source", "target") if len(columns) == 2 else "123", cells, strict=True))
     if weights is not None:
         if weights.size != len(columns[0]) or weights.dtype.kind not in "biuf":
             raise ValueError(f"the weights must be one number for each of the {len(columns[0]):,} edges")
-        named["weight"] = pa.chunked_array([weights.ravel().astype(np.float64)])
+        named["weight"] = weights.ravel().astype(np.float64)
     return table_of(path, named, "edge", count_from="0" if by_row else None)
 
 
@@ -187,5 +177,4 @@ def matrix_table(matrix: Any, nodes: int, path: Path) -> Table:
         raise ValueError(f"the adjacency matrix has shape {matrix.shape}, but there are {nodes} nodes")
     entries = sp.coo_array(matrix)
     columns = {"source": entries.row, "target": entries.col, "weight": entries.data.astype(np.float64)}
-    cells = {name: pa.chunked_array([values]) for name, values in columns.items()}
-    return table_of(path, cells, "entry", count_from="0")
+    return table_of(path, columns, "entry", count_from="0")

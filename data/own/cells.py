@@ -3,18 +3,19 @@
 import re
 import unicodedata
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from data.own.columns import Column, first, matches, share
+from data.own.columns import Column, all_match, matches, share
 from data.own.flags import quoted
 from data.own.summary import shown
 
 GAPS = ("NA", "N/A", "n/a", "na", "NaN", "nan", "-nan", "NAN", "<NA>", "#N/A", "NULL", "null", "\\N", "?")
 NUMERIC_GAPS = (*GAPS, "None", "none", "NaT", "-", "–", "—", ".")  # among text, these may be real values
-TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+TRUTH = "(?i)^(true|yes|false|no)$"
 SPACERS = " \xa0\u2009\u202f'’"  # between thousands, whatever the decimal mark
 MARKS = {"point": (".", ","), "comma": (",", ".")}  # decimal, thousands
 
@@ -28,7 +29,8 @@ NUMBER = {name: number_pattern(*marks) for name, marks in MARKS.items()}
 DIGITS = rf"\p{{Nd}}[\p{{Nd}}.,．{SPACERS}]*"
 # A number with a sign, a currency or a unit that we do not interpret: 12%, $5, (3.5), 4-, 12 kg.
 NUMBER_WITH_UNIT = rf"^[-+−－(]?(\p{{Sc}}\s?-?)?{DIGITS}([-)%\p{{Sc}}]|\s[\pL°/]{{1,4}})?$"
-ANY_NUMBER = "|".join([NUMBER_WITH_UNIT, *NUMBER.values()])
+PLAIN_NUMBER = "|".join(NUMBER.values())
+ANY_NUMBER = f"{NUMBER_WITH_UNIT}|{PLAIN_NUMBER}"
 ISO_DATE = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?Z?)?$"
 MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 DAY = (
@@ -55,18 +57,13 @@ def floats(cells: pa.ChunkedArray) -> np.ndarray:
 def read_numbers(cells: pa.ChunkedArray, decimal: str | None) -> Readings:
     """Empty if the cells are not numbers. A gap is null in `cells`, and NaN in the result."""
     readings = {}
+    if decimal != "comma" and all_match(cells[:100], NUMBER["point"]):
+        with suppress(pa.ArrowInvalid):  # the usual spelling needs no regular expression
+            readings["point"] = floats(cells)
+            if not pc.any(pc.match_substring(cells, ".")).as_py():
+                return dict.fromkeys(MARKS, readings["point"])
     for name in [decimal] if decimal else MARKS:
-        if pc.all(matches(cells[:100], NUMBER[name])).as_py() is False:
-            continue
-        if name == "point":  # the usual spelling, with no regular expression
-            try:
-                readings[name] = floats(cells)
-                if not pc.any(pc.match_substring(cells, ".")).as_py():
-                    return dict.fromkeys(MARKS, readings[name])
-                continue
-            except pa.ArrowInvalid:
-                pass
-        if pc.all(matches(cells, NUMBER[name])).as_py() is not False:
+        if name not in readings and all_match(cells, NUMBER[name]):
             mark, thousands = MARKS[name]
             plain = pc.replace_substring_regex(cells, f"[{thousands}{SPACERS}]", "")
             readings[name] = floats(pc.replace_substring(pc.replace_substring(plain, mark, "."), "−", "-"))
@@ -78,39 +75,30 @@ def decimal_mark(column: Column, readings: Readings, evidence: set[str]) -> str:
     if len(readings) == 1:
         return next(iter(readings))
     point, comma = readings["point"], readings["comma"]
-    differs = (point != comma) & ~np.isnan(point)
-    if not differs.any():
+    if not (differs := (point != comma) & ~np.isnan(point)).any():
         return "point"
     if len(evidence) == 1:
         return next(iter(evidence))
     usual, other = ("comma", ".") if column.delimiter == ";" else ("point", ",")
-    if not evidence and not pc.any(pc.match_substring(column.cells, other)).as_py():
-        return usual
-    row = int(differs.argmax())
-    cause = f"could be {point[row]:.15g} or {comma[row]:.15g}"
-    raise column.fault(row, f"{cause}. Say --decimal point or --decimal comma.")
+    if evidence or pc.any(pc.match_substring(column.cells, other)).as_py():
+        cause = f"could be {point[differs][0]:.15g} or {comma[differs][0]:.15g}"
+        column.refuse(differs, f"{cause}. Say --decimal point or --decimal comma.")
+    return usual
 
 
 def first_misfit(cells: pa.ChunkedArray, decimal: str | None) -> int:
     """The first cell that is no number under the decimal mark that fits the most cells."""
     best = decimal or max(MARKS, key=lambda name: share(cells, NUMBER[name]))
-    return first(pc.invert(matches(cells, NUMBER[best])))
+    return pc.index(matches(cells, NUMBER[best]), False).as_py()
 
 
-def read_truth(cells: pa.ChunkedArray) -> np.ndarray | None:
-    if pc.all(matches(cells, f"(?i)^({'|'.join(TRUTH)})$")).as_py() is False:
-        return None
-    return floats(pc.take(list(TRUTH.values()), pc.index_in(pc.utf8_lower(cells), pa.array(list(TRUTH)))))
-
-
-def read_dates(
-    column: Column, cells: pa.ChunkedArray, stated: str | None, earlier: str | None, advice: str
-) -> tuple[np.ndarray, str]:
-    """Days since 1970, and their order: the `stated` one, else the only one that fits, else the `earlier`."""
+def read_dates(column: Column, cells: pa.ChunkedArray, stated: str | None, recipe: dict, advice: str) -> Any:
+    """Days since 1970. Their order is the `stated` one, else the only one that fits, else the recipe's."""
+    earlier = recipe.setdefault("order", "")
     if share(cells, ISO_DATE) == 1:
         with suppress(pa.ArrowInvalid):  # such as 30 February, which is named below
             moments = pc.cast(pc.utf8_rtrim(cells, "Z"), pa.timestamp("us"))
-            return pc.cast(moments.cast(pa.int64()), pa.float64(), safe=False).to_numpy() / 86_400e6, ""
+            return pc.cast(moments.cast(pa.int64()), pa.float64(), safe=False).to_numpy() / 86_400e6
     import pandas as pd  # slow to import
 
     def days(texts: pa.ChunkedArray, form: str) -> np.ndarray:
@@ -129,12 +117,11 @@ def read_dates(
     best = min(misfits, key=lambda order: (misfits[order].sum(), order != earlier))
     column.refuse(misfits[best], f"is not a date like the others. Write the dates as 2024-01-31, {advice}")
     fitting = [readings[order] for order in readings if not misfits[order].any()]
-    if not (differs := (fitting[0] != fitting[-1]) & filled).any():
-        return readings[best], best if len(fitting) == 1 else ""
-    if not earlier:
-        cause = "could have the day or the month first, and no day above 12 in the column settles it"
-        column.refuse(differs, f"{cause}. Say --date-order day-first or --date-order month-first.")
-    return readings[best], best
+    cause = "could have the day or the month first, and no day above 12 in the column settles it"
+    is_open = (fitting[0] != fitting[-1]) & filled & (not earlier)
+    column.refuse(is_open, f"{cause}. Say --date-order day-first or --date-order month-first.")
+    recipe["order"] = best if len(fitting) == 1 else earlier
+    return readings[best]
 
 
 def list_separator(some: pa.ChunkedArray) -> str | None:
@@ -168,7 +155,7 @@ def check_spelling(column: Column, values: list[str]) -> None:
     for value in values:
         other = seen.setdefault(unicodedata.normalize("NFKC", value).casefold().rstrip(".") or value, value)
         if other != value:
-            early, late = sorted(column.find([text]) for text in (other, value))
+            early, late = sorted(column.find(text) for text in (other, value))
             cause = f"is nearly {shown(column.cells[early].as_py())} of {column.unit} {column.lines[early]}"
             advice = f"Spell them alike, or keep them apart with --categorical {quoted(column.name)}"
             raise column.fault(late, f"{cause}. {advice}.")

@@ -40,9 +40,13 @@ class Column:
         if (wrong := np.asarray(wrong, dtype=bool)).any():
             raise self.fault(int(wrong.argmax()), cause)
 
-    def find(self, texts: Iterable[str]) -> int:
-        """The first row that holds one of these, or -1."""
-        return first(among(self.cells, texts))
+    @property
+    def is_filled(self) -> np.ndarray:
+        return pc.binary_length(self.cells).to_numpy() > 0
+
+    def find(self, text: str) -> int:
+        """The first row that holds this, or -1."""
+        return pc.index(self.cells, text).as_py()
 
     def without(self, gaps: Iterable[str]) -> pa.ChunkedArray:
         """The cells, with empty ones and these as nulls."""
@@ -92,10 +96,11 @@ class Table:
         return UserError(f"{place}: {cause}")
 
 
-def table_of(path: Path, columns: dict[str, pa.ChunkedArray], unit: str, **about: Any) -> Table:
-    """A table from a format without lines. Messages count its rows from 1, and call each a `unit`."""
+def table_of(path: Path, columns: dict[str, Any], unit: str, **about: Any) -> Table:
+    """A table of arrays, from a format without lines. Messages count its rows from 1, each as a `unit`."""
     rows = range(1, max(map(len, columns.values())) + 1)
-    return Table(path, [Column(name, cells, rows, path, unit) for name, cells in columns.items()], **about)
+    chunked = {n: pa.chunked_array([a]) if isinstance(a, np.ndarray) else a for n, a in columns.items()}
+    return Table(path, [Column(name, cells, rows, path, unit) for name, cells in chunked.items()], **about)
 
 
 def fold(name: str) -> str:
@@ -123,14 +128,15 @@ def matches(cells: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:
     return pc.match_substring_regex(cells, pattern)
 
 
+def all_match(cells: pa.ChunkedArray, pattern: str) -> bool:
+    """Gaps aside. The first cells are tried first, since most columns fail there."""
+    parts = (part for part in (cells[:100], cells[100:]) if len(part))
+    return all(pc.all(matches(part, pattern), min_count=0).as_py() for part in parts)
+
+
 def share(cells: pa.ChunkedArray, pattern: str) -> float:
     """The share of the cells that match, gaps aside."""
     return pc.mean(matches(cells, pattern)).as_py() or 0.0
-
-
-def first(mask: pa.ChunkedArray) -> int:
-    """The first row where `mask` holds, or -1."""
-    return pc.index(mask, True).as_py()
 
 
 def distinct(cells: pa.ChunkedArray) -> list[str]:

@@ -39,39 +39,42 @@ def profile(ordered: np.ndarray, inliers: np.ndarray) -> Profile:
     }
 
 
-def check_table(columns: list[tuple[str, np.ndarray, dict[str, Any]]]) -> None:
-    """Raise `Differs` unless these columns, each a name, its values and its recipe, are as in training."""
-    check_columns(columns)
-    now = [sums(values[: recipe["nodes"]]) for _, values, recipe in columns]
-    check_order([name for name, *_ in columns], np.array(now), np.array([r["sum"] for *_, r in columns]))
-
-
 def check_matrix(x: Any, recipe: dict[str, Any], name: str = "") -> None:
     """Raise `Differs` unless a matrix is as in training. `name` is that of a table's column of vectors."""
     prefix, whole = (f"{name}, item", name) if name else ("column", "the feature matrix")
     names, nodes, totals = [f"{prefix} {c}" for c in range(x.shape[1])], recipe["nodes"], recipe["sums"]
-    check_order(names, sums(x[:nodes]), np.array(totals))
+    check_order(names, sums(x[:nodes]), totals)
     check_columns(
         (names[c], sp.csc_array(x[:, [c]]).toarray()[:, 0], scale | {"nodes": nodes, "sum": totals[c]})
         for c, scale in ((int(c), scale) for c, scale in recipe["scales"].items() if "usual" in scale)
     )
-    if "usual" in recipe:  # of a bag of words
+    if "usual" in recipe:  # of a bag of words, whose common words must stay the common ones
         compared(whole, sp.csr_array(x).data, recipe["usual"])
         compared(f"{whole} of the new rows", sp.csr_array(x[nodes:]).data, recipe["usual"], batch=True)
-        check_frequencies(whole, sums(x), np.array(totals))
+        both = np.array([sums(x), totals])
+        is_uneven = both.any(1).all() and (both.var(1) > 5 * both.mean(1)).all()  # far beyond chance
+        if len(names) >= 20 and is_uneven and np.corrcoef(np.sqrt(both))[0, 1] < 0.2:
+            raise Differs(f"{whole} has its largest totals in other columns than in training")
 
 
 def check_columns(columns: Iterable[tuple[str, np.ndarray, dict[str, Any]]]) -> None:
-    """Check each column as a whole, and its new rows on their own."""
-    profiles = {}
+    """Raise `Differs` unless these columns, each a name, its values and its recipe, are as in training."""
+    moved, totals = {}, {}
     for name, values, recipe in columns:
         values, then = values.astype(np.float64), recipe["usual"]
         if TIME.search(name) or 1900 < then["quantiles"][0] <= then["quantiles"][-1] < 2100:
             low, high = then["range"]  # a year or a tenure moves on, so only its units are checked
             then = then | {"range": [low, high + abs(high)], "count": 0}
-        profiles[name] = compared(name, values, then), then
+        now = compared(name, values, then)
         compared(f"{name} of the new rows", new_values(values, recipe, then), then, batch=True)
-    check_swaps(profiles)
+        new, old = np.array(now["quantiles"]), np.array(then["quantiles"])
+        if np.abs(new - old).mean() > noise(now, then) * min(np.ptp(new), np.ptp(old)) > 0:
+            moved[name] = new, old
+        totals[name] = sums(values[: recipe["nodes"]]), recipe["sum"]
+    if moved:
+        check_swaps(list(moved), *zip(*moved.values(), strict=True))
+    if totals:
+        check_order(list(totals), *zip(*totals.values(), strict=True))
 
 
 def new_values(values: np.ndarray, recipe: dict[str, Any], then: Profile) -> np.ndarray:
@@ -127,25 +130,17 @@ def noise(now: Profile, then: Profile) -> float:
     return 2 / np.sqrt(max(now["count"], 1)) + 2 / np.sqrt(max(then["count"], 1))
 
 
-def check_swaps(columns: dict[str, tuple[Profile, Profile]]) -> None:
-    """Refuse columns that have each moved, and each to where another of them was."""
-    moved = {}
-    for name, (now, then) in columns.items():
-        new, old = np.array(now["quantiles"]), np.array(then["quantiles"])
-        width = min(new[-1] - new[0], old[-1] - old[0])
-        if np.abs(new - old).mean() > noise(now, then) * width > 0:
-            moved[name] = new, old
-    names, olds = list(moved), np.array([old for _, old in moved.values()])
-    nearest = {}
-    for place, (new, _) in enumerate(moved.values()):
-        distances = np.abs(olds - new).mean(1)
-        if distances.min() < distances[place] / 2.5:
-            nearest[place] = int(distances.argmin())
-    for place, other in nearest.items():
-        if other in nearest:
-            new, old = moved[names[place]]
-            change = f"{names[place]} is mostly {span(new)}, but was mostly {span(old)} in training"
-            raise Differs(f"{change}: it looks like {names[other]}")
+def check_swaps(names: list[str], now: Any, then: Any) -> None:
+    """Refuse columns whose quantiles have each moved to where those of another were."""
+    from scipy.spatial import KDTree  # slow to import
+
+    distance, nearest = KDTree(then).query(now, p=1)
+    is_elsewhere = distance < np.abs(np.subtract(now, then)).sum(1) / 2.5
+    for place in np.flatnonzero(is_elsewhere & is_elsewhere[nearest]):
+        change = (
+            f"{names[place]} is mostly {span(now[place])}, but was mostly {span(then[place])} in training"
+        )
+        raise Differs(f"{change}: it looks like {names[nearest[place]]}")
 
 
 def sums(x: Any) -> Any:
@@ -153,16 +148,10 @@ def sums(x: Any) -> Any:
     return abs(x).sum(axis=0) if sp.issparse(x) else np.nansum(np.abs(x), axis=0, dtype=np.float64)
 
 
-def check_order(names: list[str], now: np.ndarray, then: np.ndarray) -> None:
+def check_order(names: list[str], now: Any, then: Any) -> None:
     """Refuse columns whose `sums` over the old nodes have changed places, however alike their ranges."""
     changed = np.flatnonzero(~np.isclose(now, then, rtol=1e-5, atol=0))
-    if len(changed) > 1 and np.allclose(np.sort(now[changed]), np.sort(then[changed]), rtol=1e-5, atol=0):
-        other = changed[np.abs(then[changed] - now[changed[0]]).argmin()]
+    now, then = np.take(now, changed), np.take(then, changed)
+    if len(changed) > 1 and np.allclose(np.sort(now), np.sort(then), rtol=1e-5, atol=0):
+        other = changed[np.abs(then - now[0]).argmin()]
         raise Differs(f"{names[changed[0]]} holds the values that {names[other]} held in training")
-
-
-def check_frequencies(name: str, now: np.ndarray, then: np.ndarray) -> None:
-    """Refuse a bag of words whose common words are no longer the common ones."""
-    uneven = all(totals.var() > 5 * totals.mean() > 0 for totals in (now, then))  # far beyond chance
-    if len(now) >= 20 and uneven and np.corrcoef(np.sqrt(now), np.sqrt(then))[0, 1] < 0.2:
-        raise Differs(f"{name} has its largest totals in other columns than in training")

@@ -2,16 +2,17 @@
 
 import re
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from data.own.cells import ANY_NUMBER, NUMERIC_GAPS, decimal_mark, first_misfit, read_numbers
-from data.own.columns import Column, Table, bare, codes, distinct, first, fold, matches, share
+from data.own.columns import Column, Table, bare, codes, distinct, fold, matches, share
 from data.own.encoding import ANY_WEIGHTS
 from data.own.flags import Options, quoted
-from data.own.ids import check_ids, column_named_by, columns_holding, is_index, named_column, taken
+from data.own.ids import check_ids, columns_holding, is_index, named_by, named_column, taken
 from data.own.limits import within
 from data.own.summary import listed, shown
 
@@ -25,16 +26,12 @@ ENDS = [
 ] + [(f"{stem}1", f"{stem}2") for stem in ("node", "id", "numericid")]  # fmt: skip
 CYTOSCAPE = r"^(?P<source>.+) \(.+\) (?P<target>.+)$"  # an edge's name: A (interacts with) B
 ROW = "(row)"  # the name of the ids where the nodes go by their rows' numbers
-
-
 Edges = tuple[np.ndarray, np.ndarray, np.ndarray | None]  # (E,) sources, targets and any weights
 
 
 def read_edges(nodes: Table, table: Table, options: Options) -> tuple[Table, Column, Edges]:
     """The nodes, with any that --unknown-nodes adds; their ids; and the edges."""
     within(table.rows, "edges", table.path)
-    if len(table.columns) >= nodes.rows > 9 and table.rows in (nodes.rows, nodes.rows + 1):
-        raise table.fault("this is an adjacency matrix. List a source and a target on each line instead.")
     weight_column = find_weights(table, options)
     ends = find_ends(table, weight_column, options)
     if weight_column is None or any(end is weight_column for end in ends):
@@ -81,8 +78,12 @@ def find_ends(table: Table, weights: Column | None, options: Options) -> list[Co
     headless, flagged = table.names[:2] == ["1", "2"], options.source_column or options.target_column
     lettered = [fold(column.name) for column in others[:2]] in (["u", "v"], ["i", "j"])
     names = end_names(table.names, options)
+    if not (names or flagged) and len(table.columns) > max(9, table.rows - 2):
+        raise table.fault(
+            "this is an adjacency matrix, or an edge_index. List one edge on each line instead."
+        )
     if not (names or flagged) and (headless or lettered or len(others) == 2):
-        if headless and len(table.columns) > 2:
+        if headless and len(table.columns) > 2 and options.weight_column in (None, "none"):
             refuse_triples(table)
         names = others[0].name, others[1].name
         table.notes.append(f"{table.path.name}: the sources and targets are columns {listed(names)}")
@@ -99,12 +100,12 @@ def find_ends(table: Table, weights: Column | None, options: Options) -> list[Co
 
 
 def refuse_triples(table: Table) -> None:
-    """Ask about three columns that may be head, relation and tail."""
-    heads, relations, tails = (pc.unique(column.cells) for column in table.columns[:3])
-    if len(tails) > 2 * len(relations) and pc.mean(pc.is_in(tails, heads)).as_py() > 0.3:
+    """Ask about a third column that names nodes, as in head, relation, tail, or in lists of neighbours."""
+    heads, middles, tails = (pc.unique(column.cells) for column in table.columns[:3])
+    if len(tails) > max(10, len(middles) / 2) and pc.mean(pc.is_in(tails, heads)).as_py() > 0.3:
         raise table.fault(
-            "column 3 names nodes, and column 2 may be kinds of relation. "
-            "Say --source-column 1 --target-column 3, or --source-column 1 --target-column 2."
+            "column 3 seems to name nodes. If a line lists a node's neighbours, write one edge a line. "
+            "Otherwise say --source-column 1 --target-column 3, or --source-column 1 --target-column 2."
         )
 
 
@@ -134,16 +135,12 @@ def read_weights(column: Column, options: Options, notes: list[str]) -> tuple[np
     weights = np.where(np.isnan(weights), 1, weights)
     column.refuse(np.abs(weights) > 1e30, f"is too large a weight. {ignore}")
     if not options.weight_column and bare(column.name) not in WEIGHTS:
-        advice = (
-            f"Say --weight-column none if it holds times or kinds, or --weight-column {quoted(column.name)}"
-        )
+        advice = f"Say --weight-column none for times or kinds, or --weight-column {quoted(column.name)}"
         column.refuse(weights <= 0, f"would drop its edge if this column holds weights. {advice}.")
     if not options.negative_edges:
         cause = f"{np.count_nonzero(weights < 0):,} of the {len(weights):,} edges have a negative weight"
-        advice = (
-            "Most models would take a foe for a friend: say --negative-edges drop or --negative-edges keep"
-        )
-        column.refuse(weights < 0, f"is below 0: {cause}. {advice}.")
+        advice = "Say --negative-edges drop, or --negative-edges keep"
+        column.refuse(weights < 0, f"is below 0: {cause}, which most models take for a friend. {advice}.")
     wanted = weights != 0 if options.negative_edges == "keep" else weights > 0
     if (weights == 1).all():
         return None, wanted
@@ -154,44 +151,24 @@ def read_weights(column: Column, options: Options, notes: list[str]) -> tuple[np
 # The nodes that the ends name.
 
 
-def find_ids(
-    nodes: Table, ends: pa.ChunkedArray, start: str | None, options: Options
-) -> tuple[Column, Column]:
+def find_ids(nodes: Table, ends: pa.ChunkedArray, start: str | None, options: Options) -> list[Column]:
     """What the user calls each node, and what the edges call it: its id, or its row counted from `start`."""
     ids = named_column(nodes, options)
     if ids is None and start is None:
-        ids = column_named_by(ends, nodes, options) if nodes.matrix is None else None
-        start = None if ids else first_row_number(nodes, ends)
+        ids, start = named_by(ends, nodes, options)
     if ids:
         check_ids(ids)
     if (ids and nodes.matrix is not None) or (start and nodes.matrix is None) or start == "1":
         nodes.notes.append(f"the edges name {f'rows, from {start}' if start else 'ids'} (see --count-from)")
     if ids and start is None:
-        return ids, ids
+        return [ids, ids]
     numbers = pa.chunked_array([np.arange(nodes.rows) + int(start or 0)]).cast(pa.string())
     rows = replace(nodes.columns[0], name=ROW, cells=numbers)
-    return ids or rows, rows
-
-
-def first_row_number(nodes: Table, ends: pa.ChunkedArray) -> str:
-    for start, proof in (("0", "0"), ("1", str(nodes.rows))):
-        if not len(ends) or first(pc.equal(ends, proof)) >= 0:
-            return start
-    if share(ends, r"^\d+$") < 0.5:
-        nodes.require("id", "id_column")
-    raise nodes.fault(
-        f"no column holds ids, and as no edge names node 0 or node {nodes.rows}, the rows may count from 0 "
-        "or 1. Say --count-from 0 or --count-from 1, or name a column with --id-column."
-    )
+    return [ids or rows, rows]
 
 
 def check_unknown(
-    nodes: Table,
-    keys: Column,
-    ends: list[Column],
-    cells: pa.ChunkedArray,
-    unknown: np.ndarray,
-    options: Options,
+    nodes: Table, keys: Column, ends: list[Column], cells: pa.ChunkedArray, unknown: Any, options: Options
 ) -> None:
     """Refuse ends that name no node, with the likely cause. --unknown-nodes does not hide a shift by one."""
     for end, is_unknown in zip(ends, unknown, strict=True):
@@ -208,16 +185,15 @@ def check_unknown(
         why = ", but its first line begins so, and is taken for a header. Add a line that names the columns"
     elif others := [column.name for column in columns_holding(nodes, cells, 1)]:
         why = f", but its column {shown(others[0])} holds them all. Say --id-column {quoted(others[0])}"
-    elif name.isascii() and (near := first(matches(keys.cells, rf"(?i)^0*{unpadded}([.,]0+)?$"))) >= 0:
-        why = f", though {shown(str(keys.cells[near]))} is, and ids are compared as text. Write them alike"
+    elif name.isascii() and (near := keys.cells.filter(matches(keys.cells, rf"(?i)^0*{unpadded}([.,]0+)?$"))):
+        why = f", though {shown(str(near[0]))} is, and ids are compared as text. Write them alike"
     elif unknown.mean() > 0.5 and share(cells, r"^\d+$") == 1 and len(pc.unique(cells)) <= nodes.rows:
         why = ", nor are most ends. If they are rows' numbers, say --count-from 0 or --count-from 1"
     else:
         flags = " or ".join(f"--unknown-nodes {choice}" for choice in choices)
         why = f" (edges with an unknown node: {unknown.any(0).sum():,}). Correct them, or say {flags}"
-    raise ends[side].fault(
-        row, f"is not {'a row' if keys.name == ROW else 'an id'} in {nodes.path.name}{why}."
-    )
+    what = "a row" if keys.name == ROW else "an id"
+    raise ends[side].fault(row, f"is not {what} in {nodes.path.name}{why}.")
 
 
 def shift_advice(keys: Column, ends: pa.ChunkedArray) -> str | None:

@@ -11,11 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse as sp
 
-from data.graph import feature_matrix
+from data.graph import feature_matrix, is_dense
 from data.own import cells as read
 from data.own import drift, scaling
-from data.own.columns import Column, Table, among, codes, distinct, fold, matches, sample, share
-from data.own.drift import DIFFER
+from data.own.columns import Column, Table, all_match, codes, distinct, fold, matches, sample, share
 from data.own.flags import Options, quoted
 from data.own.ids import could_be_ids, has_id_name
 from data.own.limits import within
@@ -80,11 +79,11 @@ def matched(nodes: Table, columns: list[Column], recipes: list[Recipe]) -> tuple
     """The columns of a checkpoint's recipes, in their order. Any other set of features is refused."""
     here = {fold(column.name): column for column in columns}
     if lacking := [r["name"] for r in recipes if r["kind"] not in LEFT_OUT and fold(r["name"]) not in here]:
-        raise nodes.fault(f"{DIFFER}, which also needs {listed(lacking)}. Add them, or train on this graph.")
+        raise nodes.fault(f"{drift.DIFFER}, which also needs {listed(lacking)}. Add them, or train again.")
     expected = {fold(recipe["name"]) for recipe in recipes}
     if extra := [column.name for name, column in here.items() if name not in expected]:
         advice = f"Say --drop {quoted(*extra[:6])}, or train on this graph"
-        raise nodes.fault(f"{DIFFER}, which was trained without {listed(extra)}. {advice}.")
+        raise nodes.fault(f"{drift.DIFFER}, which was trained without {listed(extra)}. {advice}.")
     present = [dict(recipe) for recipe in recipes if fold(recipe["name"]) in here]
     return [here[fold(recipe["name"])] for recipe in present], present
 
@@ -95,16 +94,14 @@ def column_features(columns: list[Column], recipes: list[Recipe], options: Optio
     evidence = {min(values) for values in contents if isinstance(values, dict) and len(values) == 1}
     marks = [float(mark) for mark in options.missing if re.fullmatch(r"-?\d+(\.\d+)?", mark)]
     pieces, gaps, commas, numeric = [], {}, [], []
-    trained, checking = bool(options.known), bool(options.known) and not options.trust_columns
+    checking = bool(options.known) and not options.trust_columns
     for column, recipe in zip(columns, recipes, strict=True):
-        values = contents.pop(0)
-        if isinstance(values, dict):
-            decimal = read.decimal_mark(column, values, evidence)
+        if isinstance(values := contents.pop(0), dict):
+            if (decimal := read.decimal_mark(column, values, evidence)) == "comma":
+                commas.append(column.name)
             values = np.where(np.isin(values[decimal], marks), np.nan, values[decimal])  # -99 covers -99.0
             check_range(column, values)
-            if decimal == "comma":
-                commas.append(column.name)
-            if not trained and not column.is_in(options.keep) and could_be_ids(values, column.name):
+            if not (options.known or column.is_in(options.keep)) and could_be_ids(values, column.name):
                 recipe["kind"] = "id"
         if recipe["kind"] in LEFT_OUT:
             continue
@@ -112,22 +109,19 @@ def column_features(columns: list[Column], recipes: list[Recipe], options: Optio
         is_numeric = isinstance(values, np.ndarray)
         gaps[column.name] = int(np.isnan(values).sum()) if is_numeric else values.null_count
         filled = len(values) - gaps[column.name]
-        if not trained:
+        if not options.known:
             recipe["filled"] = filled / len(values)
         elif checking and recipe.get("filled", 0.5) * len(values) > 3 + 20 * filled:
             raise drift.Differs(f"column {shown(column.name)} has {filled:,} values on {len(values):,} nodes")
+        if checking and "usual" in recipe and recipe["kind"] in ("number", "yes/no"):  # dates move on
+            numeric.append((f"column {shown(column.name)}", values, recipe))
         if is_numeric:
-            if not trained:
-                recipe |= scaling.fit(values, options.scaling)
-                recipe |= {"nodes": len(values), "sum": float(drift.sums(values))}
-            elif checking and recipe["kind"] != "date" and "usual" in recipe:  # time moves on
-                numeric.append((f"column {shown(column.name)}", values, recipe))
-            pieces.append(numbers(column, values, recipe))
+            pieces.append(numbers(column, values, recipe, options))
         elif recipe["kind"] == "vector":
             pieces.append(vectors(column, values, recipe, options))
         else:
             pieces.append(indicators(column, values, recipe, checking, notes))
-    drift.check_table(numeric)
+    drift.check_columns(numeric)
     if commas:
         notes.append(f"read with a decimal comma: {listed(commas)}")
     if gappy := [name for name, count in gaps.items() if count]:
@@ -143,25 +137,23 @@ def matrix_features(nodes: Table, options: Options) -> tuple[Matrix, dict]:
     within(width := x.shape[1], "features", nodes.path)
     if known and width != known["matrix"]["width"]:
         cause = f"it has {width:,} a node, and the model takes {known['matrix']['width']:,}"
-        raise nodes.fault(f"{DIFFER}: {cause}. Give the same features, or train on this graph.")
+        raise nodes.fault(f"{drift.DIFFER}: {cause}. Give the same features, or train on this graph.")
     x = scaling.by_column(x.astype(np.float32) if x.dtype.itemsize < 4 else x)
     if not (np.abs(x.data if sp.issparse(x) else x) <= LARGEST).all():
         raise nodes.fault("the features hold a missing or infinite value. Fill it in.")
 
-    if known:
-        recipe, left_out = known["matrix"], known["left_out"]
-        if not options.trust_columns:
-            drift.check_matrix(x, recipe)
-    else:
-        left_out = sorted({int(name) for name in options.drop if name.isdecimal()})
-        if left_out and left_out[-1] >= width:
-            raise nodes.fault(f"there is no column {left_out[-1]}. Give numbers from 0 to {width - 1}.")
-        recipe = scaling.fit_matrix(x, options.scaling)
+    left_out = known["left_out"] if known else sorted({int(c) for c in options.drop if c.isdecimal()})
+    if left_out and left_out[-1] >= width:
+        raise nodes.fault(f"there is no column {left_out[-1]}. Give numbers from 0 to {width - 1}.")
+    recipe = known["matrix"] if known else scaling.fit_matrix(x, options.scaling)
+    if not known:
         scales = recipe["scales"] = {c: s for c, s in recipe["scales"].items() if int(c) not in left_out}
         unasked = [c for c in scales if c not in options.keep and options.scaling != "none"]
-        ask_about_ids(nodes, [c for c in unasked if could_be_ids(scaling.stored(x, int(c)))])
+        ask_about_ids(nodes, [c for c in unasked if could_be_ids(scaling.stored(x, int(c)).astype(float))])
         if changed := sum((scale["shift"], scale["scale"]) != (0, 1) for scale in scales.values()):
             nodes.notes.append(f"columns scaled (see --scaling): {changed:,}")
+    elif not options.trust_columns:
+        drift.check_matrix(x, recipe)
     x = scaling.transformed(x, recipe)
     if len(left_out) == width:
         nodes.notes.append("no column is a feature, so each node has one of its own")
@@ -176,64 +168,60 @@ def matrix_features(nodes: Table, options: Options) -> tuple[Matrix, dict]:
 
 
 def interpret(column: Column, recipe: Recipe, options: Options) -> Any:
-    """The column's values. Its kind goes into `recipe`, unless a checkpoint has put one there."""
-    kind = recipe.get("kind")
-    if kind in LEFT_OUT:
-        return None
-    if kind in ("category", "tags", "words") or (not kind and column.is_in(options.categorical)):
-        cells = column.without(options.missing)
-        recipe.setdefault("kind", "category" if cells.null_count < len(cells) else "constant")
-        return cells
+    """The column's values under its recipe. A recipe that has no kind yet is given one."""
     cells, name = column.without([*options.missing, *read.NUMERIC_GAPS]), quoted(column.name)
-    advice = "as in training." if kind else f"or use --categorical {name} or --drop {name}."
-    if kind == "vector":
+    advice = "as in training." if "kind" in recipe else f"or use --categorical {name} or --drop {name}."
+    readings = read.read_numbers(cells, options.decimal) if recipe.get("kind") in (None, "number") else {}
+    if "kind" not in recipe:
+        recipe |= kind_of(column, cells, bool(readings), options)
+    if recipe["kind"] in ("category", "words"):
+        return column.without(options.missing)
+    if recipe["kind"] not in ("number", "yes/no", "date"):
         return cells
-    if kind and cells.null_count == len(cells):
+    if cells.null_count == len(cells):
         return np.full(len(cells), np.nan)
-    if not kind and len(pc.unique(cells[:100]).drop_null()) < 2 and len(values := distinct(cells)) < 2:
-        if not values or not cells.null_count:
-            recipe["kind"] = "constant"
-            return None
-        if values[0].casefold() in ("1", "1.0", "x", "true", "yes"):
-            return as_text(column, recipe, options)  # a tick or nothing: filling the gaps would erase it
-
-    if kind in (None, "number") and (readings := read.read_numbers(cells, options.decimal)):
-        digits = not kind and pc.all(pc.ascii_is_decimal(cells)).as_py()
-        if digits and pc.any(matches(cells, r"^0\d")).as_py():  # 007 and 02134 are codes
-            return as_text(column, recipe, options)
-        recipe["kind"] = "number"
-        return readings
-    if kind in (None, "yes/no") and (truth := read.read_truth(cells)) is not None:
-        recipe["kind"] = "yes/no"
-        return truth
-    if kind == "yes/no":
-        is_truth = among(pc.utf8_lower(cells).fill_null("no"), read.TRUTH)
-        column.refuse(pc.invert(is_truth), f"is neither true nor false. Make it one of them, {advice}")
-    some = sample(cells)
-    if kind == "date" or (not kind and share(some, read.ANY_DATE) >= 0.5):
-        days, order = read.read_dates(column, cells, options.date_order, recipe.get("order"), advice)
-        recipe |= {"kind": "date", "order": order}
-        return days
-    if not kind and (as_list := list_recipe(column, cells, some)):
-        recipe |= as_list
-        return cells
-    if kind or share(some, read.ANY_NUMBER) >= 0.5:
+    if recipe["kind"] == "date":
+        return read.read_dates(column, cells, options.date_order, recipe, advice)
+    if recipe["kind"] == "yes/no":
+        is_other = pc.invert(matches(cells.fill_null("no"), read.TRUTH))
+        column.refuse(is_other, f"is neither true nor false. Make it one of them, {advice}")
+        return read.floats(matches(cells, "(?i)true|yes"))
+    if not readings:
         row = read.first_misfit(cells, options.decimal)
         advice = f"Call it a gap with --missing {quoted(cells[row].as_py())}, or correct it, {advice}"
         raise column.fault(row, f"is not a plain number, in a column of numbers. {advice}")
-    return as_text(column, recipe, options)
+    return readings
 
 
-def list_recipe(column: Column, cells: pa.ChunkedArray, some: pa.ChunkedArray) -> Recipe | None:
+def kind_of(column: Column, cells: pa.ChunkedArray, are_numbers: bool, options: Options) -> Recipe:
+    """The start of a recipe. `cells` are the column's, less all that could mark a gap among numbers."""
+    if column.is_in(options.categorical):
+        return {"kind": "category" if column.without(options.missing).drop_null() else "constant"}
+    if len(pc.unique(cells[:100]).drop_null()) < 2 and len(values := distinct(cells)) < 2:
+        if not values or not cells.null_count:
+            return {"kind": "constant"}
+        if values[0].casefold() in ("1", "1.0", "x", "true", "yes"):
+            return text_recipe(column, options)  # a tick or nothing: filling the gaps would erase it
+    if are_numbers:  # but 007 and 02134 are codes
+        are_codes = pc.all(pc.ascii_is_decimal(cells)).as_py() and share(cells, r"^0\d")
+        return text_recipe(column, options) if are_codes else {"kind": "number"}
+    if all_match(cells, read.TRUTH):
+        return {"kind": "yes/no"}
+    if share(some := sample(cells), read.ANY_DATE) >= 0.5:
+        return {"kind": "date"}
+    if as_list := list_recipe(column, some):
+        return as_list
+    return {"kind": "number"} if share(some, read.ANY_NUMBER) >= 0.5 else text_recipe(column, options)
+
+
+def list_recipe(column: Column, some: pa.ChunkedArray) -> Recipe | None:
     """A recipe if the cells are lists: numbers of one length are a vector, and recurring items are tags."""
     separator, bracketed = read.list_separator(some), share(some, read.BRACKETED) > 0.5
     if not separator:
         return None
-    with_unit = pc.and_(
-        matches(some, read.NUMBER_WITH_UNIT), matches(some, r"\p{Sc}|^[^ ]*[-)%]$|\pL$")
-    )  # $1,200
-    is_number = pc.or_(with_unit, matches(some, "|".join(read.NUMBER.values())))
-    if not bracketed and (pc.mean(is_number).as_py() > 0.8 or has_id_name(column.name)):
+    is_marked = matches(some, r"\p{Sc}|^[^ ]*[-)%]$|\pL$")  # as $1,200 is
+    with_unit = pc.mean(pc.and_(is_marked, matches(some, read.NUMBER_WITH_UNIT))).as_py()
+    if not bracketed and (with_unit + share(some, read.PLAIN_NUMBER) > 0.8 or has_id_name(column.name)):
         return None
     different = pa.chunked_array([pc.unique(some)])
     rows, items = read.split(different, separator)
@@ -254,11 +242,10 @@ def is_name(column: Column) -> bool:
     return fold(column.name).endswith("name") or has_id_name(column.name)
 
 
-def as_text(column: Column, recipe: Recipe, options: Options) -> pa.ChunkedArray:
-    """The cells of a column of categories, free text or names. Which it is goes into `recipe`."""
+def text_recipe(column: Column, options: Options) -> Recipe:
+    """A recipe for categories, free text or names."""
     cells = column.without(options.missing)
     values, filled = pc.count_distinct(cells).as_py(), len(cells) - cells.null_count
-    recipe["kind"] = "category"
     if values > 10:
         different = pc.unique(sample(cells))
         words = read.split(pa.chunked_array([different]), read.WORD_BREAK)[1]
@@ -266,12 +253,11 @@ def as_text(column: Column, recipe: Recipe, options: Options) -> pa.ChunkedArray
         is_prose = values > min(50, filled / 2) and length > (6 if is_name(column) else 2.5)
         combines = not is_name(column) and len(words) >= 3 * kinds and (values > 50 or 2 * kinds < values)
         if share(different, r"[\s/]") > 0.5 and len(words) > 1.1 * kinds and (is_prose or combines):
-            recipe |= {"kind": "words", "separator": read.WORD_BREAK}
-        elif (values > max(50, filled / 2) or values == filled >= 20) and not column.is_in(options.keep):
-            recipe["kind"] = "unique" if values == filled else "id"  # the user is asked about the latter
-    if recipe["kind"] == "category":
-        read.check_spelling(column, distinct(cells))
-    return cells
+            return {"kind": "words", "separator": read.WORD_BREAK}
+        if (values > max(50, filled / 2) or values == filled >= 20) and not column.is_in(options.keep):
+            return {"kind": "unique" if values == filled else "id"}  # the user is asked about the latter
+    read.check_spelling(column, distinct(cells))
+    return {"kind": "category"}
 
 
 # The features of each kind.
@@ -284,11 +270,13 @@ def check_range(column: Column, values: np.ndarray) -> None:
         raise column.fault(row, f"is infinite, or too large for float32. {advice}.")
 
 
-def numbers(column: Column, values: np.ndarray, recipe: Recipe) -> Piece:
-    values = scaling.scaled(values, recipe)
-    check_range(column, values)
+def numbers(column: Column, values: np.ndarray, recipe: Recipe, options: Options) -> Piece:
+    if not options.known:
+        recipe |= scaling.fit(values, options.scaling)
+        recipe |= {"nodes": len(values), "sum": float(drift.sums(values))}
+    check_range(column, values := scaling.scaled(values, recipe))
     piece = values.astype(np.float32)[:, None]
-    return piece if np.count_nonzero(piece) > 0.4 * len(piece) else sparse(piece)
+    return piece if is_dense(piece) else sparse(piece)
 
 
 def vectors(column: Column, cells: pa.ChunkedArray, recipe: Recipe, options: Options) -> Piece:

@@ -1,7 +1,6 @@
 """Which files a path stands for, and their format."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 from common.errors import UserError
@@ -40,43 +39,30 @@ SIGNATURES = {  # how other files start
 }
 
 
-@dataclass(frozen=True)
-class Source:
-    path: Path
-    format: str  # tables, ogb, graphsaint, or a key of STARTS
-    parts: list[Path]  # of tables: those of the nodes, and last that of the edges
-
-    @property
-    def files(self) -> list[Path]:
-        return [file for part in self.parts for file in files_in(part)]
+def all_in(parts: list[Path]) -> list[Path]:
+    """These files, with each Parquet table that Spark wrote as a folder replaced by the files in it."""
+    return [f for part in parts for f in (sorted(part.rglob("[!._]*.parquet")) if part.is_dir() else [part])]
 
 
-def files_in(part: Path) -> list[Path]:
-    """A file itself, or the files of a Parquet table that Spark wrote as a folder."""
-    return sorted(part.rglob("[!._]*.parquet")) if part.is_dir() else [part]
-
-
-def find(path: Path, options: Options) -> Source:
+def find(path: Path, options: Options) -> tuple[str, list[Path]]:
+    """The format (tables, ogb, graphsaint, or a key of STARTS) and its parts: of tables, the edges last."""
     if not path.is_dir():
         if options.node_tables or options.edge_table:
             raise UserError(f"--node-tables and --edge-table name files in a folder, and {path} is none.")
-        return Source(path, format_of(path), [path])
+        return format_of(path), [path]
 
     nodes = [named(path, name) for name in options.node_tables] or matching(path, NODE_TABLE, "--node-tables")
     if not nodes and matching(path, GRAPHLAND[0], "--node-tables"):
         nodes = [table for pattern in GRAPHLAND for table in matching(path, pattern, "--node-tables")]
-    if options.edge_table:
-        edges = [named(path, options.edge_table)]
-    else:
-        edges = matching(path, EDGE_TABLE, "--edge-table") or matching(
-            path, f"edgelist{ENDING}", "--edge-table"
-        )
+    edges = [named(path, options.edge_table)] if options.edge_table else []
+    for pattern in (EDGE_TABLE, f"edgelist{ENDING}"):
+        edges = edges or matching(path, pattern, "--edge-table")
     if nodes and edges:
-        return Source(path, "tables", nodes + edges)
+        return "tables", nodes + edges
     if (path / "raw").is_dir():
-        return Source(path, "ogb", sorted([*path.glob("raw/*.csv*"), *path.glob("split/*/*.csv*")]))
+        return "ogb", sorted([*path.glob("raw/*.csv*"), *path.glob("split/*/*.csv*")])
     if all((path / name).is_file() for name in GRAPHSAINT):
-        return Source(path, "graphsaint", [path / name for name in GRAPHSAINT])
+        return "graphsaint", [path / name for name in GRAPHSAINT]
     held = ", ".join(sorted(file.name for file in path.iterdir())[:6]) or "nothing"
     raise UserError(
         f"{path} has no {'edges' if nodes else 'nodes'}.csv (it holds {held}). Name the tables with "

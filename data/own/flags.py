@@ -6,6 +6,7 @@ import io
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,20 +17,16 @@ FILE_FLAGS = ("node_tables", "edge_table", "delimiter", "decimal", "text_encodin
 FORGOTTEN = (*FILE_FLAGS, "date_order", "scaling", "split_file", "split_by", "trust_columns")
 
 
-def text(help: str, metavar: str = "NAME") -> Any:
-    return field(default=None, metadata={"help": help, "metavar": metavar})
-
-
-def texts(help: str, metavar: str = "NAME") -> Any:
-    return field(default=(), metadata={"help": help, "metavar": metavar, "nargs": "+", "action": "extend"})
+def text(help: str, metavar: str | None = "NAME", default: Any = None, **for_argparse: Any) -> Any:
+    return field(default=default, metadata={"help": help, "metavar": metavar, **for_argparse})
 
 
 def choice(help: str, *choices: str, default: str | None = None) -> Any:
-    return field(default=default, metadata={"help": help, "choices": choices})
+    return text(help, None, default, choices=choices)
 
 
-def switch(help: str) -> Any:
-    return field(default=False, metadata={"help": help, "action": "store_const", "const": True})
+texts = partial(text, default=(), nargs="+", action="extend")
+switch = partial(text, default=False, action="store_const", const=True)
 
 
 @dataclass(frozen=True)
@@ -67,10 +64,6 @@ class Options:
     trust_columns: bool = switch("predict although the columns' values are unlike those of training")
 
     @property
-    def separator(self) -> str | None:
-        return "\t" if self.delimiter in ("tab", "\\t") else self.delimiter
-
-    @property
     def trained_columns(self) -> list[str]:
         return [recipe["name"] for recipe in (self.known or {}).get("columns", ())]
 
@@ -92,7 +85,9 @@ def checked(given: dict[str, Any]) -> dict[str, Any]:
             raise UserError(f"{flag(name)} is {' or '.join(FLAGS[name]['choices'])}, not {value}.")
         if "nargs" in FLAGS[name]:
             given[name] = [value] if isinstance(value, str) else list(map(str, value))
-    mark = Options(delimiter=given.get("delimiter")).separator
+    if given.get("delimiter") in ("tab", "\\t"):
+        given["delimiter"] = "\t"
+    mark = given.get("delimiter")
     if mark and (len(mark) > 1 or not mark.isascii() or mark.isalnum() or mark in '"\r\n\0'):
         raise UserError(f"--delimiter {mark!r} cannot separate cells: give one punctuation mark, or tab.")
     if name := given.get("text_encoding", ""):

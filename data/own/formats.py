@@ -7,7 +7,6 @@ import io
 import re
 from collections.abc import Container
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -18,11 +17,10 @@ import pyarrow.compute as pc
 
 from common.errors import UserError
 from data.own import array_files, arrays, ids, read_csv
-from data.own.columns import PADDING, Table, bare, fold, table_of
+from data.own.columns import PADDING, Table, fold, table_of
 from data.own.edges import end_names
-from data.own.files import Source, files_in
+from data.own.files import all_in
 from data.own.flags import Options
-from data.own.labels import LABELS
 from data.own.limits import bounded_blocks, check_unpacked, within
 from data.reading import reading
 
@@ -30,42 +28,32 @@ PYG_KEYS = "x edge_index adj_t edge_weight y train_mask val_mask valid_mask test
 HEX_FLOAT = rb"\b0x[\da-f.]+p[-+]\d+"
 
 
-def read(source: Source, options: Options) -> tuple[Table, Table]:
-    if source.format in ("graphml", "gml", "gexf"):
-        return read_graph_file(source.path, source.format)
-    if source.format != "tables":
-        return arrays.tables(array_files.read(source), source.path)
-    nodes = ids.joined([read_nodes(path, options) for path in source.parts[:-1]], options)
-    return nodes, read_edges(source.parts[-1], nodes, options)
+def read(path: Path, kind: str, parts: list[Path], options: Options) -> tuple[Table, Table]:
+    """The graph at `path`, whose format and parts `files.find` gave."""
+    if kind == "tables":
+        nodes = ids.joined([read_table(part, None, options) for part in parts[:-1]], options)
+        return nodes, read_table(parts[-1], nodes, options)
+    with reading(path):
+        if kind in ("graphml", "gml", "gexf"):
+            return read_graph_file(path, kind)
+        return arrays.tables(array_files.read(path, kind, parts), path)
 
 
-def read_nodes(path: Path, options: Options) -> Table:
+def read_table(path: Path, nodes: Table | None, options: Options) -> Table:
+    """A table of nodes, or that of the edges between `nodes`."""
     if path.suffix.lower() == ".parquet":
-        return read_parquet(path, "nodes")
+        return read_parquet(path, "edges" if nodes else "nodes")
     if path.suffix.lower() == ".content":
         return read_csv.read_content(path, options)
-    names = [options.id_column or "id", options.label_column or "label"]
-    return read_csv.read_nodes(path, names, {*ids.IDS, *LABELS, *map(bare, options.trained_columns)}, options)
+    if not nodes:
+        return read_csv.read_nodes(path, options.label_column or "label", options)
+    if not next(bounded_blocks(path), b"").startswith(b"%%MatrixMarket"):
+        return read_csv.read_edges(path, nodes, options)
+    from scipy.io import mmread  # slow to import
 
-
-def read_edges(path: Path, nodes: Table, options: Options) -> Table:
-    if path.suffix.lower() == ".parquet":
-        return read_parquet(path, "edges")
-    if next(bounded_blocks(path), b"").startswith(b"%%MatrixMarket"):
-        from scipy.io import mmread  # slow to import
-
-        with reading(path):
-            matrix = mmread(io.BytesIO(b"".join(bounded_blocks(path))), spmatrix=False)
-            return arrays.matrix_table(matrix, nodes.rows, path)
-    named = ids.named_column(nodes, options)
-
-    @cache
-    def is_node(text: str) -> bool:
-        if named and not options.count_from:
-            return named.find([text]) >= 0
-        return text.isdecimal() or any(column.find([text]) >= 0 for column in nodes.columns[:50] if text)
-
-    return read_csv.read_edges(path, is_node, options)
+    with reading(path):
+        matrix = mmread(io.BytesIO(b"".join(bounded_blocks(path))), spmatrix=False)
+        return arrays.matrix_table(matrix, nodes.rows, path)
 
 
 # Parquet and DataFrames.
@@ -75,7 +63,7 @@ def read_parquet(path: Path, rows: str) -> Table:
     import pyarrow.parquet
 
     with reading(path):
-        for file in files_in(path):
+        for file in all_in([path]):
             about = pyarrow.parquet.read_metadata(file)
             within(about.num_rows, rows, path)
             size = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
@@ -123,22 +111,21 @@ def as_text(values: pa.Array) -> pa.Array:
 def read_graph_file(path: Path, kind: str) -> tuple[Table, Table]:
     import networkx as nx  # slow to import
 
-    with reading(path):
-        content = b"".join(bounded_blocks(path))
-        if kind == "gml":
-            graph = nx.parse_gml(content.decode("utf-8-sig"), label=None)
-            names = nx.get_node_attributes(graph, "label")
-            are_ids = len(set(names.values())) == len(graph)  # as a rule; otherwise they may be classes
-            return from_networkx(nx.relabel_nodes(graph, names) if are_ids else graph, path)
-        if kind == "gexf":
-            graph = nx.read_gexf(io.BytesIO(content))
-        else:  # graph-tool writes types of its own, and floats in hexadecimal
-            content = re.sub(rb'attr\.type="(vector_\w+|short)"', b'attr.type="string"', content)
-            content = re.sub(HEX_FLOAT, lambda match: b"%r" % float.fromhex(match[0].decode()), content)
-            graph = nx.read_graphml(io.BytesIO(content), force_multigraph=True)
-        # NetworkX adds any node that an edge names. Here that is for --unknown-nodes to decide.
-        listed = {node.get("id") for node in ElementTree.fromstring(content).iterfind(".//{*}node")}
-        return from_networkx(graph, path, unlisted=set(graph) - listed)
+    content = b"".join(bounded_blocks(path))
+    if kind == "gml":
+        graph = nx.parse_gml(content.decode("utf-8-sig"), label=None)
+        names = nx.get_node_attributes(graph, "label")
+        are_ids = len(set(names.values())) == len(graph)  # as a rule; otherwise they may be classes
+        return from_networkx(nx.relabel_nodes(graph, names) if are_ids else graph, path)
+    if kind == "gexf":
+        graph = nx.read_gexf(io.BytesIO(content))
+    else:  # graph-tool writes types of its own, and floats in hexadecimal
+        content = re.sub(rb'attr\.type="(vector_\w+|short)"', b'attr.type="string"', content)
+        content = re.sub(HEX_FLOAT, lambda match: b"%r" % float.fromhex(match[0].decode()), content)
+        graph = nx.read_graphml(io.BytesIO(content), force_multigraph=True)
+    # NetworkX adds any node that an edge names. Here that is for --unknown-nodes to decide.
+    listed = {node.get("id") for node in ElementTree.fromstring(content).iterfind(".//{*}node")}
+    return from_networkx(graph, path, unlisted=set(graph) - listed)
 
 
 def from_networkx(graph: Any, path: Path, unlisted: Container = ()) -> tuple[Table, Table]:
@@ -169,24 +156,24 @@ def cell(value: Any) -> str:
 
 
 def from_python(source: Any, name: str) -> tuple[Table, Table]:
-    """A pair of DataFrames, a NetworkX graph, or a PyG `Data`."""
-    if isinstance(source, tuple | list) and [hasattr(frame, "columns") for frame in source] == [True, True]:
-        return from_frame(source[0], f"{name}'s nodes"), from_frame(source[1], f"{name}'s edges")
-    if hasattr(source, "adjacency"):
-        return from_networkx(source, Path(name))
-    stored = {key: getattr(source, key, None) for key in PYG_KEYS.split()}
-    if stored["edge_index"] is None and stored["adj_t"] is None:
-        choices = "a PyG Data with an edge_index, a NetworkX graph, or two DataFrames as (nodes, edges)"
-        raise UserError(f"cannot make a graph of this {type(source).__name__}. Give {choices}.")
-    return arrays.tables(stored, Path(name))
+    """A pair of DataFrames, a NetworkX graph, a PyG `Data`, or the arguments of `own.from_arrays`."""
+    path = Path(name)
+    with reading(name, "See docs/own-graph.md"):
+        if isinstance(source, dict) and "ids" in source:
+            return from_arrays(source, path)
+        if isinstance(source, tuple | list) and [hasattr(one, "columns") for one in source] == [True, True]:
+            nodes, edges = (pa.Table.from_pandas(frame.rename(columns=str), nthreads=1) for frame in source)
+            return from_arrow(nodes, Path(f"{name}'s nodes")), from_arrow(edges, Path(f"{name}'s edges"))
+        if hasattr(source, "adjacency"):
+            return from_networkx(source, path)
+        stored = {key: getattr(source, key, None) for key in PYG_KEYS.split()}
+        if stored["edge_index"] is None and stored["adj_t"] is None:
+            choices = "a PyG Data with an edge_index, a NetworkX graph, or two DataFrames as (nodes, edges)"
+            raise UserError(f"cannot make a graph of this {type(source).__name__}. Give {choices}.")
+        return arrays.tables(stored, path)
 
 
-def from_frame(frame: Any, name: str) -> Table:
-    with reading(name):
-        return from_arrow(pa.Table.from_pandas(frame.rename(columns=str), nthreads=1), Path(name))
-
-
-def from_arrays(stored: dict[str, Any], name: str) -> tuple[Table, Table]:
+def from_arrays(stored: dict[str, Any], path: Path) -> tuple[Table, Table]:
     """The arguments of `own.from_arrays` as tables. A DataFrame's index gives ids, and orders any Series."""
     x, edges = stored["x"], stored["edges"]
     if hasattr(x, "iloc"):
@@ -202,7 +189,7 @@ def from_arrays(stored: dict[str, Any], name: str) -> tuple[Table, Table]:
         stored["edges"] = np.column_stack([arrays.plain(end) for end in edges])
     elif not hasattr(edges, "columns") and arrays.plain(edges).shape == (2, 2):
         raise UserError("edges of shape (2, 2) could be rows or columns: give a tuple, (sources, targets).")
-    nodes, links = arrays.tables(stored, Path(name))
+    nodes, links = arrays.tables(stored, path)
     if stored["ids"] is not None and not nodes.get("id"):
         raise UserError(f"ids must hold {nodes.rows} different values, one for each node.")
     return nodes, links

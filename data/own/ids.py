@@ -57,28 +57,30 @@ def columns_holding(table: Table, ends: pa.ChunkedArray, least: float) -> list[C
     ]
 
 
-def column_named_by(ends: pa.ChunkedArray, table: Table, options: Options) -> Column | None:
-    """The column of ids where none is called so: the one whose values the edges name."""
-    candidates = [column for column in columns_holding(table, ends, 0.8) if not column.is_in(options.keep)]
-    leading = table.columns[0]
+def named_by(ends: pa.ChunkedArray, table: Table, options: Options) -> tuple[Column | None, str | None]:
+    """What the edges name where no column is called id: a column, or else the rows from a first number."""
+    holding = columns_holding(table, ends, 0.8) if table.matrix is None else []
+    candidates, leading = [column for column in holding if not column.is_in(options.keep)], table.columns[0]
     if is_index(leading) and all(column is leading for column in candidates):
-        table.notes.append("the ids are in the first column, which has no name")
-        return leading
-    if not candidates:
-        return None
-    ids = candidates[0]
-    could_be_rank = ids is not leading and not has_id_name(ids.name) and share(ids.cells, r"^\d+$")
-    if could_be_rank or any(not column.cells.equals(ids.cells) for column in candidates):
-        raise table.fault(
-            f"no column is called 'id', and the edges may name {listed([c.name for c in candidates])} or the "
-            "rows. Say which with --id-column, or number the rows with --count-from 0."
-        )
-    table.notes.append(f"the ids are in {shown(ids.name)}")
-    return ids
+        candidates = [leading]
+    for ids in candidates[:1]:
+        could_be_rank = ids is not leading and not has_id_name(ids.name) and share(ids.cells, r"^\d+$")
+        if not could_be_rank and all(column.cells.equals(ids.cells) for column in candidates):
+            table.notes.append(f"the ids are in {shown(ids.name) if ids.name else 'the column with no name'}")
+            return ids, None
+    for start, proof in (("0", "0"), ("1", str(table.rows))):
+        if not candidates and (not len(ends) or pc.index(ends, proof).as_py() >= 0):
+            return None, start
+    if not candidates and share(ends, r"^\d+$") < 0.5:
+        table.require("id", "id_column")
+    raise table.fault(
+        f"no column is called id. The edges may name {listed([c.name for c in candidates]) or 'a column'} "
+        "or the rows, which may count from 0 or 1. Say --id-column NAME, --count-from 0 or --count-from 1."
+    )
 
 
 def check_ids(ids: Column) -> None:
-    ids.refuse(pc.equal(ids.cells, ""), "is an empty id. Give the node one, or delete the row.")
+    ids.refuse(~ids.is_filled, "is an empty id. Give the node one, or delete the row.")
     earliest = codes(ids.cells, ids.cells)
     if (repeated := earliest != np.arange(len(earliest))).any():
         line = ids.lines[earliest[repeated.argmax()]]
@@ -96,14 +98,13 @@ def joined(tables: list[Table], options: Options) -> Table:
     nodes = tables[0]
     for table in tables[1:]:
         ids = named_column(nodes, options) or nodes.columns[0]
-        keys = table.get(ids.name) or named_column(table, options) or table.require(ids.name, "id_column")
+        if not (keys := table.get(ids.name) or named_column(table, options)):
+            raise table.fault(f"no column of ids joins it to {nodes.path.name}. Give both a column id.")
         check_ids(keys)
         cause = f"is not an id in {nodes.path.name}. Correct it, or name first the table that has all nodes."
         keys.refuse(codes(keys.cells, ids.cells) < 0, cause)
         rows = codes(ids.cells, keys.cells)
-        added = [
-            taken(column, rows) for column in table.columns if column is not keys and not is_index(column)
-        ]
+        added = [taken(c, rows) for c in table.columns if c is not keys and not is_index(c)]
         if len(added) == 1 and re.match(r"(target|label)s\.", table.path.name) and not options.label_column:
             added = [replace(added[0], name="label")]
         notes = [*nodes.notes, *table.notes, f"joined by id: {table.path.name}, with {table.rows:,} nodes"]

@@ -14,16 +14,7 @@ from data.own.flags import Options, quoted
 from data.own.limits import within
 from data.own.summary import listed, shown
 
-LABELS = (
-    "label",
-    "labels",
-    "nodelabel",
-    "class",
-    "classlabel",
-    "target",
-    "mltarget",
-    "y",
-)  # as `bare` spells
+LABELS = ("label", "labels", "nodelabel", "class", "classlabel", "target", "mltarget", "y")  # see `bare`
 NO_LABEL = ("unknown", "unlabelled", "unlabeled", "missing")
 MANY = 20  # classes
 
@@ -40,9 +31,12 @@ def find_labels(nodes: Table, free: list[Column], options: Options) -> Column | 
     return usual[0]
 
 
-def read_labels(column: Column, nodes: Table, options: Options) -> tuple[np.ndarray, list[str]]:
-    """y and the names that it numbers."""
+def read_labels(column: Column | None, nodes: Table, options: Options) -> tuple[np.ndarray, list[str]]:
+    """y and the names that it numbers, which are a checkpoint's if there is one."""
     known = options.known["classes"] if options.known else []
+    if options.predicting and not (column and column.is_filled.any()):
+        return np.full(nodes.rows, UNLABELLED, dtype=np.int64), known
+    column = column or nodes.require(options.label_column or "label", "label_column")
     cells, as_written = column.without(options.unlabelled), column.is_in(options.categorical)
     if not as_written and all(re.fullmatch(r"-?\d+", name) for name in known):
         whole = column.without([*options.unlabelled, *GAPS])
@@ -52,13 +46,18 @@ def read_labels(column: Column, nodes: Table, options: Options) -> tuple[np.ndar
     within(pc.count_distinct(cells).as_py(), "classes", f"{column.path}, column {shown(column.name)},")
     order = {name: place for place, name in enumerate(nodes.classes)}
     names = sorted(distinct(cells), key=lambda name: order.get(name, 0))
-    y = codes(cells, names).astype(np.int64)
+    if known and (new := [name for name in names if name not in known]):
+        if not options.predicting:
+            cause = f"is not one of the checkpoint's classes ({listed(known)}). Train again."
+            raise column.fault(int(np.argmax(among(cells, new))), cause)
+        nodes.notes.append(f"labels that the model never saw count as unlabelled: {listed(new)}")
+    y = codes(cells, known or names).astype(np.int64)
     if len(names) < 2 and not known:
         cause = "is the only class" if names else "is no label, and no row has one"
         raise column.fault(int(y.argmax()), f"{cause}. Label nodes of at least two classes.")
     if not (known or as_written):
         check_classes(column, y, names)
-    return y, names
+    return y, known or names
 
 
 def check_classes(column: Column, y: np.ndarray, names: list[str]) -> None:
@@ -109,11 +108,3 @@ def are_no_classes(names: Sequence[str], sizes: np.ndarray) -> bool:
     if len(values) <= MANY or (span == len(values) and values.min() in (0, 1)):
         return False
     return bool(span <= 2 * len(values) or np.count_nonzero(sizes == 1) >= 3)
-
-
-def renumbered(y: np.ndarray, names: Sequence[str], known: Sequence[str], notes: list[str]) -> np.ndarray:
-    """The labels as a checkpoint numbers its classes."""
-    number = {name: place for place, name in enumerate(known)}
-    if new := [name for name in names if name not in number]:
-        notes.append(f"labels that the model never saw count as unlabelled: {listed(new)}")
-    return np.array([*(number.get(name, UNLABELLED) for name in names), UNLABELLED])[y]

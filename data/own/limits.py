@@ -1,12 +1,9 @@
 """How large a user's graph may be, and the checks that refuse a larger one before it fills the memory."""
 
 import gzip
-import math
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-
-import numpy as np
 
 from common.errors import UserError
 from data.reading import reading
@@ -26,9 +23,7 @@ RATIO, ANY_RATIO_UP_TO = 500, 256 << 20
 
 def within(count: int, what: str, where: Path | str) -> None:
     if count > LIMITS[what]:
-        raise UserError(
-            f"{where} has more than {LIMITS[what]:,} {what}, which is the limit. Use a part of it."
-        )
+        raise UserError(f"{where} has more than {LIMITS[what]:,} {what}, which is the limit. Use a part.")
 
 
 def check_unpacked(size: int, packed: int, path: Path) -> None:
@@ -51,37 +46,12 @@ def bounded_blocks(path: Path) -> Iterator[bytes]:
             yield block
 
 
-def check_lines(content: bytes, rows: str, path: Path) -> None:
-    """Refuse a table with too many lines, or too long a line. `rows` is nodes or edges."""
-    within(content.count(b"\n") - 100, rows, path)  # a header and a title are not rows
-    start, longest = 0, LIMITS["characters on a line"]
-    while start + longest < len(content):
-        end = content.rfind(b"\n", start, start + longest + 1)
-        if end < 0:
-            end = content.find(b"\n", start)
-            within(len(content[start:end].decode()), "characters on a line", path)
-        start = end + 1
-
-
-def check_archive(path: Path) -> set[str]:
-    """Refuse an oversized zip by its headers alone, since NumPy allocates whatever a header asks for.
-
-    Returns the names of the pickled arrays.
-    """
-    pickled = set()
-    with reading(path), zipfile.ZipFile(path) as archive:
+def check_archive(path: Path) -> list[str]:
+    """The names in a zip. An oversized one is refused by its headers, beyond which `zipfile` never reads."""
+    if not zipfile.is_zipfile(path):
+        raise UserError(f"{path} is a zip archive that is cut off. Copy it again.")
+    with zipfile.ZipFile(path) as archive:
         check_unpacked(sum(entry.file_size for entry in archive.infolist()), path.stat().st_size, path)
-        for entry in archive.infolist():
-            if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                raise ValueError(f"{entry.filename} is compressed in a way that NumPy does not write")
-            with archive.open(entry) as file:
-                if file.read(6) != np.lib.format.MAGIC_PREFIX:
-                    continue
-                first = file.read(2)[0] == 1
-                header = np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
-                shape, _, dtype = header(file)
-            if dtype.hasobject:
-                pickled.add(entry.filename.removesuffix(".npy"))
-            elif math.prod(shape) * max(dtype.itemsize, 1) > entry.file_size:
-                raise ValueError(f"{entry.filename} is too short for its shape, {shape}")
-    return pickled
+        if any(entry.compress_type > zipfile.ZIP_DEFLATED for entry in archive.infolist()):
+            raise ValueError("it is compressed in a way that NumPy does not write")
+        return archive.namelist()

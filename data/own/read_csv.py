@@ -3,9 +3,9 @@
 import csv
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +15,13 @@ import pyarrow.csv
 from bs4 import UnicodeDammit
 
 from common.errors import UserError
-from data.own.columns import PADDING, Column, Table, bare
+from data.own.columns import PADDING, Column, Table, bare, matches
 from data.own.edges import end_names
 from data.own.files import seems_to_be
 from data.own.flags import Options
-from data.own.limits import LIMITS, bounded_blocks, check_lines, within
+from data.own.ids import IDS, named_column
+from data.own.labels import LABELS
+from data.own.limits import LIMITS, bounded_blocks, within
 from data.own.summary import shown
 
 DELIMITERS = ",;\t| "  # a space stands for any run of spaces and tabs
@@ -44,7 +46,7 @@ class Text:
     """A file's content, and its first lines under every delimiter."""
 
     def __init__(self, path: Path, rows: str, options: Options):
-        self.path, self.notes = path, []
+        self.path, self.notes, self.has_comments = path, [], rows == "edges"
         text, encoding = decoded(path, options.text_encoding)
         if encoding != "utf-8":
             self.notes.append(f"{path.name}: read as {encoding} (see --text-encoding)")
@@ -54,12 +56,14 @@ class Text:
         self.content = unicodedata.normalize("NFC", text).encode()
         if not self.content.endswith(b"\n"):
             self.content += b"\n"
-        check_lines(self.content, rows, path)
+        starts = np.append(0, np.flatnonzero(np.frombuffer(self.content, np.uint8) == ord("\n")) + 1)
+        within(len(starts) - 100, rows, path)  # a header and a title are not rows
+        start, end = starts[np.diff(starts).argmax() :][:2]  # of the longest line
+        within(len(self.content[start:end].decode()) - 1, "characters on a line", path)
 
-        self.starts = [0]  # of the first lines, in `content`
-        self.starts += [end.end() for end in islice(re.finditer(b"\n", self.content), 2 * HEADER_WITHIN)]
+        self.starts = starts[: 2 * HEADER_WITHIN + 1].tolist()  # of the first lines, in `content`
         self.head = [f"{line}\n" for line in self.content[: self.starts[-1]].decode().split("\n")[:-1]]
-        self.delimiters = options.separator or DELIMITERS
+        self.delimiters = options.delimiter or DELIMITERS
         csv.field_size_limit(max(csv.field_size_limit(), LIMITS["characters on a line"]))
 
     def rows(self, delimiters: str = "", after: int = 0) -> Iterator[Row]:
@@ -93,7 +97,7 @@ class Text:
     def fault(self, row: Row, cause: str) -> UserError:
         return UserError(f"{self.path}, line {row.line}: {cause}")
 
-    def table(self, row: Row, is_header: bool = True, comments: bool = False) -> Table:
+    def table(self, row: Row, is_header: bool = True) -> Table:
         """The table that starts at `row`. Columns with no header are called 1, 2 and so on."""
         within(len(row.cells), "columns", self.path)
         skipped = row.line - 1 + (row.height if is_header else 0)
@@ -106,7 +110,7 @@ class Text:
             body, names = replaced(body, r"(?m)\{.*\}$", "1"), ["1", "2", "weight"]
         if self.above(row):
             self.notes.append(f"{self.path.name}: skipped what stands above line {row.line}")
-        columns = read_rows(body, names, row.delimiter, skipped, comments, self.path)
+        columns = read_rows(body, names, row.delimiter, skipped, self.has_comments, self.path)
         return Table(self.path, columns, row.line, self.notes)
 
 
@@ -128,13 +132,14 @@ def decoded(path: Path, stated: str | None) -> tuple[str, str]:
     return decoder.unicode_markup or "", encoding
 
 
-def read_nodes(path: Path, names: Collection[str], usual: Collection[str], options: Options) -> Table:
-    """The header is the early line that shows the most of `names`, and then of `usual` ones."""
-    text, wanted = Text(path, "nodes", options), set(map(bare, names))
+def read_nodes(path: Path, label: str, options: Options) -> Table:
+    """The header is the early line that best shows the names of the ids and `label`, or else usual ones."""
+    text, wanted = Text(path, "nodes", options), {bare(options.id_column or "id"), bare(label)}
+    usual = {*IDS, *LABELS, *map(bare, options.trained_columns)}
 
     def score(row: Row) -> tuple[int, int, bool]:
         cells = set(map(bare, row.cells))
-        return len(cells & wanted), len(cells.intersection(usual)), len(row.cells) > 1
+        return len(cells & wanted), len(cells & usual), len(row.cells) > 1
 
     header = None
     for row in text.rows():
@@ -145,7 +150,8 @@ def read_nodes(path: Path, names: Collection[str], usual: Collection[str], optio
     if not header:
         raise UserError(f"{path} is empty, or has no header in {HEADER_WITHIN} lines. Export it again.")
     if score(header)[1] == 0 and re.fullmatch(NUMBER, header.cells[0]):
-        raise text.fault(header, "this is a node, so the table has no header. Add one, such as id,label.")
+        example = shown(f"id{header.delimiter}label")
+        raise text.fault(header, f"this is a node, so the table has no header. Add one, such as {example}.")
     for row in text.above(header):
         numbers = any(re.match(r"-?\d", cell) for cell in row.cells[1:])
         if len(row.cells) == len(header.cells) > 2 and row.cells[0] and numbers:
@@ -163,9 +169,15 @@ def read_content(path: Path, options: Options) -> Table:
     return replace(table, columns=[replace(ids, name="id"), *features, replace(labels, name="label")])
 
 
-def read_edges(path: Path, is_node: Callable[[str], bool], options: Options) -> Table:
+def read_edges(path: Path, nodes: Table, options: Options) -> Table:
     """An edge table with a header that names its ends, with any other header, or with none."""
-    text = Text(path, "edges", options)
+    text, ids = Text(path, "edges", options), named_column(nodes, options)
+
+    @cache
+    def is_node(cell: str) -> bool:
+        if ids and not options.count_from:
+            return ids.find(cell) >= 0
+        return cell.isdecimal() or any(column.find(cell) >= 0 for column in nodes.columns[:50] if cell)
 
     def is_edge(row: Row) -> bool:
         return len(row.cells) > 1 and all(map(is_node, row.cells[:2]))
@@ -178,7 +190,7 @@ def read_edges(path: Path, is_node: Callable[[str], bool], options: Options) -> 
         if ends and (is_numbering(row) or not ends[0].isdecimal()) and text.could_be_header(row):
             if early := next(filter(is_edge, text.above(row)), None):
                 raise text.fault(row, f"the header stands below line {early.line}, an edge. Move it up.")
-            return text.table(row, comments=True)
+            return text.table(row)
 
     rows = [r for r in text.rows() if not r.is_comment or is_node(r.cells[0]) and r.delimiter != " "]
     if not rows:
@@ -190,22 +202,18 @@ def read_edges(path: Path, is_node: Callable[[str], bool], options: Options) -> 
             continue
         if not row.cells[0] or not any(is_node(cell) or re.fullmatch(NUMBER, cell) for cell in row.cells[:2]):
             is_repeated = len(row.cells) == 2 and row.cells[0] == row.cells[1]
-            return text.table(replace(row, cells=["source", "target"]) if is_repeated else row, comments=True)
+            return text.table(replace(row, cells=["source", "target"]) if is_repeated else row)
         start = row  # an edge, though perhaps to an unknown node
     if is_numbering(start) and start.delimiter != " " and options.edge_header != "no":
         if not options.edge_header:
             advice = "Say --edge-header no if it is an edge, or --edge-header yes"
             raise text.fault(start, f"0,1 could be an edge, or the header that pandas writes. {advice}.")
-        return text.table(replace(start, cells=[str(int(cell) + 1) for cell in start.cells]), comments=True)
-    return text.table(start, is_header=False, comments=True)
-
-
-def as_one_cell(content: bytes) -> pa.Scalar:
-    return pa.scalar(content, pa.large_binary())
+        return text.table(replace(start, cells=[str(int(cell) + 1) for cell in start.cells]))
+    return text.table(start, is_header=False)
 
 
 def replaced(content: bytes, pattern: str, replacement: str) -> bytes:
-    return pc.replace_substring_regex(as_one_cell(content), pattern, replacement).as_py()
+    return pc.replace_substring_regex(pa.scalar(content, pa.large_binary()), pattern, replacement).as_py()
 
 
 def regular(body: bytes, delimiter: str, skipped: int, path: Path) -> bytes:
@@ -218,7 +226,7 @@ def regular(body: bytes, delimiter: str, skipped: int, path: Path) -> bytes:
     elif b'"' in body and b' "' in body:  # one byte is found far sooner
         body = replaced(body, rf"(^|[\n{mark}]) *({QUOTED})", r"\1\2")
     cells = rf'(?:(?:{QUOTED}|[^"\n{mark}][^\n{mark}]*|)[\n{mark}])*'
-    if b'"' in body and not pc.match_substring_regex(as_one_cell(body), f"^{cells}$").as_py():
+    if b'"' in body and not matches(pa.scalar(body, pa.large_binary()), f"^{cells}$").as_py():
         sound = re.match(f"{cells}+".encode(), body)
         line = skipped + 1 + body.count(b"\n", 0, sound.end() if sound else 0)
         raise UserError(
@@ -292,7 +300,5 @@ def read_rows(
             kept |= pc.binary_length(cells).to_numpy() > 0
     if not kept.all():
         columns, lines = [cells.filter(kept) for cells in columns], lines[kept]
-    return [
-        Column(name, cells, lines, path, "line", delimiter)
-        for name, cells in zip(names, columns, strict=True)
-    ]
+    named_cells = zip(names, columns, strict=True)
+    return [Column(name, cells, lines, path, "line", delimiter) for name, cells in named_cells]

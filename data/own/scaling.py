@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from data.graph import is_dense
 from data.own import drift
 
 Recipe = dict[str, Any]
@@ -74,8 +75,7 @@ def unscaled(z: np.ndarray, recipe: Recipe) -> np.ndarray:
 
 
 def by_column(x: Any) -> Any:
-    filled = x.count_nonzero() if sp.issparse(x) else np.count_nonzero(x)
-    if filled > 0.4 * x.shape[0] * x.shape[1]:
+    if is_dense(x):
         return np.asfortranarray(x.toarray() if sp.issparse(x) else x)
     x = sp.csc_array(x, dtype=np.float64, copy=True)
     x.sum_duplicates()
@@ -84,9 +84,8 @@ def by_column(x: Any) -> Any:
 
 
 def stored(x: Any, place: int) -> np.ndarray:
-    """A column's values, but for the zeros of a sparse matrix."""
-    values = x.data[x.indptr[place] : x.indptr[place + 1]] if sp.issparse(x) else x[:, place]
-    return values.astype(np.float64)
+    """A view of a column's values, but for the zeros of a sparse matrix."""
+    return x.data[x.indptr[place] : x.indptr[place + 1]] if sp.issparse(x) else x[:, place]
 
 
 def fit_matrix(x: Any, scaling: str) -> Recipe:
@@ -101,7 +100,7 @@ def fit_matrix(x: Any, scaling: str) -> Recipe:
             recipe["usual"] = drift.profile(ordered, inliers(ordered))
     recipe["scales"] = {}
     for place in places:
-        values = stored(x, place)
+        values = stored(x, place).astype(np.float64)
         recipe["scales"][str(place)] = fit(values, scaling, nodes - len(values), sparse_from)
     return recipe
 
@@ -109,18 +108,13 @@ def fit_matrix(x: Any, scaling: str) -> Recipe:
 def transformed(x: Any, recipe: Recipe, change: Any = scaled) -> Any:
     """The matrix with `change` applied to each column that has a scale."""
     scales = {int(place): scale for place, scale in recipe["scales"].items()}
-    if not sp.issparse(x):
-        x = x.astype(np.result_type(x.dtype, np.float32), order="F")
-        for place, scale in scales.items():
-            with np.errstate(over="ignore"):
-                x[:, place] = change(stored(x, place), scale)
-        return x
-    x, shifted = x.copy(), [place for place, scale in scales.items() if scale["shift"]]
-    block = x[:, shifted].toarray()
+    if sp.issparse(x):  # a shift changes a column's zeros too, so they are stored, as NaN for a moment
+        shifted = [place for place, scale in scales.items() if scale["shift"]]
+        zeros = sp.csc_array(np.where(x[:, shifted].toarray(), 0, np.nan))
+        x = sp.csc_array(x + zeros @ sp.eye_array(x.shape[1], format="csr")[shifted])
+        x.data[np.isnan(x.data)] = 0
+    x = x.astype(np.result_type(x.dtype, np.float32))
     for place, scale in scales.items():
-        x.data[x.indptr[place] : x.indptr[place + 1]] = (
-            0 if scale["shift"] else change(stored(x, place), scale)
-        )
-    for number, place in enumerate(shifted):
-        block[:, number] = change(block[:, number], scales[place])
-    return x + sp.csc_array(block) @ sp.eye_array(x.shape[1], format="csr")[shifted]
+        with np.errstate(over="ignore"):
+            stored(x, place)[:] = change(stored(x, place).astype(np.float64), scale)
+    return x

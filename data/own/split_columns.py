@@ -13,37 +13,41 @@ from common.errors import UserError
 from data.graph import UNLABELLED, Graph
 from data.own import features, read_csv
 from data.own.cells import GAPS, decimal_mark
-from data.own.columns import Column, Table, among, bare, codes, fold
+from data.own.columns import Column, Table, all_match, bare, codes, matches
 from data.own.flags import Options
 from data.own.ids import check_ids
-from data.own.summary import listed, shown
+from data.own.summary import shown
 from data.splits import Split
 
 PARTS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "dev": 1, "test": 2, "testing": 2}
 MASK = re.compile(  # train_mask, is_test, idx_val, train_mask_3
     rf"(?:is|in|mask|idx)?({'|'.join(PARTS)})(?:masks?|set|split|flag|idx|index|indices|ids|nodes)?(\d*)"
 )
-TICKS = ("true", "1", "1.0", "yes", "x", "t")
-CROSSES = ("false", "0", "0.0", "no", "f", "")
+TICK, CROSS = r"(?i)^(true|1|1\.0|yes|x|t)$", r"(?i)^(false|0|0\.0|no|f|)$"
 
 
 def read_split(columns: list[Column], options: Options) -> tuple[list[Split], list[str]]:
     """The splits that columns of words or of masks give, and the names of those columns."""
     words = [column for column in columns if column.is_in([options.split_column or "split"])]
     unnamed = [column for column in columns if not column.is_in(options.categorical) and names_parts(column)]
-    shipped = [split for c in words or unnamed for split in read_parts(c, np.arange(len(c.cells)))]
+    shipped = [split_of(part) for part in map(read_parts, words or unnamed) if part.max() >= 0]
 
     masks: dict[str, dict[int, Column]] = defaultdict(dict)  # by the split's number, and then the part
     for column in columns:
-        if (match := MASK.fullmatch(bare(column.name))) and is_ticked(column):
+        if (match := MASK.fullmatch(bare(column.name))) and all_match(column.cells, f"{TICK}|{CROSS}"):
             masks[match[2]][PARTS[match[1]]] = column
     marks = [column.name for column in [*words, *unnamed]]
     for parts in masks.values():
-        if len(parts) > 1 or any("mask" in fold(column.name) for column in parts.values()) or is_flag(parts):
-            marks += [column.name for column in parts.values()]
-            if not words:
-                shipped.append(read_masks(parts))
+        names = [column.name for column in parts.values()]
+        if len(names) > 1 or re.search("mask|^i[sn](train|test)$", bare(names[0])):  # `test` may be anything
+            marks += names
+            shipped += [] if words else [split_of(read_masks(parts))]
     return shipped, list(dict.fromkeys(marks))
+
+
+def split_of(part: np.ndarray) -> Split:
+    """The split that a vector of 0 (train), 1 (val), 2 (test) and -1 (none) describes."""
+    return np.flatnonzero(part == 0), np.flatnonzero(part == 1), np.flatnonzero(part == 2)
 
 
 def names_parts(column: Column) -> bool:
@@ -55,38 +59,23 @@ def names_parts(column: Column) -> bool:
     return {PARTS[value] for value in values} > {0}
 
 
-def is_ticked(column: Column) -> bool:
-    return pc.all(among(pc.utf8_lower(column.cells), TICKS + CROSSES)).as_py()
-
-
-def is_flag(parts: dict[int, Column]) -> bool:
-    """is_train alone is a split. A column called train or test alone may be about anything."""
-    return all(re.fullmatch("i[sn](train|test)", bare(column.name)) for column in parts.values())
-
-
-def read_masks(parts: dict[int, Column]) -> Split:
-    """The nodes in no mask train or test, whichever has no mask."""
-    rows = len(next(iter(parts.values())).cells)
-    masks = np.zeros((3, rows), dtype=bool)
-    for part, column in parts.items():
-        masks[part] = among(pc.utf8_lower(column.cells), TICKS).to_numpy()
-        column.refuse(masks.sum(0) > 1, "puts the node in a second part of the split. Keep one.")
-    if lacking := [part for part in (0, 2) if part not in parts]:
-        masks[lacking[0]] = ~masks.any(0)
-    train, val, test = map(np.flatnonzero, masks)
-    return train, val, test
-
-
-def read_parts(column: Column, nodes: np.ndarray) -> list[Split]:
-    """The split that a column gives, if any. Row r speaks of node nodes[r]."""
+def read_parts(column: Column) -> np.ndarray:
     cells = pc.utf8_lower(column.without(GAPS))
-    if cells.null_count == len(cells):
-        return []
-    is_part = among(cells.fill_null("train"), PARTS)
-    column.refuse(pc.invert(is_part), "is not train, val or test. Correct it, or leave it empty.")
     part = np.array([*PARTS.values(), -1])[codes(cells, list(PARTS))]
-    train, val, test = (np.sort(nodes[part == number]) for number in range(3))
-    return [(train, val, test)]
+    is_other = cells.is_valid().to_numpy() & (part < 0)
+    column.refuse(is_other, "is not train, val or test. Correct it, or leave it empty.")
+    return part
+
+
+def read_masks(masks: dict[int, Column]) -> np.ndarray:
+    """The nodes in no mask train or test, whichever has no mask."""
+    rest = next((number for number in (0, 2) if number not in masks), -1)
+    part = np.full(len(masks[min(masks)].cells), rest)
+    for number, column in masks.items():
+        ticked = matches(column.cells, TICK).to_numpy()
+        column.refuse(ticked & (part != rest), "puts the node in a second part of the split. Keep one.")
+        part[ticked] = number
+    return part
 
 
 def by_time(nodes: Table, name: str, y: np.ndarray, options: Options) -> Split:
@@ -113,20 +102,18 @@ def by_time(nodes: Table, name: str, y: np.ndarray, options: Options) -> Split:
     return labelled[part == 0], labelled[part == 1], labelled[part == 2]
 
 
-def read_split_file(path: Path, graph: Graph, text_encoding: str | None) -> list[Split]:
-    """A table of id and split. Nodes that it leaves out are in no part."""
-    if not path.is_file():
+def read_split_file(graph: Graph, options: Options) -> list[Split]:
+    """The --split-file, a table of id and split. Nodes that it leaves out are in no part."""
+    if not (path := Path(options.split_file or "").expanduser()).is_file():
         raise UserError(f"--split-file: there is no file {path}. Check the path.")
-    table = read_csv.read_nodes(path, ["id", "split"], (), Options(text_encoding=text_encoding))
+    table = read_csv.read_nodes(path, "split", Options(text_encoding=options.text_encoding))
     ids, parts = table.get("id"), table.get("split")
-    if ids is None or parts is None:
-        raise table.fault(f"a split file needs the columns id and split, not {listed(table.names)}.")
+    if ids is None or parts is None or not parts.is_filled.any():
+        raise table.fault("a split file needs a column id, and a column split that says train, val or test.")
     check_ids(ids)
-    names = graph.node_ids.tolist()
-    nodes = codes(csv_export.unescape(ids.cells), names)  # as we export them
-    if (nodes < 0).any():
-        nodes = codes(ids.cells, names)
+    nodes = codes(csv_export.unescape(ids.cells), names := graph.node_ids.tolist())  # as we export them
+    nodes = codes(ids.cells, names) if (nodes < 0).any() else nodes
     ids.refuse(nodes < 0, f"is not a node of {graph.name}. Use this graph's split file.")
-    if not (shipped := read_parts(parts, nodes.astype(np.int64))):
-        raise table.fault("the split column is empty. Mark nodes as train, val or test.")
-    return shipped
+    part = np.full(graph.nodes, -1)
+    part[nodes] = read_parts(parts)
+    return [split_of(part)]

@@ -1,19 +1,15 @@
 """The few lines that tell a user how their graph was read."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from common.errors import note
 from data.graph import UNLABELLED, Graph
-from data.splits import DRAWN, Split
-
-summarised: set[Hashable] = set()
+from data.splits import Split
 
 
-@dataclass(frozen=True)
-class Loaded:
+class Loaded(NamedTuple):
     """A graph as it was read, before a split is chosen."""
 
     graph: Graph
@@ -46,6 +42,11 @@ def edge_note(source: np.ndarray, target: np.ndarray, graph: Graph) -> str:
     return ", ".join([f"edges: {len(source):,} listed", *made])
 
 
+def ends_at(graph: Graph) -> np.ndarray:
+    """(N,) in-degree plus out-degree."""
+    return graph.degree + np.bincount(graph.adj.indices, minlength=graph.nodes)
+
+
 def homophily(graph: Graph) -> float | None:
     """Of the edges between two labelled nodes, the share inside one class."""
     y = graph.y.astype(np.int16)
@@ -54,40 +55,18 @@ def homophily(graph: Graph) -> float | None:
     return np.count_nonzero(both & (here == there)) / np.count_nonzero(both) if both.any() else None
 
 
-def summarise_once(subject: Hashable, graph: Graph, notes: list[str]) -> None:
-    """Print the summary once for each `subject`, however many seeds load it."""
-    if subject not in summarised:
-        summarised.add(subject)
-        note(summary(graph, notes))
-
-
-def split_note(graph: Graph, origin: str) -> str:
-    source = f"{graph.split}, drawn from the seed" if graph.split in DRAWN else f"from {origin}"
-    line = f"split: {len(graph.train):,} train, {len(graph.val):,} val, {len(graph.test):,} test ({source})"
-    trained, present = (
-        np.bincount(y + 1, minlength=graph.classes + 1)[1:] for y in (graph.y[graph.train], graph.y)
-    )
-    if untrained := np.count_nonzero(present[trained == 0]):
-        line += f"; classes with no training node: {untrained:,}"
-    return line
-
-
 def summary(graph: Graph, notes: list[str]) -> str:
-    linked = graph.degree > 0
-    linked[graph.adj.indices] = True
     sizes = np.bincount(graph.y[graph.y != UNLABELLED], minlength=graph.classes)
     classes = [f"{graph.label_names[c][:30]!r} {sizes[c]:,}" for c in np.argsort(-sizes, kind="stable")]
     share = homophily(graph)
     name = f"{graph.name} (synthetic)" if graph.synthetic else graph.name
+    edges = f"{graph.edges:,} {'directed' if graph.directed else 'undirected'} edges"
     lines = [
-        f"{name}: {graph.nodes:,} nodes, {graph.edges:,} "
-        f"{'directed' if graph.directed else 'undirected'} edges, {graph.features:,} features, "
-        f"{graph.classes:,} classes",
-        f"isolated nodes: {graph.nodes - linked.sum():,}; unlabelled nodes: {graph.nodes - sizes.sum():,}; "
+        f"{name}: {graph.nodes:,} nodes, {edges}, {graph.features:,} features, {graph.classes:,} classes",
+        f"isolated nodes: {np.sum(ends_at(graph) == 0):,}; unlabelled nodes: {graph.nodes - sizes.sum():,}; "
         f"edge homophily: {'unknown' if share is None else f'{share:.2f}'}",
     ]
+    classes = classes if len(classes) < 7 else [*classes[:4], "...", classes[-1]]
     if sizes.any():
-        lines.append(
-            "classes: " + ", ".join(classes if len(classes) < 7 else [*classes[:4], "...", classes[-1]])
-        )
+        lines.append(f"classes: {', '.join(classes)}")
     return "\n  ".join(lines + notes)

@@ -7,12 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from common.errors import UserError
 from data.graph import UNLABELLED, Graph, adjacency, listed_edges, text_array
 from data.own import checks, features, labels, split_columns
-from data.own.columns import Column, Table, first, fold, in_order, share
+from data.own.columns import Column, Table, codes, fold, in_order, share
 from data.own.edges import ROW, read_edges
 from data.own.encoding import VERSION, unscaled_features
 from data.own.flags import Options
@@ -44,14 +43,7 @@ def build(tables: tuple[Table, Table], options: Options) -> Loaded:
     label_column = labels.find_labels(nodes, free, options)
     if label_column and label_column.name == ids.name:
         raise nodes.fault("the ids cannot be the labels too. Name another column with --label-column.")
-    y, classes = np.full(nodes.rows, UNLABELLED, dtype=np.int64), known["classes"] if known else []
-    if not predicting or (label_column and first(pc.not_equal(label_column.cells, "")) >= 0):
-        label_column = label_column or nodes.require(options.label_column or "label", "label_column")
-        y, names = labels.read_labels(label_column, nodes, options)
-        if known and not predicting:
-            cause = f"is not one of the checkpoint's classes ({listed(classes)}). Train again."
-            label_column.refuse((y >= 0) & ~np.isin(names, classes)[y], cause)
-        y, classes = (labels.renumbered(y, names, classes, nodes.notes), classes) if known else (y, names)
+    y, classes = labels.read_labels(label_column, nodes, options)
 
     if options.split_column and not predicting:
         nodes.require(options.split_column, "split_column")
@@ -65,19 +57,11 @@ def build(tables: tuple[Table, Table], options: Options) -> Loaded:
     columns.sort(key=lambda column: in_order(fold(column.name)))  # so their order in the file is no matter
     x, recipes = features.read_features(nodes, columns, ids, options)
 
-    has_ids = layout == "csv" or ids.name != ROW or str(ids.cells[0]) != "0"
     adj = adjacency(source, target, nodes.rows, options.directed)
-    graph = Graph(
-        "",
-        x,
-        adj,
-        y,
-        len(classes),
-        directed=options.directed,
-        ids=text_array(ids.cells.to_pylist()) if has_ids else None,
-        class_names=tuple(classes) or None,
-        listed_edges=listed_edges(source, target, adj, weights),
-    )
+    graph = Graph("", x, adj, y, len(classes), directed=options.directed, class_names=tuple(classes) or None)
+    graph = replace(graph, listed_edges=listed_edges(source, target, adj, weights))
+    if layout == "csv" or ids.name != ROW or str(ids.cells[0]) != "0":
+        graph = replace(graph, ids=text_array(ids.cells.to_pylist()))
     if has_edges and not options.trust_edges:
         checks.check_edges(graph, edge_path)
     notes = [edge_note(source, target, graph), *nodes.notes, *edge_notes]
@@ -105,13 +89,11 @@ def as_in_training(graph: Graph, options: Options) -> Graph:
     known, its_own, x = options.known or {}, graph.encoding or {}, graph.x
     alike = all(its_own.get(key) == known.get(key) for key in ("columns", "matrix", "left_out"))
     if graph.directed != known["directed"] or (not alike and "columns" in its_own | known):
-        raise UserError(
-            f"{graph.name} was not read as in training. Give the path of its files, or its tables."
-        )
+        raise UserError(f"{graph.name} was not read as in training. Give its path, or its tables.")
     if not alike:  # it was scaled by its own columns
         x, _ = features.matrix_features(Table(Path(graph.name), [], matrix=unscaled_features(graph)), options)
     names = tuple(known["classes"])
-    y = labels.renumbered(graph.y, graph.label_names, names, [])
+    y = np.append(codes(pa.array(graph.label_names), names), UNLABELLED)[graph.y]
     return replace(graph, x=x, y=y, classes=len(names), class_names=names, encoding=known)
 
 
@@ -154,7 +136,5 @@ def other_columns(nodes: Table, ids: Column) -> list[Column]:
         elif fold(column.name):
             columns.append(column)
         else:
-            column.refuse(
-                pc.not_equal(column.cells, ""), "is in a column with no name. Name it, or delete it."
-            )
+            column.refuse(column.is_filled, "is in a column with no name. Name it, or delete it.")
     return columns

@@ -69,6 +69,7 @@ def test_counts(real, name):
     check_adjacency(graph.adj)
     check_split(graph.y, parts)
     checks.check_edges(graph, name)  # no real graph looks misread
+    checks.check_shift(graph)
 
 
 def test_published_splits(real):

@@ -19,7 +19,7 @@ from own_files import EDGES, NODES, assert_same, dense, refusal, table, write
 import data
 from common.errors import UserError
 from data import own, snapshot
-from data.own import limits, summary, tables
+from data.own import limits, tables
 
 EXAMPLE = Path(__file__).resolve().parents[2] / "example"
 X = np.arange(24, dtype=np.float32).reshape(12, 2)
@@ -30,7 +30,7 @@ ARCS = np.array([[0, 1, 2, 2, 5], [1, 0, 3, 3, 5]])
 @pytest.fixture(autouse=True)
 def fresh_process():
     own.recent.clear()
-    summary.summarised.clear()
+    own.summarised.clear()
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import argparse
 import re
 import shlex
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +18,14 @@ from data import own
 ROWS = np.arange(N)
 STAR = np.column_stack([ROWS[1:] * 0, ROWS[1:]])
 BIPARTITE = np.column_stack([ROWS[3:], ROWS[3:] % 3])
+ALIKE = np.argwhere(Y[1:-1, None] == Y[1:-1])[::7] + 1  # inside classes, and not to the first or last node
 KINDS = np.arange(len(EDGES)) % 4
 DAYS = pd.to_datetime({"year": 2020, "month": ROWS % 12 + 1, "day": ROWS % 5 + 1})
 NAMES = [f"n{node // 2 if node < 20 else node}" for node in ROWS]
 
 
 def listed(edges=EDGES, header="source,target\n", row="{},{}\n", third=KINDS):
-    return header + "".join(row.format(*edge, more) for edge, more in zip(edges, third, strict=False))
+    return header + "".join(row.format(*edge, more) for edge, more in zip(edges, cycle(third)))
 
 
 def nodes(rename=(), sep=",", **columns):
@@ -50,9 +52,25 @@ CASES = [
     ),
     ("--weight-column none", {"edges.csv": listed(header="source,target,weight\n", row="{},{},x{}\n")}, {}),
     ("--negative-edges keep", {"edges.csv": listed(header="source,target,weight\n", row="{},{},-1\n")}, {}),
+    (
+        "--negative-edges drop",
+        {"edges.csv": listed(header="source,target,weight\n", row="{},{},{}\n", third=2 * KINDS - 1)},
+        {"edges.csv": listed(EDGES[KINDS > 0])},
+    ),
     ("--edge-header yes", {"edges.csv": listed(EDGES[2:], "0,1\n")}, {"edges.csv": listed(EDGES[2:])}),
     ("--edge-header no", {"edges.csv": listed(EDGES[1:], "")}, {"edges.csv": listed(EDGES[1:])}),
     ("--count-from 1", {"edges.csv": listed(EDGES + 1)}, {}),
+    ("--count-from 1", {"edges.csv": listed(ALIKE + 1)}, {"edges.csv": listed(ALIKE)}),
+    (
+        "--count-from 0",
+        {"nodes.csv": nodes(id=ROWS + 1), "edges.csv": listed(ALIKE)},
+        {"edges.csv": listed(ALIKE)},
+    ),
+    (
+        "--count-from 1",
+        {"nodes.csv": nodes(id=None), "edges.csv": listed(ALIKE + 1)},
+        {"edges.csv": listed(ALIKE)},
+    ),
     ("--count-from 0", {"nodes.csv": nodes(id=ROWS + 1)}, {}),
     ("--count-from 0", {"nodes.csv": nodes(id=[f"n{node}" for node in ROWS])}, {}),
     ("--unknown-nodes drop", {"edges.csv": listed() + "5,999\n"}, {}),
@@ -71,6 +89,7 @@ CASES = [
     ("--drop row", {"nodes.csv": nodes(row=ROWS * ROWS)}, {}),
     ("--drop name", {"nodes.csv": nodes(name=NAMES)}, {}),
     ("--keep rank", {"nodes.csv": nodes(rank=ROWS)}, {"nodes.csv": nodes(rank=ROWS + 0.5)}),
+    ("--drop g", {"nodes.csv": nodes(g=["1.5", *["0.5 2.5"] * 60, *["1.5 3.5"] * 59])}, {}),
     ("--drop code", {"nodes.csv": nodes(code=Y)}, {}),
     ("--missing lots", {"nodes.csv": nodes(g=["lots", *X[1:, 0]])}, {"nodes.csv": nodes(g=["", *X[1:, 0]])}),
     ("--missing inf", {"nodes.csv": nodes(g=["inf", *X[1:, 0]])}, {"nodes.csv": nodes(g=["", *X[1:, 0]])}),
@@ -82,6 +101,11 @@ CASES = [
     (
         "--date-order day-first",
         {"nodes.csv": nodes(g=DAYS.dt.strftime("%d/%m/%Y"))},
+        {"nodes.csv": nodes(g=DAYS)},
+    ),
+    (
+        "--date-order month-first",
+        {"nodes.csv": nodes(g=DAYS.dt.strftime("%m/%d/%Y"))},
         {"nodes.csv": nodes(g=DAYS)},
     ),
     ("--text-encoding shift_jis", {"nodes.csv": nodes(g="、").encode("shift_jis")}, {}),
@@ -114,6 +138,13 @@ def test_the_advice_gives_the_right_graph(tmp_path, advice, files, right):
         data.load(folder, **parsed(advice)).task_hash
         == data.load(folder_of(tmp_path / "right", right)).task_hash
     )
+
+
+def test_the_advice_on_an_extra_column_gives_the_graph_of_training(tmp_path):
+    trained = data.load(folder_of(tmp_path / "old", {}))
+    folder = folder_of(tmp_path / "new", {"nodes.csv": nodes(more=X[::-1, 0])})
+    assert "Say --drop more" in refusal(folder, encoding=trained.encoding)
+    assert data.load(folder, encoding=trained.encoding, drop="more").task_hash == trained.task_hash
 
 
 def test_every_flag_that_a_refusal_advises_is_followed_by_a_test():
@@ -152,6 +183,25 @@ def test_unknown_nodes_does_not_hide_a_shift(tmp_path):
     assert "Subtract 1 from each" in refusal(shuffled)
 
 
+def test_a_shift_that_names_no_unknown_node_shows_in_the_training_labels(tmp_path):
+    np.savez(path := tmp_path / "g.npz", x=X, y=Y, edge_index=ALIKE.T + 1)
+    assert "only when shifted by one. Say --count-from 1" in refusal(path)
+    assert data.load(path, count_from=1).content_hash == own.from_arrays(X, ALIKE, Y).content_hash
+    assert data.load(path, trust_edges=True).degree[1] == 0
+    across = np.argwhere(Y[1:-1, None] != Y[1:-1])[::7] + 1  # heterophily is no sign of a shift
+    assert own.from_arrays(X, across, Y).degree[0] == 0
+    shifted_but_for_training = np.where(PART == 0, Y, np.roll(Y, -1))
+    own.from_arrays(X, ALIKE, shifted_but_for_training, train=PART == 0, val=PART == 1, test=PART == 2)
+
+
+def test_a_third_column_that_names_nodes_is_not_taken_for_weights(tmp_path):
+    edges = listed(header="", row="{} {} {}\n", third=ROWS[1:])
+    message = refusal(folder := folder_of(tmp_path / "in", {"edges.csv": edges}))
+    assert re.search("lists a node's neighbours.*or --source-column 1 --target-column 2", message)
+    graph = data.load(folder, **parsed("--source-column 1 --target-column 2"))
+    assert graph.content_hash == own.from_arrays(X, EDGES, Y).content_hash
+
+
 @pytest.mark.parametrize(
     "files, cause",
     [
@@ -160,7 +210,11 @@ def test_unknown_nodes_does_not_hide_a_shift(tmp_path):
             "adjacency matrix",
         ),
         ({"edges.csv": pd.DataFrame(np.eye(N, k=5)).to_csv()}, "adjacency matrix"),
-        ({"nodes.csv": "".join(f"{node} {Y[node]}\n" for node in ROWS)}, "has no header"),
+        ({"edges.csv": pd.DataFrame(EDGES.T).to_csv(header=False, index=False)}, "an edge_index"),
+        (
+            {"nodes.csv": "".join(f"{node} {Y[node]}\n" for node in ROWS)},
+            "has no header. Add one, such as 'id label'",
+        ),
         (
             {
                 "nodes.csv": "".join(f"n{node},c{Y[node]}\n" for node in ROWS),

@@ -171,7 +171,7 @@ def test_cells_and_lines_are_those_of_the_csv_module(body):
     with tempfile.TemporaryDirectory() as scratch:
         (path := Path(scratch, "table.csv")).write_text("x,y\n" + body, "utf-8")
         try:
-            x, y = read_csv.read_nodes(path, ["x", "y"], (), Options()).columns
+            x, y = read_csv.read_nodes(path, "y", Options(id_column="x")).columns
         except UserError:
             assert None in expected or '""' in body  # a surplus cell is refused if quoted, though empty
         else:

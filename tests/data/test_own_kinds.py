@@ -340,6 +340,11 @@ def test_lists_become_multi_hot(saved, written, tags):
     np.testing.assert_array_equal(dense(data.load(saved(f0=cells, f1=None, f2=None)).x), hot)
 
 
+def test_a_gap_among_lists_is_read_in_prediction_as_in_training(saved):
+    trained = data.load(path := saved(f0=["NA;EU", "EU;AS", "NA"] * 40))
+    assert_same(data.load(path, encoding=trained.encoding), trained)
+
+
 def test_free_text_becomes_a_bag_of_words_and_names_do_not(saved):
     topics = [[f"{topic}{n}" for n in range(12)] for topic in ("Sport", "art", "café")]
     texts = [f"{' '.join(RNG.choice(topics[label], 5))}, said user{n}." for n, label in enumerate(Y)]

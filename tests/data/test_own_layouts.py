@@ -45,6 +45,8 @@ def test_tables_are_joined_by_id(tmp_path):
     assert tmp_path / "some.parquet" in own.files_of(tmp_path, **flags).values()
     flags["node_tables"].reverse()
     assert "'0' is not an id in some.parquet" in refusal(tmp_path, **flags)
+    nodes[["category"]].to_csv(tmp_path / "targets.csv", index=False)
+    assert "no column of ids joins it to features.csv" in refusal(tmp_path)
 
 
 def test_graphsaints_folder(tmp_path):

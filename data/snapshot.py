@@ -38,7 +38,7 @@ def write(path: Path, key: str, content: tuple, name: str) -> None:
     """Store a graph called `name` and what comes with it: a small pickle, and beside it the arrays' bytes."""
     buffers: list[pickle.PickleBuffer] = []
     outline = pickle.dumps((key, content), protocol=5, buffer_callback=buffers.append)
-    parts = [np.frombuffer(part, np.uint8) for part in (outline, *(buffer.raw() for buffer in buffers))]
+    parts = [np.frombuffer(buffer.raw(), np.uint8) for buffer in (pickle.PickleBuffer(outline), *buffers)]
     try:
         with atomic(path) as partial, partial.open("wb") as file:
             np.savez(file, *parts)

@@ -72,7 +72,7 @@ def read_pt(path: Path) -> dict[str, Any]:
     finally:
         torch.serialization.add_safe_globals(before)
     if isinstance(content, tuple | list):
-        content, slices, *_ = *content, None
+        content, slices = [*content, None][:2]
         if slices is not None and not (isinstance(slices, dict) and {*map(len, slices.values())} <= {2}):
             raise unknown_format(path, "several graphs or arrays without names, not one PyG graph")
     for attribute in ("_store", "_mapping"):

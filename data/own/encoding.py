@@ -22,7 +22,7 @@ ANY_WEIGHTS = "(any)"  # as --weight-column: whichever column may hold weights d
 
 def migrated(encoding: Encoding) -> Encoding:
     """An encoding of any version as one of today's, which reads the same files in the same way."""
-    version, encoding = encoding.get("version"), dict(encoding)
+    version, encoding = encoding.get("version", 0), dict(encoding)
     if version not in range(1, VERSION + 1):
         raise UserError(
             f"the checkpoint's feature encoding has version {version}, and this code reads versions up to "
@@ -57,8 +57,8 @@ def options_of(given: dict[str, Any], encoding: Encoding | None = None, predicti
     """The flags given now, on top of those of the training run if there is one."""
     given, known = flags.checked(given), migrated(encoding) if encoding else None
     earlier = flags.checked(known["options"] | {"directed": known["directed"]}) if known else {}
-    lists = {name: sorted({*old, *given.get(name, ())}) for name, old in earlier.items() if type(old) is list}
-    return Options(known, predicting, **earlier | given | lists)
+    given |= {key: sorted({*old, *given.get(key, ())}) for key, old in earlier.items() if type(old) is list}
+    return Options(known, predicting, **earlier | given)
 
 
 def as_stored_encoding(x: np.ndarray | sp.csr_array) -> Encoding:

@@ -30,7 +30,7 @@ def could_be_ids(values: np.ndarray, name: str = "") -> bool:
     steps = np.diff(np.sort(values[~np.isnan(values)]))
     if len(steps) < 19 or np.mean(steps == 0) > 0.1:
         return False
-    return has_id_name(name) or (steps.all() and np.mean(steps == steps.min()) > 0.5)
+    return has_id_name(name) or bool(steps.all() and np.mean(steps == steps.min()) > 0.5)
 
 
 def is_index(column: Column) -> bool:

@@ -89,7 +89,7 @@ def as_in_training(graph: Graph, options: Options) -> Graph:
     known, its_own, x = options.known or {}, graph.encoding or {}, graph.x
     alike = all(its_own.get(key) == known.get(key) for key in ("columns", "matrix", "left_out"))
     if graph.directed != known["directed"] or (not alike and "columns" in its_own | known):
-        raise UserError(f"{graph.name} was not read as in training. Give its path, or its tables.")
+        raise UserError(f"{graph.name} was not read as in training. Give the path, or its tables.")
     if not alike:  # it was scaled by its own columns
         x, _ = features.matrix_features(Table(Path(graph.name), [], matrix=unscaled_features(graph)), options)
     names = tuple(known["classes"])

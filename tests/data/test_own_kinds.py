@@ -83,6 +83,18 @@ def test_every_format_gives_the_same_graph(saved, plain, form):
     assert data.load(saved(form, edges=EDGES[:0])).edges == 0
 
 
+@pytest.mark.parametrize("form", TABLES + ARRAYS)
+def test_every_format_comes_back_from_the_cache_unparsed(saved, monkeypatch, form):
+    monkeypatch.setattr(own, "WORTH_KEEPING", 0)
+    rare = {f"w{n}": 90 * (np.arange(N) == n) for n in range(9)}  # so that the features are sparse
+    path = saved(form, weight=np.arange(len(EDGES)) + 1.5, **MASKS, **rare)
+    first = data.load(path)
+    own.recent.clear()
+    monkeypatch.setattr("data.own.tables.build", lambda *_: pytest.fail("parsed again"))
+    assert_same(again := data.load(path), first)
+    assert (again.arcs_hash, again.encoding) == (first.arcs_hash, first.encoding)
+
+
 @pytest.mark.parametrize(
     "head, row",
     [

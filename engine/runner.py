@@ -102,7 +102,7 @@ class Run:
 
     def __post_init__(self) -> None:
         self.s, self.changed = self.chosen.settings, self.chosen.changed
-        used = precision.usable(self.s, self.graph.nodes, self.options.device)
+        used = precision.usable(self.s, self.clean.nodes, self.options.device)
         if used != self.s.precision:  # a record says what ran
             self.s = replace(self.s, precision=used)
             self.changed = {name: value for name, value in self.changed.items() if name != "precision"}

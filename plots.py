@@ -21,7 +21,18 @@ from common.errors import note, run_script
 from common.files import runs_dir
 from common.methods import mixture
 from common.runs import grouped
-from reports import cells, compare, items, measures, plot_style, simplex, stats, tables_attack, tables_mowst
+from reports import (
+    cells,
+    compare,
+    items,
+    measures,
+    plot_style,
+    robustness,
+    simplex,
+    stats,
+    tables_attack,
+    tables_mowst,
+)
 from reports.cells import Grid, Results, Runs, by_condition, select
 from reports.names import graph_name
 from reports.plot_style import BLUE, GREEN, GREY, ORANGE, PUBLISHED, SERIES, SKY, Style, finish, panels
@@ -350,7 +361,6 @@ def dagcn_accuracy(results: Results) -> Figure | None:
 
 VICTIMS = ("DaGCN", "GCN", "Mowst* (GCN)", "Mowst (GCN)", "GAT", "GCN-Jaccard", "Pro-GNN")
 STYLES = dict(zip(VICTIMS, SERIES, strict=True))
-MLP_LINE: Style = {"color": GREY, "linestyle": "-.", "linewidth": 0.9, "label": "MLP"}
 PERCENTS = [float(rate.removesuffix(" %")) for rate in tables_attack.RATES]
 
 
@@ -374,7 +384,7 @@ def attack(results: Results) -> Figure | None:
     figure, axes = panels(list(graphs), 2.2, wide=True)
     for ax, rows in zip(axes, graphs.values(), strict=True):
         if mlp := rows.pop("MLP")[0]:
-            ax.axhline(mlp.mean(), **MLP_LINE)
+            ax.axhline(mlp.mean(), **plot_style.MLP_LINE)
         for victim, row in rows.items():
             if any(points := [runs.values() for runs in row]):
                 plot_style.curve(ax, PERCENTS, points, label=victim, **STYLES.get(victim, {}))
@@ -451,21 +461,12 @@ def sensitivity(results: Results) -> Figure | None:
 # ---- Our own experiments ----
 
 
-def own_attacks(results: Results) -> Figure | None:
-    """Our own attacks and the controls.
+def worst_case(results: Results) -> Figure | None:
+    """The worst case over all attacks.
 
-    Mean ± sd, for the three victims that have an attack aimed at them.
+    On each split, the lowest accuracy that any attack within the budget leaves. Mean ± sd over the splits.
     """
-    if not (points := tables_attack.by_attack(results)):
-        return None
-    figure, axes, attacks = row_panels({point: grid["GCN"] for point, grid in points.items()}, across=3)
-    for ax, grid in zip(axes, points.values(), strict=True):
-        if mlp := grid["MLP"][tables_attack.PRO_GNN]:
-            ax.axvline(mlp.mean(), **MLP_LINE)
-        for shift, victim in zip((-0.22, 0, 0.22), ("GCN", "Mowst* (GCN)", "DaGCN"), strict=True):
-            rows = [grid[victim].get(attack, Runs()).values() for attack in attacks]
-            plot_style.dots(ax, rows, shift, label=victim, **STYLES[victim])
-    return finish(figure, "Test accuracy (%)")
+    return robustness.figure(results.grid("attack-worst"))
 
 
 def attack_routing(results: Results) -> Figure | None:
@@ -567,7 +568,7 @@ FIGURES: dict[str, Callable[[Results], Figure | None]] = {
     "dagcn-loss": loss,
     "dagcn-assembling": assembling,
     "dagcn-sensitivity": sensitivity,
-    "attack-own": own_attacks,
+    "attack-worst": worst_case,
     "attack-routing": attack_routing,
     "beyond-auto": auto_experts,
     "beyond-defaults": defaults,

@@ -226,7 +226,7 @@ class Walk:
                     continue
                 self.take(module, statement)
                 for target in (target for bound, target in statement.imports if bound == name):
-                    self.follow((*target, *rest), module)
+                    self.follow((*target, *rest)[:8], module)  # `from a.b import b` in a has no end
 
     def follow(self, dotted: Dotted, asker: str) -> None:
         if dotted[0] == "data" and asker.startswith(PLUMBING):  # what it read is in the graph's hash

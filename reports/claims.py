@@ -18,7 +18,7 @@ from common import published
 from common.errors import UserError
 from common.files import ROOT
 from data.catalogue import GRAPHS
-from reports import measures, stats, table_files, tables_attack, tables_beyond, tables_dagcn, tables_mowst
+from reports import measures, robustness, stats, table_files, tables_beyond, tables_dagcn, tables_mowst
 from reports.cells import Results, Runs
 from reports.names import graph_name
 from reports.table import NO_FIGURE, ablated
@@ -180,14 +180,18 @@ def published_attacks(results: Results, _: Path, base: str) -> list[Finding]:
     return [part for part in findings if not (math.isnan(part.published) or part.where.endswith(", 0 %"))]
 
 
-def worst_attacks(results: Results, _: Path) -> list[Finding]:
-    """At the graphs and rates for which an attack is aimed at DaGCN."""
-    worst = Comparison(minus=("GCN",), choose="worst on test")
-    return [
-        worst.finding(point, list(grid["DaGCN"].values()), list(grid["GCN"].values()))
-        for point, grid in tables_attack.by_attack(results).items()
-        if "adaptive, at DaGCN" in grid["DaGCN"]
-    ]
+def worst_attacks(results: Results, _: Path, row: str) -> list[Finding]:
+    """The victim minus GCN, each under its own worst poisoning, at each rate of the study."""
+    findings = []
+    for panel in robustness.panels(results.grid("attack-worst")):
+        if panel.threat == robustness.POISONING:
+            victim, gcn = panel.victims[row], panel.victims["GCN"]
+            missing = [runs for runs in (*victim.cells, *gcn.cells) if runs.missing]
+            for rate in victim.attacked:
+                lead = (victim.worst[rate] - gcn.worst[rate]).dropna()
+                note = "robustness unproven" * victim.is_unproven
+                findings.append(Finding(f"{panel.graph}, {rate:g} %", lead, missing=missing, note=note))
+    return findings
 
 
 def over_best_expert(results: Results, _: Path) -> list[Finding]:

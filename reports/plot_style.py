@@ -29,6 +29,7 @@ SERIES: list[Style] = [
     for colour, marker in zip((BLUE, ORANGE, GREEN, SKY, YELLOW, PINK, GREY), "os^vxPD", strict=True)
 ]
 PUBLISHED: Style = {"color": ORANGE, "marker": "D", "fillstyle": "none", "linestyle": "none"}
+MLP_LINE: Style = {"color": GREY, "linestyle": "-.", "linewidth": 0.9, "label": "MLP"}
 
 STYLE = {
     "font.size": 8,

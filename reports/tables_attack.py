@@ -5,9 +5,9 @@ from collections.abc import Callable
 from functools import partial
 
 from common import published
-from reports import measures, stats
+from reports import measures, robustness
 from reports.cells import Grid, Results, Runs
-from reports.table import Row, Table, minus, number, quoted, score, score_rows, shortfalls, spread
+from reports.table import Row, Table, minus, quoted, score, score_rows, shortfalls, spread
 
 PRO_GNN = "Pro-GNN's graph"
 RATES = ("0 %", "5 %", "10 %", "15 %", "20 %", "25 %")  # of Pro-GNN's graphs
@@ -42,11 +42,6 @@ def by_attack(results: Results) -> dict[str, Grid]:
     return {point: points[point] for point in points if any(label.startswith(point) for label in labels)}
 
 
-def worst_case(cells: dict[str, Runs]) -> Runs:
-    """A victim's runs under the attack that leaves the lowest mean."""
-    return stats.best(list(cells.values()), "test_acc", sign=-1)
-
-
 def share(runs: Runs, layer: int) -> list[float]:
     """One of SHARES for each seed, as a mean over the test nodes."""
     if not layer:
@@ -77,42 +72,20 @@ def own(results: Results) -> Table:
     for point, grid in by_attack(results).items():
         for attack, gcn in grid["GCN"].items():
             entries = [score(grid[victim][attack]) for victim in victims]
-            if attack in ("our Meta-Self", "adaptive, at GCN"):
+            if attack == "our Meta-Self":
                 entries.append(minus(gcn, grid["GCN"][PRO_GNN]))
             rows.append(Row(attack, entries, point))
     header = ["Attack", *victims, "Against Pro-GNN's"]
     return Table(header, rows, groups="Graph, rate")
 
 
-def worst(results: Results) -> Table:
-    rows, aimed_was_worst = [], []
-    for point, grid in by_attack(results).items():
-        mlp, gcn = grid.pop("MLP")[PRO_GNN], grid["GCN"]
-        for victim, cells in grid.items():
-            runs = worst_case(cells)
-            attack = next(attack for attack in cells if cells[attack] is runs)
-            if cells.get(aimed := f"adaptive, at {victim.removesuffix(' (GCN)')}"):
-                aimed_was_worst.append(attack == aimed)
-            entries = [score(runs), attack if runs else None, number(sum(map(bool, cells.values())) or None)]
-            leads = [minus(cells[PRO_GNN], gcn[PRO_GNN]), minus(runs, worst_case(gcn))]
-            entries += [None, None] if cells is gcn else leads
-            rows.append(Row(victim, [*entries, minus(runs, mlp)], point))
-    header = ["Victim", "Worst case", "Under", "Attacks", "Lead on Pro-GNN's", "Lead at worst", "Minus MLP"]
-    cases = f"{sum(aimed_was_worst)} of {len(aimed_was_worst)} cases"
-    about = f"Only GCN, Mowst* and DaGCN have an attack aimed at them, and it is their worst in {cases}."
-    return Table(header, rows, "Graph, rate", about=about)
-
-
 def routing(results: Results) -> Table:
-    adaptive, rows = ("5 %", "20 %"), []
-    for graph, grid in by_graph(results.grid("dagcn-attack", "attack-own")).items():
+    rows = []
+    for graph, grid in by_graph(results.grid("dagcn-attack")).items():
         for label, (victim, layer) in SHARES.items():
-            target = "GCN" if victim == "Mowst (GCN)" else victim.removesuffix(" (GCN)")
-            columns = [*RATES, *(f"{rate}, adaptive, at {target}" for rate in adaptive)]
-            cells = [grid[victim].get(column, Runs()) for column in columns]
+            cells = [grid[victim][rate] for rate in RATES]
             rows.append(Row(label, [spread(runs, share(runs, layer), 2) for runs in cells], graph))
-    header = ["Share", *RATES, *(f"{rate}, adaptive" for rate in adaptive)]
-    return Table(header, rows, groups="Graph")
+    return Table(["Share", *RATES], rows, groups="Graph")
 
 
 def of_ours(results: Results) -> Table:
@@ -127,7 +100,8 @@ def of_ours(results: Results) -> Table:
 TABLES: dict[str, Callable[[Results], Table]] = {
     **{name: partial(published_attacks, name=name) for name in ("dagcn-attack", "beyond-auto-attack")},
     "attack-own": own,
-    "attack-worst": worst,
+    "attack-worst": lambda results: robustness.areas(results.grid("attack-worst")),
+    "attack-worst-rates": lambda results: robustness.by_rate(results.grid("attack-worst")),
     "attack-routing": routing,
     "beyond-attack": of_ours,
 }

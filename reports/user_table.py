@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from common import missing
 from common.files import ROOT
 from common.runs import Record, grouped, read_all
-from reports import cells, export, plot_style, stats
+from reports import cells, export, plot_style, robustness, stats
 from reports.cells import Runs
 from reports.names import graph_name
 from reports.table import Entry, Number, Row, Table, number, score
@@ -49,10 +49,20 @@ class UserTable:
             self.runs[labels] = replace(runs, cell=cell)
         if not (table := self.table()):
             return f"There is no table {self.file.name}, since none of its runs has finished."
-        reasons = missing.read(out)
-        paths = export.write(table, out / "tables" / self.file.name, reasons)
+        name, reasons = self.file.name, missing.read(out)
+        grid = {
+            row: {column: self.runs[row, column] for column in self.file.columns} for row in self.file.rows
+        }
+        paths = export.write(table, out / "tables" / name, reasons)
         with plot_style.styled():
-            plot_style.save(self.figure(), figure := out / "figures" / self.file.name)
+            worst_case = robustness.figure(grid)
+            plot_style.save(worst_case or self.figure(), figure := out / "figures" / name)
+        if worst_case:  # the study's summary says more than its many columns
+            rates = replace(robustness.by_rate(grid), title=table.title)
+            paths += export.write(rates, out / "tables" / f"{name}-rates", reasons)
+            if areas := replace(robustness.areas(grid), title=table.title):
+                paths += export.write(areas, out / "tables" / f"{name}-areas", reasons)
+            table = areas or rates
         files = "\n".join([*map(str, paths), f"{figure}.png", f"{figure}.pdf"])
         return f"\n{export.captioned(table, reasons)}\n\n{files}"
 

@@ -108,8 +108,8 @@ def test_the_full_plan_needs_no_graph_and_leaves_out_long_cells(tmp_path, monkey
     assert all(
         any(word in line for line in commands) for word in ("penn94", "actor", "physics", "prognn:0.1")
     )
-    # One list for each greedy attack on each graph, and one a rate for an adaptive one.
-    assert sum(line.startswith("attacks.py") for line in commands) == 3 * 3 + 2 * 3 * 2
+    # One list for each greedy attack on each graph, and in the study one for each split.
+    assert sum(line.startswith("attacks.py") for line in commands) == 3 * 3 + 3 * 5
     assert list(tmp_path.iterdir()) == []
 
 
@@ -402,7 +402,7 @@ def test_a_plan_knows_the_committed_lists_by_name(tmp_path, monkeypatch):
         "dice:0.2": True,
         "dice:0.1": True,
         "dice:0.3": False,
-        "adaptive-gcn:0.1": False,
+        "meta-train:0.1": False,
     }.items():
         cell = Cell("gcn", "cora-lcc", {"perturb": perturb})
         assert Progress(tmp_path).probably_absent_list(cell, 3) == (None if is_stored else FlipList.of(cell))

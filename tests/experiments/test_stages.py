@@ -71,8 +71,11 @@ def test_the_attacks_that_each_victim_meets():
         return {cell.perturb for cell in stage if (cell.method, cell.dataset) == (method, graph)}
 
     published = {"", "prognn:0.05", "prognn:0.1", "prognn:0.15", "prognn:0.2", "prognn:0.25"}
-    assert met("mlp", "cora-lcc") == {""} and met("gat", "pubmed-prognn") == published
+    assert (
+        met("mlp", "cora-lcc") == {"", "adaptive+features:0.2"} and met("gat", "pubmed-prognn") == published
+    )
     assert met("gat", "citeseer-lcc") == met("gcn", "citeseer-lcc")
     assert met("dagcn", "pubmed-prognn") == published | {"meta-self:0.05", "dice:0.05", "random:0.05"}
     assert met("dagcn", "citeseer-lcc") - met("dagcn", "cora-lcc") == {"dagcn:0.2", "dagcn:0.25"}
-    assert met("dagcn", "cora-lcc") - met("gcn", "cora-lcc") == {"adaptive-dagcn:0.05", "adaptive-dagcn:0.2"}
+    assert met("dagcn", "cora-lcc") - met("gcn", "cora-lcc") == set()
+    assert {"adaptive:0.05", "evasion:0.2", "adaptive+features:0.2"} <= met("auto", "cora-lcc")

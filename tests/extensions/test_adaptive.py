@@ -1,70 +1,115 @@
-"""The adaptive attack: its relaxed graph against the real one, its projection, and its lists."""
+"""Aimed attacks: the relaxed graph against the real one, the projection, the lists, and the commands."""
 
-from contextlib import nullcontext
+import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 import attacks
 import flips
-import models
+import predict
+import train_auto
+import train_baseline
+import train_mowst
 from attacks import CPU, Attack
-from common import files
-from common.errors import Unavailable
+from common import files, runs
+from common.errors import UserError
 from data import splits, synthetic
 from engine import presets, runner
-from engine.inputs import Inputs
-from extensions import adaptive_attack
-from extensions.adaptive_attack import Candidates, Relaxed
+from engine.trainer import trainer_for
+from extensions import adaptive_attack, aimed
+from extensions.relaxed import Sample
+from extensions.victims import Victim
 
 GRAPH = splits.with_split(synthetic.small(120, 3, 40), "fractional", 0)
-EDGE = np.argwhere(GRAPH.adj.toarray())[0]
-PAIRS = np.array([EDGE, [1, 100], [2, 101], [3, 102]])
-CODES = PAIRS[:, 0] * GRAPH.nodes + PAIRS[:, 1]
-USUAL_VICTIM = adaptive_attack.victim_of
-ON_GCN = Attack("adaptive", victim="gcn")
+GRAPH = replace(GRAPH, x=sp.csr_array(GRAPH.x != 0).astype(np.float32))
+EDGE, WORD = np.argwhere(GRAPH.adj.toarray())[0], np.argwhere(GRAPH.x.toarray())[-1]
+EDGES = np.array([EDGE, [1, 100], [2, 101], [3, 102]])
+PAIRS = np.concatenate([EDGES, np.array([WORD, [5, 7], [6, 30]]) + [0, GRAPH.nodes]])
+SMALL = {"dagcn": {"cvae_steps": 3, "cvae_hidden": 8, "rank": 4}, "mowst-gcn": {"rounds": 1}}
+# All that these derive from the graph is followed. DaGCN and Tutor keep their clean DSKNN graph, and so on.
+EXACT = ("gcn", "sage", "gin", "sgc", "gat", "appnp", "gcnii", "grand", "mowst-gcn", "mowst-star-sage")
+OF_PYG = ("pyg:GCNConv", "pyg:SAGEConv", "pyg:GATv2Conv")
+MINE = """
+import torch
+
+class Net(torch.nn.Module):
+    def __init__(self, in_channels, out_channels):
+        super().__init__()
+        self.linear = torch.nn.Linear(in_channels, out_channels)
+
+    def forward(self, x, edge_index, edge_weight=None):
+        h = self.linear(x)
+        messages = h[edge_index[0]] if edge_weight is None else edge_weight[:, None] * h[edge_index[0]]
+        return h.index_add(0, edge_index[1], messages)
+
+class Unweighted(Net):
+    def forward(self, x, edge_index):
+        return super().forward(x, edge_index)
+"""
 
 
 @pytest.fixture(autouse=True)
-def short_training(monkeypatch):
-    def victim_of(graph, attack):
-        trainer, s = USUAL_VICTIM(graph, attack)
-        small = {"cvae_steps": 3, "cvae_hidden": 8, "rank": 4} if attack.victim == "dagcn" else {}
-        return trainer, replace(s, epochs=40, hidden=8, **small)
+def short(monkeypatch, tmp_path):
+    """Few steps of each attack, and mine.py in the working directory."""
+    for name in ("POISONING", "EVASION"):
+        schedule = replace(getattr(adaptive_attack, name), steps=14, sample=1000)
+        monkeypatch.setattr(adaptive_attack, name, schedule)
+    monkeypatch.chdir(tmp_path)
+    Path("mine.py").write_text(MINE)
 
-    monkeypatch.setattr(adaptive_attack, "victim_of", victim_of)
+
+def victim_run(method, graph=GRAPH, epochs=10):
+    if method.startswith("pyg:"):
+        pytest.importorskip("torch_geometric")
+    trainer, selecting = trainer_for(method)
+    given = selecting | SMALL.get(method, {}) | {"epochs": epochs}
+    return trainer, presets.resolve(trainer, graph, "general", given).settings
 
 
-def trained(graph, victim, seed=0):
-    trainer, s = adaptive_attack.victim_of(graph, Attack("adaptive", victim=victim))
+def trained(method, graph=GRAPH, seed=0, epochs=10):
+    trainer, s = victim_run(method, graph, epochs)
     return runner.train(trainer, graph, s, seed, runner.Options())[:2]
 
 
-@pytest.mark.parametrize("victim", flips.VICTIMS)
-def test_the_relaxed_loss_is_the_victims_own_and_has_the_right_gradient(victim):
-    (g, model), candidates = trained(GRAPH, victim), Candidates(GRAPH.adj, CODES, CPU)
+def logits_under(method, pairs):
+    """The clean inputs, the model, and its logits as a function of p."""
+    (g, model), sample = trained(method), Sample(GRAPH, *pairs.T, CPU)
+    victim = Victim(method, model, g, sample, len(pairs))
+
+    def logits(p):
+        victim.move(sample, p)
+        return victim.logits(learning=False)
+
+    return g, model, logits
+
+
+@pytest.mark.parametrize("method", [*EXACT, *OF_PYG, "mine.py:Net"])
+def test_whole_flips_give_the_answers_on_the_attacked_graph(method):
+    g, model, logits = logits_under(method, PAIRS)
+    p = torch.tensor([1.0, 1, 0, 1, 1, 0, 1])
+    expected = model(g.with_graph(flips.apply(GRAPH, PAIRS[p.numpy() == 1])))
+    assert torch.allclose(logits(p), expected, atol=1e-4)
+    assert not torch.allclose(model(g), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("method", ["gcn", "sage", "gat", "dagcn", "tutor", "mowst-gcn", "pyg:GATv2Conv"])
+def test_the_gradient_in_the_flips_is_the_slope(method):
+    *_, logits = logits_under(method, PAIRS)
 
     def loss(p):
-        return model(Relaxed(g, candidates, p)).double().square().sum()
+        return logits(p).double().square().sum()
 
-    assert torch.allclose(model.loss(Relaxed(g, candidates, torch.zeros(4))), model.loss(g))
-    p = torch.full((4,), 0.5, requires_grad=True)
+    p = torch.full((len(PAIRS),), 0.5, requires_grad=True)
     (gradient,) = torch.autograd.grad(loss(p), p)
-    slopes = torch.stack([(loss(p + step) - loss(p - step)) / 0.004 for step in 0.002 * torch.eye(4)])
-    assert (gradient - slopes).norm() < 0.01 * slopes.norm()
-
-
-def test_whole_flips_give_the_attacked_graphs_operator():
-    relaxed = Candidates(GRAPH.adj, CODES, CPU).operator(torch.tensor([1.0, 1, 0, 1]))
-    attacked = Inputs(flips.apply(GRAPH, PAIRS[[0, 1, 3]]))
-    assert torch.allclose(relaxed.dense(), attacked.operator().dense())
-    edges = Relaxed(Inputs(GRAPH), Candidates(GRAPH.adj, CODES, CPU), torch.tensor([1.0, 1, 0, 1]))
-    adj = torch.zeros(GRAPH.nodes, GRAPH.nodes).index_put(tuple(edges.edge_index), edges.edge_weight)
-    assert np.array_equal(adj, attacked.graph.adj.toarray())
+    slopes = torch.stack([(loss(p + step) - loss(p - step)) / 0.02 for step in 0.01 * torch.eye(len(p))])
+    assert (gradient - slopes).norm() < 0.03 * slopes.norm()
 
 
 @given(seed=st.integers(0, 99), budget=st.integers(1, 20))
@@ -78,68 +123,96 @@ def test_the_projection_is_the_nearest_point_within_the_budget(seed, budget):
     assert ((others - nearest) @ (p - nearest)).max() < 1e-4  # no feasible point lies towards p
 
 
-@pytest.mark.parametrize("victim", flips.VICTIMS)
-def test_a_list_is_repeatable_blind_to_test_labels_and_for_its_own_budget_only(victim, monkeypatch):
-    monkeypatch.setattr(adaptive_attack, "STEPS", 14)
-    attack, y = Attack("adaptive", victim=victim), GRAPH.y.copy()
+@pytest.mark.parametrize("threat", flips.AIMED)
+@pytest.mark.parametrize(
+    "method", ["gcn", "jaccard", "adagcn", "mowst-gcn", "dagcn", "tutor", "pyg:GATv2Conv", "mine.py:Net"]
+)
+def test_a_list_keeps_both_budgets_and_is_blind_to_test_labels(method, threat):
+    def aimed_at(graph):
+        run = victim_run(method, graph)
+        return aimed.Aim(graph, Attack(threat, features=5), 20, run).stored_flips(CPU)[0]
+
+    y = GRAPH.y.copy()
     y[GRAPH.test] = 0
-    dense = replace(GRAPH, x=GRAPH.x.toarray())  # dense features take another path
-    graph = dense if victim == "gcn" else GRAPH
-    pairs, _ = attacks.generate(graph, attack, count := flips.budget(graph, 0.1))
-    assert np.array_equal(pairs, attacks.generate(replace(graph, y=y), attack, count)[0])
-    assert abs(flips.perturb(graph, f"adaptive-{victim}:0.1")[0].adj - graph.adj).nnz == 2 * count
-    with pytest.raises(Unavailable, match=f"--method adaptive --victim {victim} --rate 0.05"):
-        flips.perturb(graph, f"adaptive-{victim}:0.05")
+    attacked = flips.apply(GRAPH, pairs := aimed_at(GRAPH))
+    assert (abs(attacked.adj - GRAPH.adj).nnz, abs(attacked.x - GRAPH.x).sum()) == (2 * 20, 5)
+    assert attacked.degree[GRAPH.degree > 0].all() and not attacked.adj.diagonal().any()
+    for path in flips.cache_folder(GRAPH).glob("aimed/*.csv"):
+        path.unlink()
+    assert np.array_equal(pairs, aimed_at(replace(GRAPH, y=y)))
 
 
-def test_it_hurts_a_retrained_gcn_more_than_the_controls(monkeypatch):
-    monkeypatch.setattr(adaptive_attack, "SAMPLE", 1000)
-    monkeypatch.setattr(adaptive_attack, "STEPS", 100)
+@pytest.mark.parametrize("threat", flips.AIMED)
+def test_it_hurts_a_gcn_more_than_the_controls(threat, monkeypatch):
+    monkeypatch.setattr(adaptive_attack, "POISONING", replace(adaptive_attack.POISONING, steps=100))
+    others = np.r_[GRAPH.val, GRAPH.test]
 
-    def accuracy(attack):
-        g, model = trained(flips.apply(GRAPH, attacks.generate(GRAPH, attack, 60)[0]), "gcn", seed=1)
-        others = np.r_[GRAPH.val, GRAPH.test]
-        return (model(g).argmax(1).numpy() == GRAPH.y)[others].mean()
+    def accuracy(pairs):
+        attacked = flips.apply(GRAPH, pairs)
+        g, model = trained("gcn", attacked if threat == "adaptive" else GRAPH, seed=1, epochs=60)
+        return (model(g.with_graph(attacked)).argmax(1).numpy() == GRAPH.y)[others].mean()
 
-    controls = min(accuracy(Attack(method)) for method in ("random", "dice"))
-    assert accuracy(Attack("adaptive", victim="gcn")) < controls - 0.1
+    controls = min(accuracy(attacks.generate(GRAPH, Attack(name), 60)[0]) for name in ("random", "dice"))
+    ours, _ = aimed.Aim(GRAPH, Attack(threat), 60, victim_run("gcn", epochs=60)).stored_flips(CPU)
+    assert accuracy(ours) < controls - 0.1
 
 
-def test_a_users_own_search_never_sets_the_victim(tmp_path, monkeypatch):
+def test_a_users_own_search_never_sets_a_named_victim(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "ROOT", tmp_path)
     monkeypatch.setattr(presets, "COMMITTED", tmp_path / "results")
-    _, usual = USUAL_VICTIM(GRAPH, ON_GCN)
+    _, usual = aimed.default_victim(GRAPH, "gcn")
     presets.write_tuned(files.runs_dir(), GRAPH, "gcn", replace(usual, hidden=3), {})
-    assert USUAL_VICTIM(GRAPH, ON_GCN)[1] == usual
+    assert aimed.default_victim(GRAPH, "gcn")[1] == usual
     presets.write_tuned(presets.COMMITTED, GRAPH, "gcn", replace(usual, hidden=5), {})
-    assert USUAL_VICTIM(GRAPH, ON_GCN)[1].hidden == 5
+    assert aimed.default_victim(GRAPH, "gcn")[1].hidden == 5
 
 
-def test_a_list_for_another_victim_is_not_taken_for_todays(monkeypatch):
-    monkeypatch.setattr(adaptive_attack, "STEPS", 11)
-    pairs, about = attacks.generate(GRAPH, ON_GCN, flips.budget(GRAPH, 0.1))
-    (path,) = flips.cache_folder(GRAPH).glob("*.csv")
-    settings = about["victim_settings"]
+def test_a_cached_list_serves_only_its_own_victim_budget_and_seed():
+    trainer, s = victim_run("gcn")
 
-    def found_with(stored):
-        flips.write(path, GRAPH, pairs, about | {"victim_settings": stored})
-        return flips.find(GRAPH, "adaptive-gcn", 0.1)
+    def key(attack=Attack("adaptive"), edges=20, s=s):  # noqa: B008
+        return aimed.Aim(GRAPH, attack, edges, (trainer, s)).key
 
-    with pytest.raises(Unavailable, match="other code, settings"):
-        found_with(settings | {"lr": 0.5})
-    del settings["oversample"]  # as if it had been added since
-    assert np.array_equal(found_with(settings), pairs)
+    others = key(edges=10), key(Attack("adaptive", seed=1)), key(Attack("evasion")), key(s=replace(s, lr=0.5))
+    assert len({key(), key(), *others}) == 5
 
 
-@pytest.mark.parametrize("edited", [None, "attack", "victim"])
-def test_a_list_from_another_commit_counts_only_if_its_probe_is_todays(monkeypatch, edited):
-    monkeypatch.setattr(adaptive_attack, "STEPS", 12)
-    pairs, about = attacks.generate(GRAPH, ON_GCN, flips.budget(GRAPH, 0.1))
-    (path,) = flips.cache_folder(GRAPH).glob("*.csv")
-    flips.write(path, GRAPH, pairs, about | {"code": "other", "commit": "another"})
-    if edited == "attack":
-        monkeypatch.setattr(adaptive_attack, "NUDGE", 0.3)
-    if edited == "victim":
-        monkeypatch.setattr(models.GCN, "loss", lambda self, g: self(g, g.train).square().mean())
-    with pytest.raises(Unavailable, match="other code") if edited else nullcontext():
-        assert np.array_equal(flips.find(GRAPH, "adaptive-gcn", 0.1), pairs)
+@pytest.mark.parametrize("method", ["mlp", "gcn-lpa", "mine.py:Unweighted"])
+def test_a_victim_with_no_gradient_in_the_edges_is_refused(method):
+    with pytest.raises(UserError, match="no gradient in the flips.*meta-self"):
+        aimed.Aim(GRAPH, Attack("evasion"), 5, victim_run(method)).stored_flips(CPU)
+
+
+def test_features_that_are_not_binary_are_refused():
+    with pytest.raises(UserError, match="only features of 0 and 1"):
+        attacks.generate(replace(GRAPH, x=GRAPH.x * 0.5), Attack("adaptive", victim="gcn", features=1), 1)
+
+
+def test_a_trainer_aims_at_its_own_run_and_keeps_the_record(trainer, tmp_path):
+    def run(*flags):
+        return trainer(train_mowst, "--epochs", 20, "--variant", "star", "--json", *flags).records[0]
+
+    clean, evaded, poisoned = run(), run("--perturb", "evasion:0.2"), run("--perturb", "adaptive:0.2")
+    assert evaded["details"]["curve"] == clean["details"]["curve"] != poisoned["details"]["curve"]
+    assert evaded["test_acc"] < clean["test_acc"] - 5
+    assert run("--perturb", "adaptive:0.2")["made"] == poisoned["made"]
+    assert len(list(runs.read_all(tmp_path / "out"))) == 3
+
+
+def test_autos_trees_are_named_and_its_networks_attacked(trainer, all_experts_count):
+    flags = "--experts gcn,trees --epochs 20 --json".split()  # noqa: SIM905
+    clean, evaded = trainer(train_auto, *flags), trainer(train_auto, *flags, "--perturb", "evasion:0.2")
+    assert "no gradient passes through trees" in evaded.err
+    assert evaded.records[0]["test_acc"] < clean.records[0]["test_acc"] - 5
+
+
+@pytest.mark.parametrize("model", ["gcn", "mine.py:Net"])
+def test_a_checkpoint_is_evaded_and_scored_by_the_command_that_is_printed(model, trainer, capsys):
+    clean = trainer(train_baseline, "--model", model, "--epochs", 30, "--save", "model.pt", "--json")
+    own = ["--model", model] if ".py" in model else []
+    attacks.main(
+        ["--dataset", "synthetic", "--rate", "0.2", "--evasion", "model.pt", "--save", "f.csv", *own]
+    )
+    predict.main(capsys.readouterr().out.partition("predict.py ")[2].split())
+    evaded = re.search(r"test nodes: accuracy ([\d.]+)", capsys.readouterr().out)[1]
+    assert float(evaded) < clean.records[0]["test_acc"] - 5

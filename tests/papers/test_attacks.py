@@ -24,7 +24,8 @@ from common.errors import Unavailable, UserError
 from common.files import ROOT
 from data import synthetic
 from data.graph import adjacency
-from engine import attack_cache, cli
+from engine import cli
+from experiments import attack_cache
 
 
 @pytest.fixture
@@ -189,8 +190,11 @@ def test_features_that_make_training_diverge_are_named(graph):
         ("--rate nan", "from 0 to 1"),
         ("--rate 0.00001", "less than one flip"),
         ("--flips 999999", "impossible"),
-        ("--flips 1 --method adaptive", "go together"),
-        ("--flips 1 --victim gcn", "go together"),
+        ("--flips 1 --method adaptive", "needs a victim"),
+        ("--flips 1 --method adaptive --victim gnc", "no method 'gnc'"),
+        ("--flips 1 --feature-flips 1", "are for --method adaptive"),
+        ("--flips 1 --evasion model.pt", "needs --save"),
+        ("--flips 1 --victim gcn", "are for --method adaptive"),
         ("--flips 1 --device cuda:99", "cuda"),
         ("--flips 1 --device abacus", "abacus"),
         ("--flips 1 --save .", "cannot be written"),

@@ -117,7 +117,8 @@ def test_a_rate_of_less_than_one_flip_never_trains_on_the_clean_graph(attack, tr
 
 
 def test_every_name_of_an_attack_reads_back():
-    assert all(flips.attack_named(name).name == name for name in flips.ATTACKS)
+    names = [*flips.NAMES, "dice+degree", "evasion-mowst-star-gcn+features", "adaptive-mine.py:Net+degree"]
+    assert all(flips.attack_named(name).name == name for name in names)
 
 
 def test_the_budget_is_not_lost_to_rounding(graph):

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 
 import attacks
 import flips
-from attacks import FlipConstraints, Gradient, Surrogate
+from attacks import Gradient, Surrogate
 from data import synthetic
+from engine.constraints import FlipConstraints
 
 DEVICES = [
     "cpu",

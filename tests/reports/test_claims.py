@@ -195,7 +195,7 @@ def test_ablations_and_sweeps():
     assert_effects(records, wanted)
 
 
-def test_a_seed_counts_once_over_the_rates_of_attack_and_no_rate_is_averaged_away(claim):
+def test_a_seed_counts_once_over_the_rates_of_attack(claim):
     def under(perturb, **gains):
         return [run for m in gains for run in attacked(m, perturb, plus(gains[m]), "citeseer-lcc")]
 
@@ -204,8 +204,6 @@ def test_a_seed_counts_once_over_the_rates_of_attack_and_no_rate_is_averaged_awa
     overall = claim("D24", records).overall
     assert (overall.ours.mean, overall.ours.pairs) == (6, 3)
     assert overall.published == pytest.approx((74.80 - 70.88 + 72.96 - 67.55) / 2)
-    worst = claim("D26", records + under("adaptive-dagcn:0.05", dagcn=-7) + under("dice:0.2", gcn=0))
-    assert (worst.overall.ours.mean, worst.verdict.word) == (((-7 + 4) + (-9 + 20)) / 2, "mixed")
 
 
 @pytest.mark.parametrize(

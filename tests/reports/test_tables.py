@@ -6,6 +6,7 @@ from invented import BASE, RISING, TABLE1, TWO, as_auto, attacked, planned, plus
 import plots
 from common.missing import Reason
 from reports import cells, export, stats, table_files, tables_mowst
+from reports.cells import Runs
 from reports.items import TABLES
 
 
@@ -217,27 +218,15 @@ def test_attacked_graphs_are_compared_like_with_like():
     assert set(rows["MLP"].values()) == {"81.0 ± 1.0"}
 
 
-def test_the_worst_case_and_the_strength_of_an_attack():
-    drops = {
-        "gcn": {"prognn": 20, "meta-self": 25},
-        "dagcn": {"prognn": 8, "adaptive-dagcn": 22, "dice": 1},
-    }
-    records = attacked("mlp", tests=plus(-14))
-    for method, under in drops.items():
-        records += [
-            run for name, drop in under.items() for run in attacked(method, f"{name}:0.2", plus(-drop))
-        ]
-    dagcn = shown("attack-worst", records)["DaGCN"]
-    assert [text.split(" [")[0] for text in dagcn.values()] == [
-        "59.0 ± 1.0", "adaptive, at DaGCN", "3", "+12.00", "+3.00", "-8.00"
-    ]  # fmt: skip
-    assert "their worst in 1 of 1 cases" in table("attack-worst", records).about
+def test_our_metattack_is_set_beside_pro_gnns():
+    records = attacked("gcn", "prognn:0.2", plus(-20)) + attacked("gcn", "meta-self:0.2", plus(-25))
     assert shown("attack-own", records)["our Meta-Self"]["Against Pro-GNN's"].startswith("-5.00")
 
 
 def test_runs_on_two_versions_of_a_list_of_flips_are_not_paired():
-    records = attacked("gcn", "dice:0.2") + attacked("dagcn", "dice:0.2", task="a newer list")
-    assert "Lead at worst" not in shown("attack-worst", records)["DaGCN"]
+    gcn = Runs.of(attacked("gcn", "dice:0.2"))
+    assert stats.paired(Runs.of(attacked("dagcn", "dice:0.2")), gcn).pairs == 3
+    assert stats.paired(Runs.of(attacked("dagcn", "dice:0.2", task="a newer list")), gcn).pairs == 0
 
 
 def test_weights_under_attack_are_shares():

@@ -84,21 +84,21 @@ def seconds(cell: Runs) -> float:
     return statistics.median(cell.values("seconds"))
 
 
-def choose(found: list[Runs], words: list[str], under: float | None) -> list[Runs]:
+def choose(tested: list[Runs], words: list[str], under: float | None) -> list[Runs]:
     """Cheapest first. Words of one kind add up; kinds narrow each other."""
-    kinds = {kind: {cell[kind] for cell in found} & set(words) for kind in KINDS}
+    kinds = {kind: {cell[kind] for cell in tested} & set(words) for kind in KINDS}
     for word in set(words).difference(*kinds.values()):
         raise UserError(f"--only {word} is in no tested cell of this folder. --list --under inf shows them.")
     limit = (math.inf if words else SECONDS) if under is None else under
-    named = (cell for cell in found if all(cell[kind] in some for kind, some in kinds.items() if some))
+    named = (cell for cell in tested if all(cell[kind] in some for kind, some in kinds.items() if some))
     if chosen := sorted((cell for cell in named if seconds(cell) < limit), key=seconds):
         return chosen
     raise UserError("no tested cell is left to check. Raise --under, or give --only other words.")
 
 
-def quick(found: list[Runs]) -> list[Runs]:
+def quick(tested: list[Runs]) -> list[Runs]:
     """The cheapest run of each method of QUICK, as its preset has it, and of an attacked graph."""
-    plain = sorted((cell for cell in found if not (cell["changed"] or cell.additions)), key=seconds)
+    plain = sorted((cell for cell in tested if not (cell["changed"] or cell.additions)), key=seconds)
     kinds = {name: cells.select(plain, method=name, perturb="") for name in QUICK}
     kinds["an attacked graph"] = [cell for cell in plain if cell["perturb"].startswith(("meta", "prognn"))]
     for name in (name for name, some in kinds.items() if not some):
@@ -166,12 +166,12 @@ def allowance(cell: Runs, part: str, tolerance: float) -> float:
 
 def excesses(cell: Runs, new: Record, tolerance: float) -> dict[str, str]:
     """The parts whose accuracy differs by more than is allowed, and by how much."""
-    found = {}
+    beyond = {}
     for part in PARTS:
         gap, allowed = abs(new[f"{part}_acc"] - cell[f"{part}_acc"]), allowance(cell, part, tolerance)
         if round(gap, 2) > round(allowed, 2):
-            found[part] = f"{part} by {gap:.2f}, over {allowed:.2f}"
-    return found
+            beyond[part] = f"{part} by {gap:.2f}, over {allowed:.2f}"
+    return beyond
 
 
 def outcome(cell: Runs, rerun: Rerun, new: Record, tolerance: float) -> str:
@@ -220,15 +220,13 @@ def show(rows: list[list[str]]) -> None:
 
 def main(argv: list[str] | None = None) -> int:
     args = parse(argv)
-    found = cells.arrange(cells.read(args.folder)).tested
-    chosen = quick(choose(found, args.only, math.inf)) if args.quick else choose(found, args.only, args.under)
+    tested = cells.arrange(cells.read(args.folder)).tested
+    chosen = choose(tested, args.only, math.inf if args.quick else args.under)
+    if args.quick:
+        chosen = quick(chosen)
     if args.list:
-        show(
-            [
-                ["graph", "cell", "seconds"],
-                *([c.condition.name, label(c), f"{seconds(c):.1f}"] for c in chosen),
-            ]
-        )
+        rows = [[cell.condition.name, label(cell), f"{seconds(cell):.1f}"] for cell in chosen]
+        show([["graph", "cell", "seconds"], *rows])
         return 0
 
     device, rows = cli.set_up_machine(args), []

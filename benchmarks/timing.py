@@ -19,10 +19,10 @@ Rows = list[Record]  # what a case returns; tables.py describes a row
 Timer = Callable[[int], float]  # does its work so many times, and returns the seconds for each
 
 
-def difference(theirs: np.ndarray, ours: np.ndarray, what: str, tolerance: float = TOLERANCE) -> float:
+def difference(peer: np.ndarray, ours: np.ndarray, what: str, tolerance: float = TOLERANCE) -> float:
     """The largest gap, relative to our largest output. Beyond the tolerance, NaN or all zeros, it raises."""
     largest = float(np.abs(ours).max())
-    gap = float(np.abs(theirs - ours).max()) / largest if largest and theirs.shape == ours.shape else np.inf
+    gap = float(np.abs(peer - ours).max()) / largest if largest and peer.shape == ours.shape else np.inf
     if not gap <= tolerance:
         advice = "If you edited a layer, edit its peer in benchmarks/ to match"
         raise UserError(f"{what} differ by {gap:.1e}, so their times cannot be compared. {advice}.")

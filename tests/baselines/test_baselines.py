@@ -35,8 +35,8 @@ def shaken(name, g, s=SHAPE):
     """Away from the start, where ω = 1 or equal scores would hide a mistake."""
     torch.manual_seed(0)
     network = MODELS[name](g, s).double()
-    for one in network.parameters():
-        one.data += 0.4 * torch.randn_like(one)
+    for weight in network.parameters():
+        weight.data += 0.4 * torch.randn_like(weight)
     return network
 
 
@@ -91,7 +91,7 @@ def assert_same(ours, wanted, network):
     """Values, and the gradient of every parameter."""
     torch.testing.assert_close(ours, wanted)
     towards, parameters = torch.randn_like(ours), list(network.parameters())
-    gradients = [torch.autograd.grad(one, parameters, towards) for one in (ours, wanted)]
+    gradients = [torch.autograd.grad(out, parameters, towards) for out in (ours, wanted)]
     torch.testing.assert_close(*gradients)
     assert all(gradient.any() for gradient in gradients[0])
 

@@ -124,7 +124,9 @@ def test_weights_load_with_the_input_norm(device, propagate):
     fresh.load_state_dict(weights)
     close(fresh[0](g), net(g))
     with pytest.raises(RuntimeError, match="Missing"):
-        fresh.load_state_dict({name: one for name, one in weights.items() if "input_norm.bias" not in name})
+        fresh.load_state_dict(
+            {name: weight for name, weight in weights.items() if "input_norm.bias" not in name}
+        )
 
 
 @pytest.mark.parametrize("propagate", ["hidden", "features"])
@@ -133,7 +135,7 @@ def test_it_stays_on_its_device(propagate):
     s = BaselineSettings(batch_norm=True, input_dropout=0.5, propagate=propagate)
     net = grand.GRAND(g, s).to("meta")
     net.loss(g).backward()
-    assert all(one.grad.is_meta for one in net.parameters())
+    assert all(weight.grad.is_meta for weight in net.parameters())
 
 
 @pytest.mark.parametrize("propagate", ["hidden", "features"])

@@ -196,8 +196,10 @@ def test_graphmoes_noisy_gates_and_balance_loss(device, name, top):
     torch.manual_seed(1)
     noise = torch.zeros(60, 4, device=device)
     noise[g.train] = torch.randn(4, len(g.train), device=device).T
-    out, *totals = (one[g.train] for one in dense_mixture(last, convolution(first, x, a).relu(), a, noise))
-    balance = sum(one.sum(0).var() / one.sum(0).mean() ** 2 for one in totals)
+    out, *totals = (
+        array[g.train] for array in dense_mixture(last, convolution(first, x, a).relu(), a, noise)
+    )
+    balance = sum(array.sum(0).var() / array.sum(0).mean() ** 2 for array in totals)
     torch.manual_seed(1)
     same_with_gradients(model.loss(g), F.cross_entropy(out, g.y_train) + 3 * balance, model.parameters())
 
@@ -233,7 +235,7 @@ def test_jaccard_deletes_deeprobusts_edges(peer, binary, dense, monkeypatch):
 
 
 def test_jaccard_judges_raw_features_and_each_graph_anew():
-    binary = [replace(one, x=(one.x > 0).astype(np.float32)) for one in (toy(), toy(seed=1))]
+    binary = [replace(drawn, x=(drawn.x > 0).astype(np.float32)) for drawn in (toy(), toy(seed=1))]
     model, gcn = (MODELS[name](Inputs(binary[0]), SHAPE) for name in ("jaccard", "gcn"))
     gcn.load_state_dict(model.state_dict())
     for graph in binary:

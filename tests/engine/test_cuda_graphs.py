@@ -20,7 +20,9 @@ from models import GCN
 
 
 def dense_tensors(tree):
-    return [one for one in tree_leaves(tree) if isinstance(one, torch.Tensor) and one.layout == torch.strided]
+    return [
+        leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor) and leaf.layout == torch.strided
+    ]
 
 
 class MockGraph(TorchDispatchMode):
@@ -35,7 +37,7 @@ class MockGraph(TorchDispatchMode):
             return operation(*args, **kwargs or {})
         given = tree_map_only(torch.Tensor, torch.Tensor.detach, (args, kwargs or {}))  # in today's shapes
         if operation._schema.is_mutable or "batch_norm" in str(operation):
-            self.undo += [(one, one.clone()) for one in dense_tensors(given)]
+            self.undo += [(array, array.clone()) for array in dense_tensors(given)]
         out = operation(*args, **kwargs or {})
         self.calls.append((operation, *given, tree_map_only(torch.Tensor, torch.Tensor.detach, out)))
         return out
@@ -55,9 +57,9 @@ def mock_capture(graph, stream):
         with torch.random.fork_rng([]), graph:
             yield
     finally:
-        for one, before in reversed(graph.undo):
-            if 0 not in one.stride():
-                one.detach().copy_(before)
+        for array, before in reversed(graph.undo):
+            if 0 not in array.stride():
+                array.detach().copy_(before)
 
 
 @pytest.fixture

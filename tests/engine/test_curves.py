@@ -27,12 +27,12 @@ def logged(trainer, tmp_path):
 def scalars(folder):
     """{(name, step): value}. Each event lies between a header of 12 bytes and a checksum of 4."""
     (path,) = folder.glob("events.out.tfevents.*")
-    content, found = path.read_bytes(), {}
+    content, scalars = path.read_bytes(), {}
     while content:
         (length,) = struct.unpack_from("<Q", content)
         event, content = Event.FromString(content[12 : 12 + length]), content[16 + length :]
-        found |= {(one.tag, event.step): one.simple_value for one in event.summary.value}
-    return found
+        scalars |= {(entry.tag, event.step): entry.simple_value for entry in event.summary.value}
+    return scalars
 
 
 @pytest.mark.parametrize("method", [*METHODS, "adagcn"])

@@ -31,8 +31,10 @@ class OneDevice(TorchDispatchMode):
     """As on CUDA, only a scalar may join an operation from the host. The meta device is more lenient."""
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        arrays = [one for one in tree_leaves((args, kwargs)) if isinstance(one, torch.Tensor) and one.dim()]
-        assert len({one.device for one in arrays}) <= 1, f"{operation} mixes devices"
+        arrays = [
+            leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor) and leaf.dim()
+        ]
+        assert len({leaf.device for leaf in arrays}) <= 1, f"{operation} mixes devices"
         return operation(*args, **kwargs or {})
 
 
@@ -79,8 +81,8 @@ def two_epochs(model, g, uploads, learner=None):
                 *(METRICS[name](prediction, g.y_val) for name in METRICS if name != "roc-auc"),
             ]
     assert len(uploads.hosts) == before
-    assert all(one.is_meta for one in [*figures, *prediction.columns.values(), *model.parameters()])
-    assert all(one.grad.is_meta for one in (learner or model).parameters() if one.requires_grad)
+    assert all(array.is_meta for array in [*figures, *prediction.columns.values(), *model.parameters()])
+    assert all(array.grad.is_meta for array in (learner or model).parameters() if array.requires_grad)
 
 
 def test_these_checks_can_fail(uploads):
@@ -172,7 +174,7 @@ def test_cvae_dsknn_and_label_propagation(uploads, dense):
     with ReadAsOnes():  # the lengths of X̄'s rows go to the host, once
         nearest = train_dagcn.nearest_neighbours(graph.x, torch.ones(60, 4, device=META), 3, g)
     results = [*nearest.values(), alignment.propagate_labels(g, g.operator(), 2)]
-    assert all(one.is_meta for one in [*results, *(one.grad for one in model.parameters())])
+    assert all(array.is_meta for array in [*results, *(array.grad for array in model.parameters())])
 
 
 @pytest.mark.parametrize(

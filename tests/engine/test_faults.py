@@ -53,13 +53,13 @@ def finish(trainer, tmp_path):
 
 @pytest.fixture
 def steps(monkeypatch):
-    """Counts the backward passes of `fit`, checkpoints at each validation, and presses Ctrl-C at `stop`."""
+    """Counts the training steps, checkpoints at each validation, and presses Ctrl-C at `stop`."""
 
     class Steps:
         taken, stop = 0, None
 
     def backward(loss, **options):
-        if sys._getframe(1).f_globals is vars(training):
+        if sys._getframe(1).f_code.co_name == "step":  # of `fit`, or of a paper's own loop
             if Steps.taken == Steps.stop:
                 raise KeyboardInterrupt
             Steps.taken += 1
@@ -143,8 +143,8 @@ def test_two_at_once_with_closed_input_and_spaces_in_every_path(trainer, tmp_pat
     both = [
         subprocess.Popen(closed, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options) for _ in range(2)
     ]
-    (first, complaint), (second, other) = (one.communicate(timeout=300) for one in both)
-    assert [one.returncode for one in both] == [0, 0], complaint + other
+    (first, complaint), (second, other) = (process.communicate(timeout=300) for process in both)
+    assert [process.returncode for process in both] == [0, 0], complaint + other
     assert first == second  # down to the time of writing: each seed was trained once
     records = list(runs.read_all(home / "my runs"))
     assert records == [json.loads(line) for line in first.splitlines()]
@@ -235,9 +235,9 @@ def test_two_graphs_with_one_name_share_nothing(trainer, monkeypatch, tmp_path):
         write_tables(tmp_path / f"graph {n}" / "mine", toy(dense=True, seed=n)) for n in range(2)
     )
     flags = [*METHODS["dagcn"], *ON_CPU, "--dataset"]
-    one, other = (trainer(*flags, folder).records[0] for folder in (first, second))
-    assert one["dataset"] == other["dataset"] == "mine" and one["graph"] != other["graph"]
-    assert one["own"] and one["preset"] == "general" and len(list(runs.read_all(tmp_path / "out"))) == 2
+    record, other = (trainer(*flags, folder).records[0] for folder in (first, second))
+    assert record["dataset"] == other["dataset"] == "mine" and record["graph"] != other["graph"]
+    assert record["own"] and record["preset"] == "general" and len(list(runs.read_all(tmp_path / "out"))) == 2
 
     write_tables(first, toy(dense=True, seed=1))  # the same path with other content
     assert trainer(*flags, first).records == [other]

@@ -55,9 +55,11 @@ def always(monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
 
 
-def error(found, wanted):
-    found, wanted = (torch.cat([one.detach().flatten().float() for one in some]) for some in (found, wanted))
-    return float((found - wanted).norm() / wanted.norm())
+def error(actual, wanted):
+    actual, wanted = (
+        torch.cat([array.detach().flatten().float() for array in some]) for some in (actual, wanted)
+    )
+    return float((actual - wanted).norm() / wanted.norm())
 
 
 @pytest.mark.parametrize("batch_norm", [False, True])
@@ -75,7 +77,7 @@ def test_outputs_gradients_and_statistics_are_near_float32s(always, device, case
             (loss := model.loss(g)).backward()
             logits = model.eval()(g)
         assert (BF16 in seen.dtypes) == (name == "bf16") and logits.dtype == loss.dtype == torch.float32
-        gradients = [0 * one if one.grad is None else one.grad for one in model.parameters()]
+        gradients = [0 * weight if weight.grad is None else weight.grad for weight in model.parameters()]
         results[name] = [loss, *model.buffers()], [logits], gradients
     state, logits, gradients = map(error, results["bf16"], results["float32"])
     assert state < 0.01 and 0 < logits < 0.05
@@ -92,7 +94,7 @@ def test_blocks_in_bf16_against_autograd(device, monkeypatch, batch_norm, traini
     first = shaken(torch.nn.BatchNorm1d(20).to(device)).train(training)
     results = []
     for dtype in (BF16, torch.float32):
-        z, *weights = (one.to(dtype, copy=True).requires_grad_() for one in drawn[:3])
+        z, *weights = (array.to(dtype, copy=True).requires_grad_() for array in drawn[:3])
         norm = deepcopy(first)
         torch.manual_seed(1)
         h = low_memory.Deferred(z, norm if batch_norm else None, 0.3, training)
@@ -101,11 +103,11 @@ def test_blocks_in_bf16_against_autograd(device, monkeypatch, batch_norm, traini
         else:
             active = (norm(z) if batch_norm else z).relu() * (h.keep * h.scale if training else 1)
             outs = [active @ weight for weight in weights]
-        torch.autograd.backward(outs, [one.to(dtype) for one in drawn[3:]])
+        torch.autograd.backward(outs, [array.to(dtype) for array in drawn[3:]])
         learnt = [z, *weights, *norm.parameters()] if batch_norm else [z, *weights]
-        results.append([*outs, *(one.grad for one in learnt), norm.running_var])
-    for found, wanted in zip(*results, strict=True):
-        assert error([found], [wanted]) < 0.01
+        results.append([*outs, *(array.grad for array in learnt), norm.running_var])
+    for actual, wanted in zip(*results, strict=True):
+        assert error([actual], [wanted]) < 0.01
 
 
 def test_a_bias_that_batch_norm_cancels_does_not_wander(always):
@@ -142,7 +144,7 @@ def test_every_method_trains_in_bf16(always, case, dense):
         model, _ = script.train(g, s)
     assert BF16 in seen.dtypes or case == "sgc" or not dense  # only features and hidden layers are wide
     assert model.predict(g).probabilities.isfinite().all()
-    assert BF16 not in {one.dtype for one in model.state_dict().values()}
+    assert BF16 not in {weight.dtype for weight in model.state_dict().values()}
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ def fraud(nodes=1200, every=25):
 def recalls(run):
     graph = run.graph
     answers, y = run.probabilities().argmax(1)[graph.test], graph.y[graph.test]
-    return [np.mean(answers[y == one] == one) for one in (0, 1)]
+    return [np.mean(answers[y == label] == label) for label in (0, 1)]
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -64,7 +64,7 @@ def test_only_a_users_training_labels_decide():
     even = graph.y.copy()
     even[graph.train] = np.arange(len(graph.train)) % 2
     named = replace(graph, name="cora", split=data.describe("cora").split)
-    assert [oversamples(one) for one in (graph, replace(graph, y=even), named)] == [True, False, False]
+    assert [oversamples(case) for case in (graph, replace(graph, y=even), named)] == [True, False, False]
 
 
 def test_repeats_even_out_the_classes_and_touch_no_other_node():

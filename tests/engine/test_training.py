@@ -104,9 +104,9 @@ def test_test_labels_change_nothing_but_the_test_score(trainer, monkeypatch, tmp
     y = graph.y.copy()
     y[graph.test] = np.random.default_rng(0).integers(graph.classes, size=len(graph.test))
     records, weights = [], []
-    for number, one in enumerate([graph, replace(graph, y=y)]):
+    for number, case in enumerate([graph, replace(graph, y=y)]):
         monkeypatch.setenv("GRAPH_CACHE", str(tmp_path / f"cache {number}"))
-        monkeypatch.setattr(cli, "load_graph", lambda args, seed, one=one: one)
+        monkeypatch.setattr(cli, "load_graph", lambda args, seed, case=case: case)
         records += trainer(*METHODS[method], "--json", "--save", tmp_path / "model.pt").records
         weights.append(tensor_files.load(tmp_path / "model.pt", "checkpoint")["weights"])
     assert records[0]["test_acc"] != records[1]["test_acc"]

@@ -140,10 +140,10 @@ def test_what_cannot_be_run_here_is_no_pass(made, check, monkeypatch):
 
 
 def test_cells_are_chosen_by_time_or_by_name():
-    found = cells.arrange([*seeds(), record("gat", seconds=2), record("gat", "photo", seconds=1)]).tested
+    tested = cells.arrange([*seeds(), record("gat", seconds=2), record("gat", "photo", seconds=1)]).tested
 
     def chosen(*words, under=None):
-        return [f"{cell['method']} {cell['dataset']}" for cell in recheck.choose(found, words, under)]
+        return [f"{cell['method']} {cell['dataset']}" for cell in recheck.choose(tested, words, under)]
 
     assert chosen() == ["gat photo", "gat cora"]
     assert chosen("cora") == chosen("cora", "gat", "gcn") == ["gat cora", "gcn cora"]

@@ -27,7 +27,7 @@ def settings(**changes):
 
 def gates(model):
     return torch.cat(
-        [one.detach().flatten() for one in (*model.first.parameters(), *model.second.parameters())]
+        [weight.detach().flatten() for weight in (*model.first.parameters(), *model.second.parameters())]
     )
 
 

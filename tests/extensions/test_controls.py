@@ -38,7 +38,7 @@ def test_the_average_is_the_mean_of_experts_trained_apart(g):
     s = Settings(variant="average", experts="mlp,sgc,gcn", epochs=8, lr=0.01)
     torch.manual_seed(0)
     prediction = mowst.train(g, s)[0].eval().predict(g)
-    own = [one.predict(g).probabilities for one in apart(g, s, "mlp", "sgc", "gcn")]
+    own = [expert.predict(g).probabilities for expert in apart(g, s, "mlp", "sgc", "gcn")]
     assert prediction.chances is None
     close(prediction.probabilities, sum(own) / 3)
 
@@ -53,7 +53,9 @@ def test_alone_is_the_gnn_by_plain_cross_entropy(g):
 
 def test_alone_gets_the_epochs_that_mowsts_gnn_gets(trainer):
     flags = [*BRIEF, "--patience", 0, "--round-patience", 9, "--pretrain", "strong"]
-    alone, in_turn = (trainer(mowst, *flags, "--variant", one).records[0] for one in ("alone", "in-turn"))
+    alone, in_turn = (
+        trainer(mowst, *flags, "--variant", variant).records[0] for variant in ("alone", "in-turn")
+    )
     assert alone["method"] == "mowst-alone-gcn"
     assert alone["epochs"] == 12 * (1 + 2) and in_turn["epochs"] == 12 * (1 + 2 * 2)
 

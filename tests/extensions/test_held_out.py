@@ -29,9 +29,9 @@ def g():
 
 
 def test_each_training_label_is_hidden_once(g):
-    found = list(folds.folds(g, 3))
-    assert sorted(torch.cat([rows for _, rows in found]).tolist()) == sorted(g.train.tolist())
-    for fewer, rows in found:
+    shares = list(folds.folds(g, 3))
+    assert sorted(torch.cat([rows for _, rows in shares]).tolist()) == sorted(g.train.tolist())
+    for fewer, rows in shares:
         assert (fewer.y[rows] < 0).all() and len(fewer.train) + len(rows) == len(g.train)
         assert np.ptp(g.y[rows].bincount(minlength=g.classes).numpy()) <= 1
 
@@ -67,14 +67,14 @@ def test_the_fit_reaches_a_known_minimum():
 
 def test_the_signals_by_hand(g):
     mlp = MODELS["mlp"](g, Settings())
-    a, p, found = g.operator().dense(), mlp.eval()(g).softmax(1), held_out_gate.ooc_signals(mlp, g)
+    a, p, signals = g.operator().dense(), mlp.eval()(g).softmax(1), held_out_gate.ooc_signals(mlp, g)
     y = torch.zeros(g.nodes, g.classes)
     for _ in range(4):
         y = (0.9 * a @ y + 0.1 * y).clamp(max=1)
         y[g.train] = torch.eye(g.classes)[g.y_train]
     y = (y / y.sum(1, keepdim=True)).nan_to_num()
-    close(found[:3], torch.stack([(a @ a @ p * y).sum(1), (p * y).sum(1), (a > 0).sum(1).log() / 5]))
-    assert torch.equal(found[3] == 1, (a[:, g.train] > 0).any(1))
+    close(signals[:3], torch.stack([(a @ a @ p * y).sum(1), (p * y).sum(1), (a > 0).sum(1).log() / 5]))
+    assert torch.equal(signals[3] == 1, (a[:, g.train] > 0).any(1))
 
 
 def test_signals_need_the_labels(g):

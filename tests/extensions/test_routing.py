@@ -40,13 +40,17 @@ def mowst(experts="mlp,gcn", device="cpu", kind="sparse", **settings):
 def check_against_full_pass(g, model, serve):
     outputs, rows = model.outputs(g, None), torch.tensor(QUERY, device=g.device)
     threshold = outputs[0].c[rows].sort().values[3:6].mean().item()
-    keeps = torch.stack([*(one.c > threshold for one in outputs[:-1]), torch.ones_like(outputs[0].c) > 0])
+    keeps = torch.stack(
+        [*(output.c > threshold for output in outputs[:-1]), torch.ones_like(outputs[0].c) > 0]
+    )
     for query in (rows, None):
         nodes = torch.arange(g.nodes, device=g.device) if query is None else query
         prediction, work = Router(model, g, threshold=threshold, serve=serve)(query)
         expert = keeps.int().argmax(0)[nodes]
         assert torch.equal(prediction.columns["expert"], expert)
-        close(prediction.probabilities, torch.stack([one.log_p.exp() for one in outputs])[expert, nodes])
+        close(
+            prediction.probabilities, torch.stack([output.log_p.exp() for output in outputs])[expert, nodes]
+        )
         close(prediction.columns["confidence"], outputs[0].c[nodes])
         assert work.asked == [(expert >= m).sum().item() for m in range(len(outputs))]
         assert 0 < work.asked[1] < len(nodes)
@@ -80,7 +84,7 @@ def test_expected_routing_is_what_records_score_and_the_mean_of_sampling(experts
     rows = torch.tensor(QUERY).repeat(2000)
     drawn, again, other = (Router(model, g, "sampled", seed=seed)(rows)[0] for seed in (1, 1, 2))
     shares = torch.nn.functional.one_hot(drawn.columns["expert"]).view(2000, len(QUERY), -1).float().mean(0)
-    close(shares.T, mixing_weights([one.c for one in model.outputs(g, torch.tensor(QUERY))]), 0.04)
+    close(shares.T, mixing_weights([output.c for output in model.outputs(g, torch.tensor(QUERY))]), 0.04)
     assert torch.equal(drawn.probabilities, again.probabilities)
     assert not torch.equal(drawn.columns["expert"], other.columns["expert"])
 
@@ -99,7 +103,7 @@ def test_the_work_is_that_of_the_receptive_field():
     reads = graph.adj.toarray() + np.eye(g.nodes) > 0
     near = reads[[3, 64]].any(0)
     plain, quick = (
-        Router(model, g, threshold=1, serve=one)(torch.tensor([3, 64]))[1] for one in (False, True)
+        Router(model, g, threshold=1, serve=serve)(torch.tensor([3, 64]))[1] for serve in (False, True)
     )
     assert plain.nodes == quick.nodes == near.sum() + 2
     assert quick.edges == reads[[3, 64]].sum() and plain.edges == quick.edges + reads[near].sum()

@@ -147,7 +147,10 @@ def test_a_bad_flag_gives_one_line(trainer, monkeypatch, tmp_path, script, flags
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_every_flag_has_help(trainer, script):
     shown = trainer(script, "--help").out
-    assert all(settings.flag(one.name) in shown and one.metadata["help"] for one in fields(script.Settings))
+    assert all(
+        settings.flag(declared.name) in shown and declared.metadata["help"]
+        for declared in fields(script.Settings)
+    )
     assert all(action.help for action in cli.parser_for(script.TRAINER, "")._actions)
 
 

@@ -64,7 +64,7 @@ def test_lines_table_record_and_figures_agree(brief, tmp_path, capsys):
     assert formula == pytest.approx(plots.theorem2(shelf).axes[0].lines[0].get_ydata()[2], abs=1e-4)
 
     as_cora = [
-        seeds()[0] | one | {"dataset": "cora", "split": "public", "changed": {}} for one in cell.records
+        seeds()[0] | stored | {"dataset": "cora", "split": "public", "changed": {}} for stored in cell.records
     ]
     text = "".join(map(export.markdown, items.tables(cells.arrange(as_cora)).values()))
     assert f"| {np.mean([line['uc_test'] for line in lines[::3]]):.0f} ±" in text and "*633*" in text
@@ -92,12 +92,12 @@ def counted(graph, out):
 def test_unreached_nodes_are_ooc_unless_the_authors_rule_is_chosen(brief, tmp_path):
     graph = data.load("synthetic")
     alone = replace(graph, adj=adjacency(graph.train[:-1], graph.train[1:], graph.nodes))
-    found = counted(alone, tmp_path)
-    assert found["unreached_test"] == len(graph.test)
-    assert found["counts"]["strict"]["original"]["uc_test"] == 0
+    details = counted(alone, tmp_path)
+    assert details["unreached_test"] == len(graph.test)
+    assert details["counts"]["strict"]["original"]["uc_test"] == 0
     said_zero = alignment.mlp_probabilities(Inputs(alone), 0)[graph.test].argmax(1) == 0
-    assert found["counts"]["released"]["original"]["uc_test"] == said_zero.sum() > 0
-    assert found["by_distance"]["nodes"] == [0] * 6 + [graph.nodes - len(graph.train)]
+    assert details["counts"]["released"]["original"]["uc_test"] == said_zero.sum() > 0
+    assert details["by_distance"]["nodes"] == [0] * 6 + [graph.nodes - len(graph.train)]
 
 
 def test_test_labels_change_nothing(brief, tmp_path):
@@ -161,8 +161,8 @@ def test_unreached_on_a_path():
 
 def test_simulation_follows_the_poisson_limit_and_the_formula_does_not():
     n, m, q = 20_000, 40_000, 1_000
-    found = ooc.theorem2_sweep(ooc.random_graph(n, m, np.random.default_rng(1)), m, q, 0)
-    s, d, at = q / n, 2 * m / n, found["labels"].index(q)
+    sweep = ooc.theorem2_sweep(ooc.random_graph(n, m, np.random.default_rng(1)), m, q, 0)
+    s, d, at = q / n, 2 * m / n, sweep["labels"].index(q)
     limit = (1 - s) * np.exp(-d * (1 - (1 - s) * np.exp(-d * s)))
-    assert [found["random_graph"][at], found["real_graph"][at]] == pytest.approx([limit] * 2, abs=0.01)
-    assert found["formula"][at] > limit + 0.15
+    assert [sweep["random_graph"][at], sweep["real_graph"][at]] == pytest.approx([limit] * 2, abs=0.01)
+    assert sweep["formula"][at] > limit + 0.15

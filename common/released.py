@@ -62,4 +62,5 @@ def completed(method: str, stored: Mapping[str, Any], settings_class: type | Non
     """
     meanings = MEANINGS[method if method in MEANINGS else methods.script_of(method)[0]]
     names = {field.name for field in fields(settings_class)} if settings_class else meanings.keys()
-    return {name: value for name, value in meanings.items() if name in names} | dict(stored)
+    lacking = {name: value for name, value in meanings.items() if name in names and name not in stored}
+    return dict(stored) | lacking

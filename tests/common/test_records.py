@@ -141,5 +141,7 @@ def test_a_record_names_the_commit_and_only_inside_this_checkout(tmp_path):
 def test_records_go_beside_a_checkout_and_never_into_an_installed_copy(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     assert files.runs_dir() == ROOT / "runs" and (ROOT / "train_mowst.py").is_file()
-    monkeypatch.setattr(files, "ROOT", tmp_path / "site-packages" / "mowst_dagcn" / "scripts")
+    (installed := tmp_path / "mowst_dagcn").mkdir()
+    (installed / "__init__.py").touch()
+    monkeypatch.setattr(files, "ROOT", installed)
     assert files.runs_dir() == tmp_path / "runs"

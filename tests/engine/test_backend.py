@@ -82,7 +82,7 @@ def test_outputs_and_gradients_of_every_method(real_packages, device, case, kind
         g = Inputs(toy(**KINDS[kind]), device)
         model = shaken(script.build(g, script.Settings(**settings)))
         loss = model.loss(g)
-        learnt = [one for one in model.parameters() if one.requires_grad]
+        learnt = [weight for weight in model.parameters() if weight.requires_grad]
         return [loss, *torch.autograd.grad(loss, learnt, materialize_grads=True), model.eval()(g)]
 
     on_both(compute)

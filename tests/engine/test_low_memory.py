@@ -45,7 +45,7 @@ def test_outputs_gradients_and_statistics_are_the_ordinary_ones(device, monkeypa
         model = deepcopy(first)
         losses = [model.loss(g), model.loss(g)]
         sum(losses).backward()
-        gradients = [one.grad for one in model.parameters()]
+        gradients = [weight.grad for weight in model.parameters()]
         results.append([*losses, *gradients, *model.buffers(), model.eval()(g)])
     for ordinary, low in zip(*results, strict=True):
         close(low, ordinary, 1e-4)
@@ -58,9 +58,11 @@ def test_less_waits_for_the_backward_pass(device, name):
 
     def hidden_arrays_kept():
         saved = []
-        with torch.autograd.graph.saved_tensors_hooks(lambda one: saved.append(one) or one, lambda one: one):
+        with torch.autograd.graph.saved_tensors_hooks(
+            lambda array: saved.append(array) or array, lambda array: array
+        ):
             model.loss(g)
-        return len({one.data_ptr() for one in saved if one.shape == (g.nodes, 20)})
+        return len({array.data_ptr() for array in saved if array.shape == (g.nodes, 20)})
 
     ordinary = hidden_arrays_kept()
     g.low_memory = True
@@ -178,13 +180,15 @@ def test_a_run_that_runs_out_is_freed_and_ends_the_same_in_low_memory_mode(
 
     monkeypatch.setattr(training.Phase, "record", scarce)
     monkeypatch.setattr(training, "SAVE_EVERY", 0 if saved else 1e9)
-    monkeypatch.setattr(torch.cuda, "empty_cache", lambda: emptied.append([one() for one in failed]))
+    monkeypatch.setattr(
+        torch.cuda, "empty_cache", lambda: emptied.append([attempted() for attempted in failed])
+    )
     done = trainer(*flags)
     (again,) = done.records
     assert emptied == [[None] * len(failed)] and "trying again in low-memory mode" in done.err
     assert next(validations) - 1 == whole["epochs"] + (1 if saved else at)
     assert again["low_memory"] and (again["id"], again["epochs"]) == (whole["id"], whole["epochs"])
-    losses = (one["details"]["curve"]["val_loss"] for one in (again, whole))
+    losses = (attempted["details"]["curve"]["val_loss"] for attempted in (again, whole))
     assert next(losses) == pytest.approx(next(losses), abs=0.002) and again["val_acc"] == whole["val_acc"]
 
 

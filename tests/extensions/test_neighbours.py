@@ -37,10 +37,10 @@ def test_with_every_node_a_candidate_it_is_exact(device, monkeypatch, dense, fea
     monkeypatch.setattr(neighbours, "BLOCK", 700)
     graph = toy(nodes=60, features=features, dense=dense)
     g, x_bar = Inputs(graph, device), torch.randn(60, 6, device=device) if virtual else None
-    found, exact = (
-        dsknn_graph(graph.x, x_bar, k, g, one) for one in (approximate_neighbours, nearest_neighbours)
+    approximate, exact = (
+        dsknn_graph(graph.x, x_bar, k, g, search) for search in (approximate_neighbours, nearest_neighbours)
     )
-    close(torch.tensor(found.toarray()), torch.tensor(exact.toarray()))
+    close(torch.tensor(approximate.toarray()), torch.tensor(exact.toarray()))
 
 
 def test_recall_on_real_words(real):
@@ -97,7 +97,10 @@ def test_sparse_features_stay_sparse():
 @pytest.mark.parametrize("preset", ["general", "released"])
 def test_presets_approximate_only_above_the_papers_sizes(trainer, preset):
     graphs = [toy(nodes=nodes, features=2, dense=True) for nodes in (34_493, presets.MANY_NODES)]
-    assert [presets.resolve(trainer, one, preset, {}).settings.approximate for one in graphs] == [False, True]
+    assert [presets.resolve(trainer, graph, preset, {}).settings.approximate for graph in graphs] == [
+        False,
+        True,
+    ]
 
 
 @TRAINERS

@@ -24,7 +24,8 @@ EXPERTS = [
     for name, make in MODELS.items()
     if getattr(type(make(PLAIN, train_baseline.Settings())), "loss", None) is Network.loss
 ]
-COUNTED = [name for name in EXPERTS if name != "jaccard"]  # which reads a graph of its own
+UNCOUNTED = ("jaccard", "tunedgnn-gcn", "tunedgnn-sage")  # a graph of its own; no lean form
+COUNTED = [name for name in EXPERTS if name not in UNCOUNTED]
 QUERY = [7, 199, 3, 120, 7, 64, 31, 198, 90, 12]  # unsorted, with a repeat and both isolated nodes
 
 
@@ -165,7 +166,7 @@ class HalfSeen(ByHand):
         return inputs.pick(h.index_add(0, target, h[source]), rows)
 
 
-@pytest.mark.parametrize("strong", ["jaccard", "by-hand", "half-seen"])
+@pytest.mark.parametrize("strong", [*UNCOUNTED, "by-hand", "half-seen"])
 def test_work_that_cannot_be_seen_is_not_reported_as_none(strong, monkeypatch):
     monkeypatch.setitem(MODELS, "by-hand", ByHand)
     monkeypatch.setitem(MODELS, "half-seen", HalfSeen)

@@ -85,6 +85,7 @@ def test_groups_add_up_and_leave_the_run_alone(trainer):
     flags = [*METHODS["gcn"], "--json", "--device", "cpu"]
     (plain,), (grouped,) = trainer(*flags).records, trainer(*flags, "--groups").records
     groups = grouped["details"]["test"].pop("groups")
+    assert grouped["details"]["test"].pop("quality")["confusion"]
     assert grouped["details"]["test"] == plain["details"]["test"] and grouped["epochs"] == plain["epochs"]
     for pair in [("uc", "ooc"), ("uc_released", "ooc_released"), ("lpa_right", "lpa_wrong")]:
         right = sum(groups[name]["nodes"] * groups[name]["acc"] for name in pair)
@@ -165,11 +166,12 @@ def test_every_table_names_real_graphs_and_resolves(resolve, script):
         naming = "variant" if section in train_mowst.VARIANTS else naming
         given = {naming: section} if naming and section != "all" else {}
         for level in " ".join(entries).split():
-            assert level in levels or level in data.NAMES
+            name, _, split = level.partition("/")
+            assert level in levels or (name in data.NAMES and split in ("", *data.splits.KINDS))
+            graph = named("synthetic" if level in levels else name)
+            graph = replace(graph, split=split or graph.split)
             for preset in ("general", "released", "paper"):
-                assert (
-                    resolve(script, "synthetic" if level in levels else level, preset, **given).changed == {}
-                )
+                assert resolve(script, graph, preset, **given).changed == {}
 
 
 @pytest.mark.parametrize(

@@ -74,12 +74,13 @@ def network_named(name: str) -> type[Network]:
 
 @cache
 def as_network(kind: type) -> type[Network]:
+    own_settings = keywords(kind)
     if not issubclass(kind, nn.Module):
         raise UserError(f"{kind.__name__} is not a torch.nn.Module. Derive it from that.")
     if issubclass(kind, Network):
 
         def build(self: Network, g: Inputs, s: Any) -> None:
-            kind.__init__(self, g, s, **{name: getattr(s, name) for name in keywords(kind)})
+            kind.__init__(self, g, s, **{name: getattr(s, name) for name in own_settings})
 
         return type(kind.__name__, (kind,), {"__init__": build})
 

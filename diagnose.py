@@ -215,7 +215,7 @@ def answers(graph: Graph, records: Sequence[runs.Record]) -> dict[str, Any]:
         "confusion": quality.confusion(seeds, graph.classes)[largest][:, largest].toarray(),
         # Points for a plot: x and y in %, and the share of the nodes that the point stands for.
         "calibration": np.column_stack([100 * expected / nodes, 100 * right / nodes, nodes / nodes.sum()]),
-        "calibration_error": 100 * np.abs(expected - right).sum() / nodes.sum(),
+        "calibration_error": quality.calibration_error(bins),
         "answered": np.column_stack([100 * answered / answered[0], 100 * right_answers / answered]),
     }
 

@@ -7,9 +7,10 @@
 Each adds the rows that its file in results/regions/ lacks, and prints the means. Delete it to start afresh.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -131,19 +132,23 @@ MEASURES = {  # the function, its graphs, and its seeds. The design used seeds f
 }
 
 
-def main() -> None:
-    parser = cli.Parser(__doc__)
-    parser.add_argument("measure", nargs="?", choices=MEASURES, default="regions")
-    chosen = parser.parse_args().measure
-    measure, names, seeds = MEASURES[chosen]
-    path = ROOT / "results" / "regions" / f"{chosen}.csv"
+def completed(path: Path, measure: Callable, names: Sequence[str], seeds: int) -> pd.DataFrame:
+    """The table in this CSV file, once the rows of each graph and seed that it lacks have been added."""
     path.parent.mkdir(exist_ok=True)
     rows = pd.read_csv(path).to_dict("records") if path.exists() else []
     for seed, name in product(range(seeds), names):
         if not any((row["graph"], row["seed"]) == (name, seed) for row in rows):
             rows += [{"graph": name, "seed": seed} | row for row in measure(name, seed)]
             pd.DataFrame(rows).to_csv(path, index=False, float_format="%.2f")
-    print(pd.read_csv(path).groupby("graph", sort=False).mean().round(1).to_string())
+    return pd.read_csv(path)
+
+
+def main() -> None:
+    parser = cli.Parser(__doc__)
+    parser.add_argument("measure", nargs="?", choices=MEASURES, default="regions")
+    chosen = parser.parse_args().measure
+    rows = completed(ROOT / "results" / "regions" / f"{chosen}.csv", *MEASURES[chosen])
+    print(rows.drop(columns="seed").groupby("graph", sort=False).mean().round(1).to_string())
 
 
 if __name__ == "__main__":

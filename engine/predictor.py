@@ -35,9 +35,7 @@ class Predictor:
     trainer: Trainer
     s: Any
     thresholds: Thresholds | None  # an older checkpoint has none
-    new: (
-        np.ndarray | None
-    )  # (N,) True for the nodes that training's graph lacked; None if there is no telling
+    new: np.ndarray | None  # (N,) True for the nodes that training's graph lacked; None if unknown
 
     @classmethod
     def of(cls, trained: Trained, trainer: Trainer, s: Any) -> Self:
@@ -176,7 +174,7 @@ class Predictor:
 
         if hasattr(self.model, "votes"):
             votes = self.model.votes(self.g).items()
-            return [vote(name, p[node]) | {"weight": weights[node].item()} for name, (p, weights) in votes]
+            return [vote(name, p[node]) | {"weight": w[node].item()} for name, (p, w) in votes if w[node]]
         parts = self.prediction(np.array([node])).parts
         return [vote(name, p[0]) for name, p in parts.items()]
 

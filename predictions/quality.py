@@ -44,15 +44,25 @@ def top_shares(scores: np.ndarray, shares: Sequence[float]) -> np.ndarray:
     return -np.quantile(-scores, shares, method="inverted_cdf")
 
 
+def calibration(sureness: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """(BINS, 3) by bin of probability: the nodes, their summed probability, and how many are right."""
+    bins = (sureness * BINS).astype(int).clip(0, BINS - 1)
+    return np.column_stack([np.bincount(bins, weights, BINS) for weights in (None, sureness, right)])
+
+
+def calibration_error(bins: np.ndarray) -> float:
+    """The gap in points between a bin's mean probability and its accuracy, as a mean over the nodes."""
+    nodes, expected, right = bins.T
+    return float(100 * np.abs(expected - right).sum() / nodes.sum())
+
+
 def figures(answers: Answers, y: np.ndarray) -> Figures:
     """Counts that can be added up over seeds. docs/formats.md describes them."""
     sureness, right = answers.probability_of(answers.classes), answers.classes == y
     pairs, counts = np.unique(np.column_stack([y, answers.classes]), axis=0, return_counts=True)
-    bins = (sureness * BINS).astype(int).clip(0, BINS - 1)
-    calibration = [np.bincount(bins, weights, BINS) for weights in (None, sureness, right)]
     return {
         "confusion": np.column_stack([pairs, counts]).tolist(),
-        "calibration": np.column_stack(calibration).round(3).tolist(),
+        "calibration": calibration(sureness, right).round(3).tolist(),
         "answered": operating_points(sureness, right, top_shares(sureness, SHARES)).round(4).tolist(),
         "thresholds": None if answers.thresholds is None else answers.thresholds.round(4).tolist(),
     }

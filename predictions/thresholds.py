@@ -136,7 +136,7 @@ def decide(
 
 def abstain(decision: Decision, least: float) -> None:
     decision.answered = decision.answers.probability_of(decision.answers.classes) >= least
-    decision.notes.append(f"{np.sum(~decision.answered):,} rows below probability {least:.4g} are unanswered")
+    decision.notes.append(f"rows unanswered, below probability {least:.4g}: {np.sum(~decision.answered):,}")
 
 
 def add_sets(decision: Decision, coverage: float, fitted: Thresholds, on: str) -> None:

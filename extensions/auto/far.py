@@ -45,9 +45,13 @@ class FarMixer(nn.Module):
         self.usual_density: Tensor = nn.Buffer(torch.zeros(()))  # a node with less is partly far
         self.usual_shares: Tensor = nn.Buffer(torch.full((classes,), 1 / classes))  # of p, on validation
 
+    @property
+    def is_fitted(self) -> bool:
+        return bool(self.usual_density > 0)
+
     def farness(self, graph: Graph) -> Tensor:
         """(N,) this mixer's share of each answer: 1 with no label near, 0 with the usual density."""
-        if not self.usual_density > 0:
+        if not self.is_fitted:
             return torch.zeros(graph.nodes)
         density = label_densities(graph)[int(self.hops.clamp(1, MOST_HOPS)) - 1]
         return (1 - torch.from_numpy(density).float() / self.usual_density).clamp(0, 1)

@@ -5,7 +5,6 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from common.runs import Record
@@ -14,19 +13,13 @@ from extensions.auto import far
 from extensions.auto.mixing import UNREFITTED
 from extensions.auto.model import Mixture
 from extensions.auto.schedule import Outcome
-
-BINS = 10
+from predictions import quality
 
 
 def rows(outcomes: Sequence[Outcome], model: Mixture) -> list[dict[str, Any]]:
     """A row for each expert. Its weights, near the labels and far from them, are shares of their sums."""
-
-    def shares(weights: Tensor) -> dict[str, float]:
-        names = [expert.name for expert in model.members]
-        return dict(zip(names, (weights / weights.sum()).tolist(), strict=True))
-
-    near = shares(model.mixer.weights)
-    apart = shares(model.far.mixer.weights) if model.far.usual_density else near
+    names = [expert.name for expert in model.members]
+    near, apart = (dict(zip(names, shares.tolist(), strict=True)) for shares in model.shares())
     return [
         {
             "name": outcome.expert.name,
@@ -78,12 +71,9 @@ def lines(records: list[Record]) -> list[str]:
     return [f"  {line}".rstrip() for line in text]
 
 
-def calibration_error(prediction: Prediction, y: Tensor) -> Tensor:
-    """The gap between the top probability and how often it is right, as a mean over bins of the former."""
+def calibration_error(prediction: Prediction, y: Tensor) -> float:
     top, answer = prediction.probabilities.max(1)
-    bins = (top * BINS).long().clamp(max=BINS - 1)
-    gaps = torch.zeros(BINS, device=y.device).index_add_(0, bins, top - (answer == y).float())
-    return gaps.abs().sum() / len(y)
+    return quality.calibration_error(quality.calibration(top.cpu().numpy(), (answer == y).cpu().numpy()))
 
 
 def figures(prediction: Prediction, y: Tensor, metric: str) -> dict[str, Any]:
@@ -91,13 +81,11 @@ def figures(prediction: Prediction, y: Tensor, metric: str) -> dict[str, Any]:
     parts = {name: replace(prediction, probabilities=p) for name, p in prediction.parts.items()}
     return {
         "loss": round(prediction.loss(y).item(), 4),
-        "calibration_error": round(100 * calibration_error(prediction, y).item(), 3),
+        "calibration_error": round(calibration_error(prediction, y), 3),
         "parts": {name: round(100 * accuracy(part, y).item(), 4) for name, part in parts.items()},
         "scores": {name: round(100 * METRICS[metric](part, y).item(), 4) for name, part in parts.items()},
         "losses": {name: round(part.loss(y).item(), 4) for name, part in parts.items()},
         # Nodes on which both it and the mixture are right, so that a comparison can be paired by node
         "both_right": {name: int(part.right(y) @ prediction.right(y)) for name, part in parts.items()},
-        "calibration_errors": {
-            name: round(100 * calibration_error(part, y).item(), 3) for name, part in parts.items()
-        },
+        "calibration_errors": {name: round(calibration_error(part, y), 3) for name, part in parts.items()},
     }

@@ -73,8 +73,8 @@ class Mixture(Network):
 
     def has_weight(self, far_nodes: bool = True) -> Tensor:
         """(M,) which experts count in some answer, on a graph with far nodes or on one without."""
-        among_far = far_nodes and bool(self.far.usual_density > 0)
-        return (self.mixer.weights > 0) | (among_far & (self.far.mixer.weights > 0))
+        near, apart = self.shares()
+        return (near > 0) | (far_nodes & (apart > 0))
 
     def keep(self, members: Sequence[Outcome], graph: Graph) -> None:
         """Keep the experts of `has_weight`, and of the graph's ids and labels only what they read."""
@@ -142,10 +142,15 @@ class Mixture(Network):
 
         return pick(g.cached(self, for_all_nodes), rows)
 
+    def shares(self) -> tuple[Tensor, Tensor]:
+        """(M,) each member's share of the weight near the labels, and far from them."""
+        near, apart = (mixer.weights / mixer.weights.sum() for mixer in (self.mixer, self.far.mixer))
+        return near, apart if self.far.is_fitted else near
+
     def votes(self, g: Inputs) -> dict[str, tuple[Tensor, Tensor]]:
         """Each expert's (N, C) probabilities, and its (N,) share of the weight at each node."""
         inputs = self.reader.read(g.graph)
-        near, apart = (mixer.weights / mixer.weights.sum() for mixer in (self.mixer, self.far.mixer))
+        near, apart = self.shares()
         shares = near[:, None].lerp(apart[:, None], self.far.farness(inputs.graph))  # (M, N)
         p = mixing.tempered(self.logits(g, inputs), self.mixer.sharpness).exp()
         return {expert.name: (p[m], shares[m]) for m, expert in enumerate(self.members) if shares[m].any()}
@@ -170,7 +175,7 @@ class Mixture(Network):
         """
         if not any(expert.reads_nodes for expert in self.members):
             return {}
-        has_mixer = bool(self.far.usual_density > 0)
+        has_mixer = self.far.is_fitted
         is_far = self.far.farness(graph).numpy() > 0.5 if has_mixer else far.label_densities(graph)[-1] == 0
         is_far[graph.train] = False
         of_answers = prediction.probabilities.gather(1, prediction.choices()[:, None]).cpu().numpy()[is_far]

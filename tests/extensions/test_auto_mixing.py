@@ -127,8 +127,8 @@ def test_a_regions_share_of_a_rare_class_is_estimated_up_to_equality(share, assu
 def test_the_calibration_error():
     top = torch.tensor([0.55, 0.55, 0.95, 0.95, 1.0])
     prediction, y = Prediction(torch.stack([top, 1 - top], 1)), torch.tensor([0, 0, 0, 1, 0])
-    assert leaderboard.calibration_error(prediction, y) == pytest.approx((2 * 0.45 + 0.9) / 5)
+    assert leaderboard.calibration_error(prediction, y) == pytest.approx(100 * (2 * 0.45 + 0.9) / 5)
 
     truth = 2 * torch.randn(20_000, 4)
     errors = [leaderboard.calibration_error(Prediction((t * truth).softmax(1)), drawn(truth)) for t in (1, 3)]
-    assert errors[0] < 0.015 and errors[1] > 0.1
+    assert errors[0] < 1.5 and errors[1] > 10

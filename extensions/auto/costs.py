@@ -29,7 +29,7 @@ class Cost:
 
 def of_signals(g: Inputs) -> float:
     """Seconds for the components and the structure, which experts share."""
-    wedges = min((g.graph.degree.astype(float) ** 2).sum(), signals.MOST_WEDGES)
+    wedges = min(float((g.graph.degree.astype(float) ** 2).sum()), signals.MOST_WEDGES)
     return (40 * wedges + 100 * g.graph.adj.nnz + 25 * g.graph.x.size) / 1e9
 
 

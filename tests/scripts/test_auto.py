@@ -138,6 +138,16 @@ def test_an_interrupted_run_resumes_to_the_same_model(auto, monkeypatch, steps):
     assert not list(Path("out/unfinished").glob("*/"))
 
 
+def test_each_finished_expert_is_recalled_after_an_interruption(auto, trained, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(mixing, "with_ablations", interrupt)
+        auto(SIX, status=130)
+    assert "damaged" not in auto(SIX).err and sorted(trained) == sorted(SIX.split(","))
+
+
 @pytest.mark.parametrize("lack", ["library", "memory"])
 def test_an_expert_lost_to_the_machine_is_tried_again_and_no_other(auto, trained, lack):
     with pytest.MonkeyPatch.context() as patch:

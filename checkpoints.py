@@ -196,7 +196,7 @@ def rebuild(
             f"{graph.name} and this model may not fit in the memory of {device}. "
             "Pass --memory low to try regardless, or use another --device."
         ) from None
-    for remark in model.remarks(graph) if hasattr(model, "remarks") else ():
+    for remark in getattr(model, "remarks", lambda graph: ())(graph):
         note(remark)
     return g, model.eval()
 

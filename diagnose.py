@@ -335,7 +335,7 @@ def main(argv: list[str] | None = None) -> None:
         census.add(Inputs(graph, device), seed)
     note(summary.with_details(records, graph, TRAINER))
 
-    facts = findings(graph, records, census, args) | {"importance": ranking}
+    facts: dict[str, Any] = findings(graph, records, census, args) | {"importance": ranking}
     path = args.html or args.out / f"diagnosis-{runs.safe(graph.name)}.html"
     write_text(path, page(graph=graph, records=records, census=census, **facts))
     if args.json:

@@ -333,10 +333,11 @@ def main(argv: list[str] | None = None) -> None:
     if args.importance:
         title, rows = predictor.ranking()
         print(f"what shuffling each costs, in {s.metric} on {title}:", *quality.aligned(rows), sep="\n")
-    for node, answer in zip(nodes, decision.answers.classes, strict=True) if args.explain else ():
-        print(printable(f"why {graph.node_ids[node]} is {graph.label_names[answer]}:"))
-        for rows in predictor.explanation(node, answer).values():
-            print(*quality.aligned(rows), "", sep="\n")
+    if args.explain and nodes is not None:
+        for node, answer in zip(nodes, decision.answers.classes, strict=True):
+            print(printable(f"why {graph.node_ids[node]} is {graph.label_names[answer]}:"))
+            for rows in predictor.explanation(node, answer).values():
+                print(*quality.aligned(rows), "", sep="\n")
 
 
 if __name__ == "__main__":

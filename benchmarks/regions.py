@@ -72,8 +72,9 @@ def on_region(name: str, seed: int) -> Iterator[dict[str, Any]]:
     known = np.where(in_region[order], UNLABELLED, y)
     scored = np.flatnonzero(known != y)
     joined = Graph("region", x, adj, known, graph.classes, *data.splits.stratified(known, seed))
-    ends = np.stack(adj.nonzero())
-    apart = replace(joined, adj=adjacency(*ends[:, (ends[0] < old) == (ends[1] < old)], graph.nodes))
+    source, target = adj.nonzero()
+    on_one_side = (source < old) == (target < old)
+    apart = replace(joined, adj=adjacency(source[on_one_side], target[on_one_side], graph.nodes))
     before = replace(joined, x=x[:old], adj=adj[:old, :old], y=known[:old])
 
     @torch.no_grad()
@@ -83,7 +84,7 @@ def on_region(name: str, seed: int) -> Iterator[dict[str, Any]]:
 
     same: dict[str, Any] = {"metric": "accuracy", "oversample": False, "device": "cpu", "test": False}
     for trained_on, wholes in ((before, (apart, joined)), (apart, (apart,)), (joined, (joined,))):
-        auto = api.fit("auto", trained_on, seed, refit=False, **same)
+        auto: Any = api.fit("auto", trained_on, seed, refit=False, **same)
         rivals = {method: api.fit(method, trained_on, seed, **same) for method in ("gcn", "mlp")}
         for whole in wholes:
             row: dict[str, Any] = {"added": trained_on is before, "joined": whole is joined}
@@ -112,8 +113,9 @@ def on_planted_edges(name: str, seed: int) -> Iterator[dict[str, Any]]:
 def on_usual_split(name: str, seed: int) -> Iterator[dict[str, Any]]:
     """Scores with and without the far mixture. The edges get weights and directions that mean nothing."""
     graph, rng = data.load(name, seed), np.random.default_rng(seed)
-    ends = rng.permuted(np.stack(sp.triu(graph.adj).nonzero()), axis=0)
-    graph = replace(graph, listed_edges=listed_edges(*ends, graph.adj, rng.lognormal(size=graph.edges)))
+    source, target = rng.permuted(np.stack(sp.triu(graph.adj).nonzero()), axis=0)
+    weights = rng.lognormal(size=graph.edges)
+    graph = replace(graph, listed_edges=listed_edges(source, target, graph.adj, weights))
     record = api.fit("auto", graph, seed, metric="roc-auc" if name == "minesweeper" else "accuracy").record
     details = record["details"]
     row = {"far_share": 100 * details["far"].get("share", 0)}

@@ -172,8 +172,8 @@ class Predictor:
             own_answer = self.graph.label_names[int(p.argmax())]
             return {"expert": name, "its answer": own_answer, "probability of this one": p[answer].item()}
 
-        if hasattr(self.model, "votes"):
-            votes = self.model.votes(self.g).items()
+        if votes_on := getattr(self.model, "votes", None):
+            votes = votes_on(self.g).items()
             return [vote(name, p[node]) | {"weight": w[node].item()} for name, (p, w) in votes if w[node]]
         parts = self.prediction(np.array([node])).parts
         return [vote(name, p[0]) for name, p in parts.items()]

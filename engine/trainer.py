@@ -15,7 +15,7 @@ from common.runs import Record
 from common.settings import flag
 from data.graph import Graph
 from engine.inputs import Inputs
-from engine.network import Network
+from engine.network import Builder, Network
 from engine.scoring import Prediction
 
 Curve = tuple[dict[str, Any], Tensor]  # figures for the record, and (points, nodes) classes to score
@@ -32,7 +32,7 @@ class Trainer:
     method_name: Callable[[Any], str]  # in records
     preset_file: str  # in paper/
     preset_sections: Callable[[Any], list[str]]  # those of that file that apply, weakest first
-    networks: Callable[[Any], list[str]]  # for the memory estimate
+    networks: Callable[[Any], list[Builder]]  # for the memory estimate
     method_fields: tuple[str, ...] = ()  # the settings that choose the method, rather than adjust it
     implied: Callable[[Mapping[str, Any]], Mapping[str, Any]] = dict  # the flags given, and those they imply
     # (settings, graph, the flags given) -> the settings, with any that follow from other trainers' presets
@@ -70,7 +70,7 @@ class Trainer:
         names = own_code.named_in({key: values[key] for key in self.method_fields if key in values})
         if not names or hasattr(self.settings_class, "own_defaults"):
             return self
-        kinds = [own_code.load(name) for name in names]
+        kinds: list[Any] = [own_code.load(name) for name in names]
         extended = replace(self, settings_class=own_code.with_keywords(self.settings_class, *kinds))
         if "model" not in self.method_fields or issubclass(kinds[0], Network):
             return extended

@@ -86,7 +86,7 @@ def ascent(target: Target, seed: int) -> Iterator[tuple[np.ndarray, Tensor]]:
     for step in range(schedule.steps):
         if step % schedule.resample_every == 0 and step <= schedule.last_sample:
             pairs, p = resample(pairs, p, target, schedule, rng)
-            sample = Sample(graph, *pairs.T, device)
+            sample = Sample(graph, pairs[:, 0], pairs[:, 1], device)
             edges = int((pairs[:, 1] < graph.nodes).sum())  # they come first
         if step == 0:
             victim = Victim(target.name, target.model, target.g, sample, len(p))

@@ -30,10 +30,11 @@ class Part:
 class Victim:
     """A model is one part, unless it has `parts`: then those with no gradient keep their clean answers."""
 
-    def __init__(self, name: str, model: Network, g: Inputs, sample: Sample, pairs: int):
+    def __init__(self, name: str, model: Any, g: Inputs, sample: Sample, pairs: int):
         whole = {name: (model, g)}, lambda z: z[0]
-        networks, self.mix = model.parts(g) if hasattr(model, "parts") else whole  # type: ignore[operator]
-        self.parts = [as_part(*pair, sample, pairs) for pair in networks.values()]
+        self.mix: Callable[[Tensor], Tensor]
+        networks, self.mix = model.parts(g) if hasattr(model, "parts") else whole
+        self.parts = [as_part(network, inputs, sample, pairs) for network, inputs in networks.values()]
         self.followed = [part for part in self.parts if part.g]
         self.clean_logits = self.mix(torch.stack([part.clean_logits for part in self.parts]))
         if not self.followed:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -22,7 +23,7 @@ SHOWN = 5  # columns, and neighbours, of one answer
 NEGLIGIBLE = 0.005  # a change in its log-odds
 SAMPLED = 10_000  # rows that tell a column's usual value
 EDGES = "(the edges)"
-Features = np.ndarray | sp.csr_array
+Features: TypeAlias = np.ndarray | sp.csr_array
 
 
 def ranked(count: int, effect: Callable[[range], float], title: str) -> list[tuple[range, float]]:
@@ -95,7 +96,7 @@ def with_usual_rows(x: Features, rows: np.ndarray) -> Features:
 
     That clears a rare flag, category or word. A plain mean would leave a trace of it, which trees would see.
     """
-    common = np.flatnonzero((x != 0).mean(0) > 0.25)
+    common = np.flatnonzero(np.mean(x != 0, axis=0) > 0.25)
     ordered = np.sort(sp.csr_array(x[:: 1 + len(rows) // SAMPLED][:, common]).toarray(), axis=0)
     quarter, usual = len(ordered) // 4, np.zeros(x.shape[1], np.float32)
     usual[common] = ordered[quarter : len(ordered) - quarter].mean(0)

@@ -169,7 +169,8 @@ def move_threshold(decision: Decision, rule: Rule, fitted: Thresholds, names: Se
         raise UserError(
             f"the {on} have no class {rule.of_class!r}. Give --of-class one such as {present[0]!r}."
         )
-    c = np.where(nodes, nodes, np.inf).argmin() if rule.of_class is None else names.index(str(rule.of_class))
+    rarest = int(np.where(nodes, nodes, np.inf).argmin())
+    c = rarest if rule.of_class is None else names.index(str(rule.of_class))
     points = fitted.by_class[c]
     if rule.precision:
         least, named, right = widest(points, rule.precision, "--precision", f"{on}, for {names[c]!r}")

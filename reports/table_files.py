@@ -288,7 +288,7 @@ def check_types(entry: Entry, types: dict[str, type], where: str) -> None:
         dict: "a table",
     }
     for key, value in entry.items():
-        if key in types and (type(value) is not types[key] or (types[key] is int and value < 1)):
+        if key in types and (type(value) is not types[key] or (isinstance(value, int) and value < 1)):
             raise UserError(f"{key} {where} must be {described[types[key]]}, not {value!r}.")
 
 

@@ -150,7 +150,7 @@ class UserTable:
             chosen = self.runs[self.file.against, column].mean(self.path(column))
             ax.axvline(chosen, color="black", linewidth=0.5, linestyle=":")
             plot_style.label_rows(ax, labels)
-            ax.tick_params(labelleft=axes.index(ax) % ax.get_gridspec().ncols == 0)
+            ax.tick_params(labelleft=ax.get_subplotspec().is_first_col())  # type: ignore[union-attr]
             ax.set_xlabel(f"Test {self.metric(column)} (%)")
         for ax, (_, rates) in zip(axes[len(singles) :], curves, strict=True):
             looks = cycle(product(("-", "--", ":"), plot_style.SERIES))

@@ -126,7 +126,7 @@ class Mixture(Network):
             z[m] = logits_of(self.networks[m], own)
         return z
 
-    def parts(self, g: Inputs) -> tuple[dict[str, tuple[Network, Inputs]], Callable[[Tensor], Tensor]]:
+    def parts(self, g: Inputs) -> tuple[dict[str, tuple[Network, ExpertInputs]], Callable[[Tensor], Tensor]]:
         """For an attack: the experts near the labels, their inputs, and what mixes their (M, N, C) logits."""
         inputs, near, parts = self.reader.read(g.graph), self.has_weight(far_nodes=False), {}
         members, refitted, mixer = self.members, self.refitted[self.used], self.mixer.of(near)

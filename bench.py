@@ -17,7 +17,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchmarks import attack, backend, dagcn, routing, tables, training
+from benchmarks import attack, backend, dagcn, evasion, routing, tables, training
 from benchmarks.machine import about
 from benchmarks.timing import Rows
 from common import runs
@@ -52,6 +52,8 @@ CASES: dict[str, tuple[str, Callable[[Namespace], Rows]]] = {
     "all-nodes": ("routed 3 x 256 Mowst at products' density", routing.all_nodes),
     "backend": ("our kernels beside torch_sparse and torch_scatter", backend.run),
     "attack": ("a Metattack flip beside DeepRobust's (CPU)", attack.run),
+    "evasion": ("PR-BCD on a trained GCN, beside PyG's (CPU)", evasion.beside_pyg),
+    "attack-large": ("Metattack, evasion and DICE at ogbn-arxiv's size (CPU)", evasion.large),
 }
 
 

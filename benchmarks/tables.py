@@ -23,6 +23,7 @@ NAMES = {
     "pyg-autocast": "PyG at its best in bf16",
     "floor": "Floor",
     "deeprobust": "DeepRobust",
+    "prbcd": "PyG's PRBCDAttack",
     "full": "Full GNN pass",
     "routed": "Routed",
     "served": "Routed, Â X kept",
@@ -30,6 +31,7 @@ NAMES = {
 COMPARED_WITH = dict.fromkeys(("pyg-best", "pyg-example", "floor", "deeprobust", "ours-bf16"), "ours") | {
     "pyg-autocast": "ours-bf16",
     "torch_sparse": "native",
+    "prbcd": "ours",
     "routed": "full",
     "served": "full",
 }
@@ -74,6 +76,7 @@ COLUMNS: dict[str, Callable[[Record], str]] = {  # each reads a row joined with 
     "CPU time": lambda row: duration(row["cpu_seconds"]),
     "Peak": lambda row: size(row["peak_mib"]),
     "Our memory": against_estimate,
+    "Test accuracy": lambda row: f"{row['test_acc']:.1f}",
     "Recall": lambda row: f"{row['recall']:.3f}",
     "Sent to the GNN": lambda row: f"{row['work']['share']:.0%}",
     "Edges read": lambda row: f"{row['work']['edges']:,.0f}",

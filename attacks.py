@@ -9,8 +9,8 @@ The attacker solves a bilevel problem, one flip at a time:
 
 The paper minimises minus that loss. The meta-gradient ∂loss_atk/∂A goes through the training.
 
-The first section is the whole method, on dense matrices with autograd. Edit it freely. The fast form that
-follows has the same gradient, derived by hand with no N x N array, and runs only while the two agree.
+The first section is the method, on dense matrices with autograd. Edit it freely. The fast form that follows
+stands in for `flip_scores`, with no N x N array, and only while the two agree. It also has the self-training.
 engine/constraints.py says which flips are allowed, and extensions/aimed.py aims at a model of your choice.
 
 Shapes: N nodes, L labelled nodes, f features, h hidden units, C classes, T steps of training.
@@ -48,6 +48,7 @@ LEARNING_RATE = 0.1
 MOMENTUM = 0.9
 PSEUDO_LABEL_STEPS = 200
 PSEUDO_LABEL_DECAY = 5e-4
+PSEUDO_LABEL_KEEP = 0.5  # the share of hidden units that dropout leaves
 ADAM_RATE = 0.01  # for the pseudo-labels and A-Meta
 TRAIN_SHARE = {"self": 0.0, "both": 0.5, "train": 1.0}  # λ, the labelled nodes' part of the attack loss
 
@@ -95,24 +96,26 @@ def dense_meta_gradient(
     return torch.autograd.grad(loss_atk, adj)[0]
 
 
-def flip_scores(gradient: Tensor, adj: Tensor) -> Tensor:
+def flip_scores(
+    known: "AttackerData", edges: sp.csr_array, weights: Weights, labels: Tensor, train_share: float
+) -> Tensor:
     """(N, N) S(i, j) = (G_ij + G_ji)(1 - 2 A_ij): how much flipping a pair should raise the loss."""
+    x, train = known.dense()
+    adj = to_tensor(edges.toarray(), x)
+    gradient = require_finite(dense_meta_gradient(adj, x, weights, labels, train, train_share))
     return (gradient + gradient.T) * (1 - 2 * adj)
 
 
 def metattack(graph: Graph, attack: Attack, device: torch.device) -> Chooser:
     """Meta-Self, Meta-Train and Meta-Both. Each flip trains a fresh surrogate, and takes the best pair."""
-    if fast_form_applies(graph, attack):
-        return fast_metattack(graph, attack, device)
     known, labels = attacker_data(graph, device), pseudo_labels(graph, attack, device)
-    x, train = known.dense()
     train_share = TRAIN_SHARE[attack.method.partition("-")[2]]
+    score = fast_form(graph, attack) or flip_scores
 
     def next_flip(constraints: FlipConstraints, rng: np.random.Generator) -> Pair | None:
-        adj = to_tensor(constraints.adj().toarray(), x)
         weights = initial_weights(known, rng)
-        gradient = dense_meta_gradient(adj, x, weights, labels, train, train_share)
-        return highest_allowed(require_finite(flip_scores(gradient, adj)), constraints)
+        scores = score(known, constraints.adj(), weights, labels, train_share)  # alter them in flip_scores
+        return highest_allowed(scores, constraints)
 
     return next_flip
 
@@ -140,19 +143,20 @@ def greedy(graph: Graph, attack: Attack, next_flip: Chooser, done: Iterable[Pair
 MOST_DENSE_NODES = 5000  # a flip by autograd then takes about a minute
 
 
-def fast_form_applies(graph: Graph, attack: Attack) -> bool:
-    """Do both forms give the same scores on a small graph? If not, can the dense form make this attack?"""
+def fast_form(graph: Graph, attack: Attack) -> Callable[..., "Gradient"] | None:
+    """What stands in for `flip_scores`, if both give the same on a small graph. It also makes A-Meta."""
     toy, share = replace(synthetic.small(30, 3, 12), train=np.arange(9)), 0.3
-    known = attacker_data(toy, CPU, np.float64)
-    x, train = known.dense()
-    adj, labels = to_tensor(toy.adj.toarray(), x), torch.tensor(toy.y)
+    known, labels = attacker_data(toy, CPU, np.float64), torch.tensor(toy.y)
     weights = initial_weights(known, np.random.default_rng(0))
-    scores = flip_scores(dense_meta_gradient(adj, x, weights, labels, train, share), adj)
+    scores = flip_scores(known, toy.adj, weights, labels, share)
     with suppress(ValueError, RuntimeError):  # the edited weights have other shapes
-        surrogate = Surrogate(known, toy.adj)
-        fast_scores = meta_gradient(surrogate, weights, labels, share).dense() * (1 - 2 * adj)
-        if (scores - fast_scores).norm() <= 1e-7 * scores.norm():
-            return True
+        gradient = meta_gradient(Surrogate(known, toy.adj), weights, labels, share).dense()
+        fast_scores = gradient * (1 - 2 * to_tensor(toy.adj.toarray(), gradient))
+        if (scores - fast_scores).norm() <= 1e-7 * fast_scores.norm():
+            differentiate = meta_gradient if attack.method.startswith("meta") else approximate_gradient
+            return torch.inference_mode()(
+                lambda known, adj, *rest: differentiate(Surrogate(known, adj), *rest)
+            )
     edited = "the fast form of Metattack no longer equals the first section of attacks.py"
     if not attack.method.startswith("meta") or graph.nodes > MOST_DENSE_NODES:
         raise UserError(
@@ -160,22 +164,7 @@ def fast_form_applies(graph: Graph, attack: Attack) -> bool:
             "Choose such a method and graph, or edit both forms alike."
         )
     note(f"{edited}, so that section runs. It is far slower.")
-    return False
-
-
-def fast_metattack(graph: Graph, attack: Attack, device: torch.device) -> Chooser:
-    """As `metattack`. It also makes the paper's approximations, A-Meta."""
-    kind, _, loss = attack.method.partition("-")
-    differentiate = {"meta": meta_gradient, "approx": approximate_gradient}[kind]
-    known, labels = attacker_data(graph, device), pseudo_labels(graph, attack, device)
-
-    @torch.inference_mode()
-    def next_flip(constraints: FlipConstraints, rng: np.random.Generator) -> Pair | None:
-        surrogate = Surrogate(known, constraints.adj())
-        weights = initial_weights(known, rng)
-        return best_flip(differentiate(surrogate, weights, labels, TRAIN_SHARE[loss]), constraints)
-
-    return next_flip
+    return None
 
 
 def pseudo_labels(graph: Graph, attack: Attack, device: torch.device) -> Tensor:
@@ -268,7 +257,8 @@ class Surrogate:
         features, classes = self.z.shape[1], len(self.known.targets)
         weights = [self.known.uniform(features, HIDDEN, rng), self.known.uniform(HIDDEN, classes, rng)]
         shape = (HIDDEN, len(self.z))
-        masks = (to_tensor(2.0 * (rng.random(shape) < 0.5), self.z) for _ in range(PSEUDO_LABEL_STEPS))
+        kept = (rng.random(shape) < PSEUDO_LABEL_KEEP for _ in range(PSEUDO_LABEL_STEPS))
+        masks = (to_tensor(mask / PSEUDO_LABEL_KEEP, self.z) for mask in kept)
         w = self.adam_path(weights, masks, PSEUDO_LABEL_DECAY)[-1]
         labels = self.logits(w).argmax(1)
         labels[self.train] = self.known.targets.argmax(0)
@@ -473,6 +463,7 @@ BLOCK_ROWS = 128  # the most that we score at once
 BLOCK_SCORES = 1 << 20
 
 
+@torch.inference_mode()
 def best_flip(gradient: Gradient, constraints: FlipConstraints) -> Pair | None:
     """The winner of a full scan, though most pairs are never scored."""
     best_score, best_pair = best_removal(gradient, constraints)
@@ -503,9 +494,11 @@ def best_flip(gradient: Gradient, constraints: FlipConstraints) -> Pair | None:
     return best_pair
 
 
-def highest_allowed(scores: Tensor, constraints: FlipConstraints) -> Pair | None:
-    """The best pair of an (N, N) matrix of scores. The top few nearly always hold it."""
-    for most in (min(1000, scores.numel()), scores.numel()):
+def highest_allowed(scores: Tensor | Gradient, constraints: FlipConstraints) -> Pair | None:
+    """The best pair, by an (N, N) matrix of scores or by the fast form's factors."""
+    if isinstance(scores, Gradient):
+        return best_flip(scores, constraints)
+    for most in (min(1000, scores.numel()), scores.numel()):  # the top few nearly always hold it
         best = scores.flatten().topk(most).indices.cpu().numpy()
         if pair := first_allowed(constraints, *np.divmod(best, len(scores))):
             return pair

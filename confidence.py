@@ -20,7 +20,7 @@ from engine.inputs import Inputs
 from engine.network import Linear, Stack, StackSettings, uniform
 from engine.scoring import TINY
 
-OOC_SIGNALS = 4  # what --gate-signals adds to the logistic gate's inputs (extensions/held_out_gate.py)
+OOC_SIGNALS = 4  # signs that a node is out of GCN's control, for --gate-signals (extensions/held_out_gate.py)
 
 
 def variance(p: Tensor) -> Tensor:
@@ -156,9 +156,7 @@ class Confidence(nn.Module):
 
     def dispersion(self, p: Tensor) -> Tensor:
         """(K, n) D(p)."""
-        if (
-            self.s.detach
-        ):  # the expert then cannot learn to abstain by flattening p, as it does in Theorem 2.4
+        if self.s.detach:  # the expert then cannot learn to abstain by flattening p (Theorem 2.4)
             p = p.detach()
         return torch.stack([DISPERSIONS[name](p) for name in self.s.dispersions])
 

@@ -1,8 +1,8 @@
 """The experts: an MLP and the usual GNNs. To add one, write a `Network` and enter it in MODELS.
 
 `network(g, rows)` returns the logits of those nodes, or of all nodes if `rows` is None. In every layer,
-`h` is (N, width), and `a` is a sparse (N, N) operator such as Â. docs/models.md has examples, and baselines/
-has more networks.
+`h` is (N, width), and `a` is a sparse (N, N) operator such as Â. A network that defines `loss` is trained
+apart by Mowst, and then frozen. docs/models.md has examples, and baselines/ has more networks.
 """
 
 from collections.abc import Callable

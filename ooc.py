@@ -41,7 +41,7 @@ def align_both(g: Inputs, s: train_dagcn.Settings, seed: int) -> tuple[Alignment
     s = replace(s, vng=s.vng and s.similarity == "both")  # otherwise Ŝ does not depend on the CVAE
     model = train_dagcn.build(g, s)
     train_dagcn.train_generator(model, g, s)
-    _, (_, dsknn) = model.views(g)
+    _, (_, dsknn) = model.fixed_views(g)
     return alignment.align(g, seed), alignment.align(g, seed, dsknn)
 
 

@@ -3,7 +3,7 @@
     python train_dagcn.py --dataset cora
 
 1. A conditional VAE learns what a node's neighbours look like, and gives each node a virtual one: X̄.
-2. The DSKNN graph Ŝ joins each node to its most similar nodes, its potential real neighbours.
+2. DSKNN, a k-nearest-neighbour graph Ŝ, joins each node to its most similar: its potential real neighbours.
 3. Each layer runs on two views, the original graph Â and Ŝ, and assembles them node by node.
 4. Assembling can raise the entropy of a prediction, so a second loss reduces it.
 
@@ -125,7 +125,7 @@ class CVAE(nn.Module):
     Each first layer has one weight for each of its two inputs, so that the features can stay sparse.
     """
 
-    bernoulli: Tensor  # does the decoder end in a sigmoid? So too for `squared`. Checkpoints hold it.
+    bernoulli: Tensor  # does the decoder end in a sigmoid? It does for the likelihoods bernoulli and squared
 
     def __init__(self, g: Inputs, s: CVAESettings):
         super().__init__()
@@ -390,7 +390,7 @@ class Assembling(nn.Module):
 
     def __init__(self, width: int, sum_to_one: bool, s: Settings):
         super().__init__()
-        self.a = uniform(width, 2, width)
+        self.a = uniform(width, 2, width)  # the fan-in, then the shape (2, width)
         self.c = uniform(width, 2, 1)
         self.sum_to_one = sum_to_one
         self.s = s
@@ -404,7 +404,8 @@ class Assembling(nn.Module):
     def forward(self, h: list[Tensor]) -> tuple[Tensor, Tensor]:
         """(N, width) H, and λ."""
         shares = self.shares(h)
-        return torch.addcmul(h[0] * shares[0, :, None], h[1], shares[1, :, None]), shares  # a + b c
+        from_graph = h[0] * shares[0, :, None]  # λ_Â H_Â
+        return from_graph.addcmul(h[1], shares[1, :, None]), shares  # + λ_Ŝ H_Ŝ
 
 
 @dataclass(frozen=True)
@@ -433,8 +434,10 @@ class DaGCN(Network):
         self.generator = CVAE(g, s).requires_grad_(False) if s.vng else None  # trained beforehand
         self.s = s
 
-    def views(self, g: Inputs) -> tuple[VirtualNeighbours, list[Sparse]]:
-        """X̄ and [Â, Ŝ]. They follow from the graph and the CVAE, so a checkpoint serves new nodes too."""
+    def fixed_views(self, g: Inputs) -> tuple[VirtualNeighbours, list[Sparse]]:
+        """X̄ and [Â, Ŝ], made once for each graph. What should change with each step belongs in `output`."""
+        if self.generator and any(weight.requires_grad for weight in self.generator.parameters()):
+            raise UserError("X̄ is made once, so the CVAE gets no gradient. Freeze it, or draw X̄ in `output`.")
         x_bar = virtual_neighbours(g, self.generator, self.s)
         a_hat = g.operator("weighted gcn" if self.s.weighted else "gcn")
         s_hat = dsknn_operator(g, x_bar.unscaled, self.s) if self.s.rng else a_hat
@@ -457,7 +460,7 @@ class DaGCN(Network):
 
     def output(self, g: Inputs) -> Output:
         """The forward pass, over all nodes."""
-        x_bar, operators = g.cached(self, lambda: self.views(g))  # made once
+        x_bar, operators = g.cached(self, lambda: self.fixed_views(g))
         h_of_views = [self.hidden_layer(g, x_bar, view, p) for view, p in enumerate(operators)]
         h, first_shares = self.first(h_of_views)
         z_of_views = [self.output_layer(h, view, p) for view, p in enumerate(operators)]

@@ -6,7 +6,8 @@ in-turn   Mowst, the default: minimise Eq. 1 over one expert at a time (Algorith
 joint     minimise Eq. 1 over everything at once; answer by Algorithm 1
 star      Mowst*: minimise Eq. 3 over everything at once; answer with the mixture
 
-Three more variants are ours, and end this file:
+By default the experts are first trained alone, as in the authors' code. The default gate's form, and undoing
+a turn that gains nothing, are ours. So are three more variants, which end this file:
 
 held-out  train the experts apart, and fit the gate by Eq. 3 on nodes that they did not train on
 alone     a control: the GNN's pretraining and turns, with no MLP beside it
@@ -68,7 +69,7 @@ class Settings(TrainSettings, GateSettings, BaselineSettings):
         "probabilities", "what Mowst* mixes; Eq. 3 has probabilities", ("probabilities", "logits")
     )
     frozen_dropout: bool = setting(False, "in turns, leave the frozen experts in training mode")
-    # Beside a pretrained GNN, an untrained MLP is shut out for good.
+    # Beside a pretrained GNN, an untrained MLP's confidence falls to 0, and it then gets no gradient.
     pretrain: str = setting("both", "the experts that first train alone", ("none", "weak", "strong", "both"))
     pretrain_lr: float = setting(0.01, "learning rate of pretraining", most=1e6)
     pretrain_dropout: float = setting(0.5, "dropout rate of pretraining", most=0.99)
@@ -259,7 +260,7 @@ def train_phase(
 
 def pretrain(model: Mowst, g: Inputs, s: Settings) -> None:
     """Train experts alone first. Not in the paper, but in 11 of the authors' 12 GCN and SAGE settings."""
-    if s.variant != "held-out":  # whose experts have no other training, and so take --lr and --dropout
+    if s.variant != "held-out":  # ours: that variant's experts train only here, with --lr and --dropout
         s = replace(s, lr=s.pretrain_lr, dropout=s.pretrain_dropout, select=s.pretrain_select)
     for m, (name, expert) in enumerate(zip(s.names, model.experts, strict=True)):
         if isinstance(expert, frozen_experts.FrozenExpert):  # ours: DaGCN, say, which has a loss of its own
@@ -297,7 +298,7 @@ def train_one_expert(
 ) -> FitResult:
     """One turn: minimise the loss over expert m and its gate, with the other experts frozen.
 
-    Algorithm 2 does not say when a turn ends. We stop on validation, and undo a turn that does not beat
+    Algorithm 2 trains until convergence. We stop on validation, and undo a turn that does not beat
     `best_so_far`, gate included. The authors' code keeps the last gate.
     """
     model.frozen = {other: freeze(model, other, g, s) for other in range(len(model.experts)) if other != m}
@@ -427,6 +428,8 @@ def finalise(s: Settings, graph: Graph, given: Mapping[str, Any]) -> Settings:
     """Warn of flags that have no effect, and write out the settings of experts with a loss of their own."""
     if ignored := [flag(name) for name in ignored_settings(s) if name in given]:
         note(f"warning: --variant {s.variant} ignores {', '.join(ignored)}.")
+    for name in filter(frozen_experts.has_own_loss, s.names):
+        note(f"{name} has a loss of its own, so it trains apart, by --expert-settings, and is then frozen")
     return replace(s, expert_settings=frozen_experts.in_full(s.expert_settings, s.names, graph, given))
 
 

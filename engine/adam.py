@@ -12,20 +12,20 @@ from torch import Tensor
 from torch.optim.adam import adam
 
 
-class Adam:
+class Adam(torch.optim.Optimizer):  # so that schedulers take it. The constructor of that class is not called
     """`groups` are parameters, or groups of them that may set their own options, as for PyTorch's."""
 
     def __init__(self, groups: Iterable[Any], lr: float, weight_decay: float = 0.0, decoupled: bool = False):
         given = list(groups)
         if given and isinstance(given[0], Tensor):
             given = [{"params": given}]
-        usual = {"lr": lr, "weight_decay": weight_decay, "betas": (0.9, 0.999), "eps": 1e-8}
-        usual |= {"maximize": False, "decoupled_weight_decay": decoupled}  # AdamW
-        self.param_groups = [usual | group | {"params": parameters_of(group)} for group in given]
+        self.defaults = {"lr": lr, "weight_decay": weight_decay, "betas": (0.9, 0.999), "eps": 1e-8}
+        self.defaults |= {"maximize": False, "decoupled_weight_decay": decoupled}  # AdamW
+        self.param_groups = [self.defaults | group | {"params": parameters_of(group)} for group in given]
         self.parameters = [weight for group in self.param_groups for weight in group["params"]]
-        self.state: dict[Tensor, list[Tensor]] = {}  # the count of a weight's steps, and its two moments
+        self.state: Any = {}  # the count of a weight's steps, and its two moments
 
-    def zero_grad(self) -> None:
+    def zero_grad(self) -> None:  # type: ignore[override]
         for weight in self.parameters:
             weight.grad = None
 
@@ -36,12 +36,12 @@ class Adam:
         return self.state[weight]
 
     @torch.no_grad()
-    def step(self) -> None:
+    def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
             if weights := [weight for weight in group["params"] if weight.grad is not None]:
                 gradients = [weight.grad for weight in weights]
                 steps, means, squares = map(list, zip(*map(self.state_of, weights), strict=True))
-                options = {name: value for name, value in group.items() if name != "params"}
+                options = {name: group[name] for name in self.defaults}
                 options["beta1"], options["beta2"] = options.pop("betas")
                 adam(weights, gradients, means, squares, [], steps, fused=True, amsgrad=False, **options)
 

@@ -32,7 +32,7 @@ COLUMNS = ("epoch", "train_loss", "val_loss", "val_score")  # of a history
 
 T = TypeVar("T")
 Details = dict[str, Any]  # what a run's record keeps of its training
-Optimiser = Adam | torch.optim.Optimizer
+Optimiser = torch.optim.Optimizer
 Probe = Callable[[Any, Inputs], Details]  # (model, graph) -> what to note at a validation
 
 

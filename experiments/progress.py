@@ -134,17 +134,21 @@ class Progress:
         return sidecars
 
     def probably_absent_list(self, cell: Cell, seed: int) -> FlipList | None:
-        """As `absent_list`, but without fetching Pro-GNN's graphs, whose lists are known by name."""
+        """As `absent_list`, for the plan: it fetches no named graph unless one of its lists may serve."""
         wanted = FlipList.of(cell)
-        if not (wanted and cell.dataset in prognn.STEMS and "split" not in cell.flags):
-            with suppress(Unavailable):
-                return self.absent_list(cell, seed)
-            return wanted
-        count = flips.budget(data.describe(cell.dataset), wanted.rate)  # type: ignore[arg-type]
-        for about in self.stored_lists:
-            is_alike = (about.get("dataset"), about.get("attack")) == (cell.dataset, wanted.attack.name)
-            if is_alike and about["flips"] >= count:
+        if wanted and cell.dataset in data.GRAPHS:
+            has_one_split = cell.dataset in prognn.STEMS and "split" not in cell.flags
+            count = flips.budget(data.describe(cell.dataset), wanted.rate)  # type: ignore[arg-type]
+            name = cell.dataset, wanted.attack.name
+            alike = (
+                about for about in self.stored_lists if (about.get("dataset"), about.get("attack")) == name
+            )
+            if not any(about["flips"] >= count for about in alike):
+                return FlipList.of(cell, 0 if has_one_split else seed)
+            if has_one_split:
                 return None
+        with suppress(Unavailable):
+            return self.absent_list(cell, seed)
         return wanted
 
 

@@ -247,7 +247,7 @@ def test_attack(name, device):
         weights = attacks.initial_weights(known, np.random.default_rng(0))
         labels = torch.from_numpy(graph.y).to(target)
         gradients.append(differentiate(attacks.Surrogate(known, graph.adj), weights, labels, 0).dense())
-        next_flip = attacks.metattack(graph, attacks.Attack(name), count, target)
+        next_flip = attacks.metattack(graph, attacks.Attack(name), target)
         pairs = islice(attacks.greedy(graph, attacks.Attack(name), next_flip), count)
         lists.append(set(map(frozenset, pairs)))
     at_most(CLOSE if name.startswith("meta") else NEAR, "Gradients differ by", gap(*gradients))

@@ -46,3 +46,15 @@ def test_the_weights_are_pytorchs_to_the_bit_across_a_checkpoint(kind, groups, d
 def test_training_does_not_import_the_compiler():
     code = "import sys, api; api.fit('gcn', 'synthetic', epochs=2); sys.exit('torch._dynamo' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
+
+
+def test_a_scheduler_takes_it():
+    ours = torch.nn.Sequential(torch.nn.Linear(40, 9), torch.nn.Linear(9, 2))
+    theirs = copy.deepcopy(ours)
+    for model, kind in ((ours, Adam), (theirs, torch.optim.Adam)):
+        optimiser = kind(model.parameters(), 0.01)
+        scheduler = torch.optim.lr_scheduler.StepLR(optimiser, 1, 0.1)
+        for step in range(3):
+            train(model, optimiser, [step])
+            scheduler.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())

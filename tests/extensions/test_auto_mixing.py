@@ -87,8 +87,8 @@ def test_a_rare_class_that_crowds_into_every_fifth_row_is_not_scored_below_chanc
     y[0:60:5] = y[1:40:5] = 1
     z = torch.tensor([0.0, -2.5]) + 0.1 * torch.randn(1, 250, 2)  # an expert that knows only the shares
     _, answers = mixing.with_ablations(z, torch.arange(250), y, gate=False)
-    assert roc_auc(Prediction(answers[mixing.UNREFITTED].exp()), y) == pytest.approx(
-        roc_auc(Prediction(z[0].softmax(1)), y), abs=0.01
+    assert roc_auc(Prediction(answers[mixing.UNREFITTED].exp()), y).item() == pytest.approx(
+        roc_auc(Prediction(z[0].softmax(1)), y).item(), abs=0.01
     )
 
 

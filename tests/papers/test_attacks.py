@@ -250,7 +250,7 @@ def test_running_out_of_memory_gets_one_line(error, monkeypatch):
 
 
 def test_the_table_holds_every_method_and_imports_no_trainer():
-    assert tuple(attacks.METHODS) == flips.METHODS
+    assert tuple(attacks.METHODS) == flips.GREEDY
     code = "import attacks, sys; print([name for name in sys.modules if name.startswith('train_')])"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "[]\n"
 
@@ -278,6 +278,8 @@ def edit(tmp_path, monkeypatch):
 EDITS = [
     ("LEARNING_RATE = 0.1", "LEARNING_RATE = 0.001"),
     ("h = a @ (x @ w1)", "h = (a @ (x @ w1)).tanh()"),
+    ("* (1 - 2 * adj)\n", "* (1 - 2 * adj) * adj\n"),
+    ("device), pseudo_labels(graph, attack, device)", "device), torch.tensor(graph.y).flip(0)"),
     ("[attack.seed, k]", "[attack.seed, k + 5]"),
     ("Method(metattack,", "Method(random_flips,"),
 ]

@@ -321,10 +321,16 @@ def test_the_released_start_is_normal_about_minus_sigma():
 
 def test_the_exact_form_draws_afresh_in_training_only(device):
     g, s = Inputs(toy(), device), settings(virtual="dense", draws=0)
-    virtual = dagcn.build(g, s).views(g)[0].times
+    virtual = dagcn.build(g, s).fixed_views(g)[0].times
     weight = torch.eye(12, device=device)
     assert not torch.equal(virtual(weight, 0, 0, True), virtual(weight, 0, 0, True))
     assert torch.equal(virtual(weight, 0, 0.5, False), virtual(weight, 0, 0.5, False))
+
+
+def test_an_unfrozen_cvae_is_refused_since_it_would_get_no_gradient():
+    g = Inputs(toy(), "cpu")
+    with pytest.raises(UserError, match="gets no gradient"):
+        dagcn.build(g, settings()).requires_grad_().loss(g)
 
 
 def test_training_leaves_the_cvae_as_it_was_trained(device):

@@ -131,7 +131,7 @@ def test_which_stored_list_is_found(graph, tmp_path, monkeypatch):
 
     def store(folder, first, count, **about):
         pairs = np.array([(first, first + 2 + k) for k in range(count)])
-        today = attacks.identity(graph, flips.Attack("dice"), count)
+        today = attacks.identity(graph, flips.Attack("dice"))
         flips.write(folder / f"{first}.csv", graph, pairs, today | about)
 
     store(flips.COMMITTED, 0, 4, seed=0)

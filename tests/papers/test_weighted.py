@@ -50,7 +50,7 @@ def test_the_weights_reveal_the_classes(graph, script, flags):
 
 def test_dagcns_first_view_is_the_weighted_graph(graph):
     model = train_dagcn.build(g := Inputs(graph), train_dagcn.Settings(vng=False, weighted=True))
-    close(model.views(g)[1][0].dense(), a_hat(dense_of(graph.weighted_adj)))
+    close(model.fixed_views(g)[1][0].dense(), a_hat(dense_of(graph.weighted_adj)))
 
 
 @pytest.mark.parametrize("serve", [False, True])

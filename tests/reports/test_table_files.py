@@ -108,7 +108,7 @@ def test_searches_share_a_budget_and_never_a_folder(read):
         (f"{CORA}[rows]\nv1.2 = {{ method = 'gcn' }}", "no column for the row 'v1' called '2'"),
         (f"{CORA}[rows]\nA = {{ method = 'gcn', only = ['cora'] }}", "Did you mean 'Cora'"),
         (f"{CORA}[rows]\nA = {{ method = 'gcn', only = [[]] }}", "no column for the row 'A'"),
-        (f"{CORA}[rows]\nA = {{ method = 'gcn', search = 30 }}", "Set the budget by trials"),
+        (f"{CORA}[rows]\nA = {{ method = 'gcn', search = 30 }}", "Set its budget by trials"),
         (f"{CORA}[rows]\nA = {{ method = 'gcn', trials = 30 }}", "same budget"),
         (f"against = 'gcn'\n{CORA}{GCN}", "no row to test against called 'gcn'"),
         (f"{CORA}[rows]\nA.method = 'm.py:A'\nB.method = 'b/m.py:A'", "two files give m.py:A"),

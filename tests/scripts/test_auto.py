@@ -351,7 +351,11 @@ def test_a_graph_with_no_features_takes_new_nodes(graph):
     with (graph / "nodes.csv").open("a") as file:
         file.write("new,\n")
     grown = api.load("model.pt", "graph").probabilities()
-    np.testing.assert_allclose(grown[:-1], run.probabilities(), atol=1e-3)
+    near = (run.model.far.farness(run.graph) == 0).numpy()
+    np.testing.assert_allclose(grown[:-1][near], run.probabilities()[near], atol=1e-3)
+    np.testing.assert_allclose(
+        grown[:-1], run.probabilities(), atol=1e-2
+    )  # it moves the far nodes' class shares
     assert grown[-1].sum() == pytest.approx(1)
 
 

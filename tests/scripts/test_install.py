@@ -175,7 +175,9 @@ def test_the_readme_leads_from_two_tables_to_predictions(checkout):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     done = run("bash", "-ec", block, cwd=checkout, PATH=path)
     out = done.stdout
-    assert done.stderr.count("expert 1 of 3") == 1  # the diagnosis trains nothing
+    assert (
+        done.stderr.count("refit 1 of") == 1
+    )  # the diagnosis reuses the run, and trains only for its ranking
 
     page = Path(re.search(r"^wrote (.*\.html)$", out, re.M)[1])
     assert "A diagnosis of example (synthetic)" in (checkout / page).read_text(encoding="utf-8")

@@ -79,7 +79,8 @@ class Trees(Network):
             arrays = (array[number].numpy() for array in (self.columns, self.bounds, self.values))
             lay_out(tree["tree_structure"], 0, *arrays)
         self.to(g.device)
-        training.run_state.epochs += len(trees) // self.classes
+        run = training.run_state
+        run.epochs += len(trees) // self.classes
         return {"best_epoch": len(trees) // self.classes}
 
     def forward(self, g: ExpertInputs, rows: Tensor | None = None) -> Tensor:
@@ -135,12 +136,13 @@ def grow(x: np.ndarray, g: ExpertInputs, s: TreeSettings) -> Any:
     }
 
     losses: list[float] = []  # on the validation nodes, by round
+    run = training.run_state
 
     def keep_time(state: Any) -> None:
         losses.extend(result[2] for result in state.evaluation_result_list)
         # Each round's trees have yet to be stored, and to answer for all nodes.
-        training.run_state.deadline -= g.classes * (TO_STORE + TO_WALK * s.depth * g.nodes)
-        if training.run_state.is_late():
+        run.deadline -= g.classes * (TO_STORE + TO_WALK * s.depth * g.nodes)
+        if run.is_late():
             best = int(np.argmin(losses)) if losses else state.iteration
             raise lightgbm.EarlyStopException(best, state.evaluation_result_list)
 

@@ -353,6 +353,11 @@ def test_an_edited_cvae_is_kept_for_the_settings_and_the_labels_that_it_reads(cv
     assert [cvaes_trained(reads_labels, graph=graph) for graph in (toy(), other_split)] == [3, 4]
 
 
+def test_none_of_our_scripts_counts_as_a_patch():
+    """Such a script would refuse every list of flips, and every generator, that another has stored."""
+    assert [script.name for script in ROOT.glob("*.py") if fingerprint.patches_the_project(script)] == []
+
+
 def test_a_script_that_patches_the_cvae_does_not_get_the_stored_one(cvaes_trained, tmp_path, monkeypatch):
     def count_under(name, text):
         write(tmp_path / name, "import my_dagcn, numpy\n" + text)

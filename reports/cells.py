@@ -133,6 +133,8 @@ class Runs:
     @property
     def preset(self) -> str:
         """The preset's name, with whatever sets these runs apart from today's and is in no flag."""
+        if self.cell and self.cell.trials:
+            return f"searched, {self.cell.trials} trials"
         if search := own_search(self.records[0]):
             return f"{self['preset']} by {search}"
         if self.unweighted and "fit_weight" not in self["changed"] and self["preset"] != "paper":

@@ -94,8 +94,7 @@ class UserTable:
             parts["difference"], parts["p"] = test
             mark = SIGNIFICANT if parts["p"] < LEVEL else ""
         mark += COMMITTED if self.is_committed(cell) else ""
-        preset = f"searched, {cell.trials} trials" if cell.trials else entry.preset
-        return replace(entry, mark=mark, parts=parts, preset=preset)
+        return replace(entry, mark=mark, parts=parts)
 
     def table(self) -> Table:
         file, tests = self.file, self.tests()

@@ -227,16 +227,17 @@ class Results:
         return [*self.tested, *self.design]
 
     def find(self, cell: Cell | None) -> Runs:
-        """The runs that fill a cell of a table file: those of the first of PRESETS, and then the newest."""
+        """The runs that fill a cell of a table file: by PRESETS, then refitted as asked, then the newest."""
         if cell is None:
             return Runs()
-        asked = {REFIT, *methods.additions(cell.method, cell.settings)}
+        asked = set(methods.additions(cell.method, cell.settings))
         fitting = [
             runs
             for runs in self.candidates.get((cell.method, cell.dataset), [])
-            if cell.matches(runs.records[0]) and asked.issuperset(runs.additions)
+            if cell.matches(runs.records[0]) and set(runs.additions) <= asked | {REFIT}
         ]
         fitting.sort(key=lambda runs: runs.made, reverse=True)
+        fitting.sort(key=lambda runs: (REFIT in runs.additions) != (REFIT in asked))
         fitting.sort(key=lambda runs: known_first(runs["preset"], PRESETS))
         return Runs(fitting[0].frame, cell) if fitting else Runs(cell=cell)
 

@@ -129,3 +129,8 @@ def test_long_expert_settings_are_cut_and_still_tell_cells_apart():
     assert len({runs.description for runs in results.tested}) == 3
     assert max(map(len, compare.report(results, ["gcn", "auto"]).splitlines())) < 160
     assert long[:70] not in export.markdown(items.tables(results, ["accuracy"])["accuracy"])
+
+
+def test_a_later_run_without_the_refit_does_not_take_the_place_of_those_that_the_table_asks_for():
+    later = [run | {"made": "2100-01-01T00:00:00"} for run in of_auto(changed={})[:1]]
+    assert len(cells.arrange(of_auto() + later).grid("beyond-auto")["Auto"]["Cora"]) == len(BASE)

@@ -42,7 +42,9 @@ def test_every_figure_below_the_table_comes_from_the_records(claim):
     over_gcn, shares, over_published = claim("D1").overall, effects("O17"), effects("O16")
     sentences = [
         f"gains {over_gcn.ours.mean:.1f} points over GCN (published: {over_gcn.published:.1f})",
-        f"take it {-min(effects('D26')):.1f} below GCN",
+        "DaGCN averages {:.1f} above GCN, Tutor {:.1f} and Auto {:.1f}".format(
+            *(claim(number).overall.ours.mean for number in ("D26", "O18", "O19"))
+        ),
         f"it gains {claim('M1').overall.ours.mean:.1f} over GCN",
         f"on {sum(share < 10 for share in shares)} of {len(shares)} small graphs",
         f"is {claim('O13').overall.ours.mean:.1f} above the best GNN",

@@ -24,6 +24,7 @@ from common import own_code, settings
 from common.errors import UNAVAILABLE, Unavailable, UserError, note, run_script
 from common.files import ROOT
 from common.runs import Record
+from data.prognn import STEMS
 from engine import cli, runner, training
 from engine.inputs import Inputs
 from engine.presets import Resolved
@@ -97,10 +98,13 @@ def choose(tested: list[Runs], words: list[str], under: float | None) -> list[Ru
 
 
 def quick(tested: list[Runs]) -> list[Runs]:
-    """The cheapest run of each method of QUICK, as its preset has it, and of an attacked graph."""
+    """The cheapest run of each method of QUICK, as its preset has it, and of an attacked graph of Pro-GNN."""
     plain = sorted((cell for cell in tested if not (cell["changed"] or cell.additions)), key=seconds)
     kinds = {name: cells.select(plain, method=name, perturb="") for name in QUICK}
-    kinds["an attacked graph"] = [cell for cell in plain if cell["perturb"].startswith(("meta", "prognn"))]
+    attacked = (cell for cell in plain if cell["perturb"].startswith(("meta", "prognn")))
+    kinds["an attacked graph"] = [
+        cell for cell in attacked if cell["dataset"] in STEMS and cell["split"] == "public"
+    ]
     for name in (name for name, some in kinds.items() if not some):
         raise UserError(f"--quick needs a tested cell of {name}. Choose the cells with --only instead.")
     return [some[0] for some in kinds.values()]

@@ -36,7 +36,7 @@ def test_the_figures_of_the_committed_results_fit_a_page_and_show_no_flag(commit
     with plot_style.styled():
         figures = [figure for make in plots.FIGURES.values() if (figure := make(committed))]
     assert len(figures) >= 10
-    for figure in figures[: list(plots.FIGURES).index("beyond-auto")]:  # the papers' keep to their methods
+    for figure in figures[: list(plots.FIGURES).index("attack-worst")]:  # the papers' keep to their methods
         assert not [
             text for text in figure.findobj(Text) if re.search("Auto|Tutor|held-out", text.get_text())
         ]

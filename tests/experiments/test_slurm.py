@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -86,6 +87,7 @@ def test_a_job_that_is_warned_of_its_time_limit_is_requeued(cluster, tmp_path, m
         seen.clear()
         cluster("scancel", "--signal=USR2", number)
         until(lambda: future.done() or "PENDING" in seen)
+        time.sleep(2)  # a node refuses a start in the second in which it revoked the job's credential
         cluster("scontrol", "update", f"JobId={number}", "StartTime=now")  # Slurm would hold it for 2 minutes
         assert future.result(120) == 0 and job.error() == "second start" and gone(first)
 

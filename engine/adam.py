@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
+NOT_OPTIONS = ("params", "_lr", "_momentum")  # schedulers keep initial_lr and the like in a group
+
 
 class Adam(torch.optim.Optimizer):  # so that schedulers take it. The constructor of that class is not called
     """`groups` are parameters, or groups of them that may set their own options, as for PyTorch's."""
@@ -41,7 +43,7 @@ class Adam(torch.optim.Optimizer):  # so that schedulers take it. The constructo
             if weights := [weight for weight in group["params"] if weight.grad is not None]:
                 gradients = [weight.grad for weight in weights]
                 steps, means, squares = map(list, zip(*map(self.state_of, weights), strict=True))
-                options = {name: group[name] for name in self.defaults}
+                options = {name: value for name, value in group.items() if not name.endswith(NOT_OPTIONS)}
                 options["beta1"], options["beta2"] = options.pop("betas")
                 adam(weights, gradients, means, squares, [], steps, fused=True, amsgrad=False, **options)
 

@@ -58,3 +58,9 @@ def test_a_scheduler_takes_it():
             train(model, optimiser, [step])
             scheduler.step()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_an_unknown_option_of_a_group_is_not_ignored():
+    model = torch.nn.Sequential(torch.nn.Linear(40, 9))
+    with pytest.raises(TypeError, match="weight_decy"):
+        train(model, Adam([{"params": model.parameters(), "weight_decy": 0.1}], 0.01), [0])

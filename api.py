@@ -33,7 +33,7 @@ from common import files, fingerprint, methods, own_code, runs
 from common.errors import UserError, note
 from data import own
 from data.graph import Graph
-from engine import checkpoint, cli, memory, presets, runner, summary
+from engine import checkpoint, cli, memory, onednn, presets, runner, summary
 from engine.predictor import Predictor
 from engine.trainer import Trainer, trainer_for
 from predictions import quality
@@ -222,6 +222,7 @@ def machine(device: str, mode: str) -> Iterator[torch.device]:
         yield cli.set_up_machine(argparse.Namespace(device=str(device), threads=None, backend="auto"))
     finally:
         torch.set_flush_denormal(False)
+        onednn.use(False)
 
 
 # Read now, as Python did: a script that is edited later must not lend its fingerprint to the code in memory.

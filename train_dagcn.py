@@ -177,7 +177,7 @@ class CVAE(nn.Module):
     def row_scale(self, drawn: Tensor, g: Inputs) -> Tensor:
         """(n, 1) what a draw is divided by for the network: its sum. Real values follow --normalise."""
         if self.bernoulli or g.normalise:
-            return drawn.abs().sum(1, keepdim=True).clamp_min(1e-12)
+            return (drawn if self.bernoulli else drawn.abs()).sum(1, keepdim=True).clamp_min(1e-12)
         return drawn.new_ones(len(drawn), 1)
 
 
@@ -244,16 +244,17 @@ class DenseNeighbours:
         self.unscaled = draws[0]  # what DSKNN compares
         self.pool = [drawn / cvae.row_scale(drawn, g) for drawn in draws]
 
-    def times(self, weight: Tensor, view: int, dropout: float, training: bool) -> Tensor:
-        """(N, h) dropout(X̄) W."""
+    def draw(self, view: int, training: bool) -> Tensor:
+        """(N, f) X̄."""
         if not training:
-            x_bar = self.pool[view % len(self.pool)]
-        elif self.s.draws:
-            x_bar = self.pool[int(torch.randint(len(self.pool), ()))]
-        else:
-            x_bar = self.cvae.draw(self.x)
-            x_bar /= self.cvae.row_scale(x_bar, self.g)
-        return ops.times(ops.dropout(x_bar, dropout, training), weight)
+            return self.pool[view % len(self.pool)]
+        if self.s.draws:
+            return self.pool[int(torch.randint(len(self.pool), ()))]
+        x_bar = self.cvae.draw(self.x)
+        return x_bar.div_(self.cvae.row_scale(x_bar, self.g))
+
+    def in_basis(self, weight: Tensor) -> Tensor:
+        return weight
 
 
 class LowRankNeighbours:
@@ -269,9 +270,13 @@ class LowRankNeighbours:
         self.u, self.v = factors["u"], factors["v"]
         self.unscaled = self.u * factors["scale"]  # what DSKNN compares: it has the dot products of X̄
 
-    def times(self, weight: Tensor, view: int, dropout: float, training: bool) -> Tensor:
-        """(N, h) dropout(U) (Vᵀ W). Without that noise the network leans on X̄, and validates worse."""
-        return ops.times(ops.dropout(self.u, dropout, training), (weight.T @ self.v).T)
+    def draw(self, view: int, training: bool) -> Tensor:
+        """(N, rank) U. Without dropout on it, the network leans on X̄, and validates worse."""
+        return self.u
+
+    def in_basis(self, weight: Tensor) -> Tensor:
+        """(rank, h) Vᵀ W, so that X̄ W = U (Vᵀ W)."""
+        return (weight.T @ self.v).T
 
 
 def low_rank(cvae: CVAE, g: Inputs, rank: int, draws: int) -> dict[str, Tensor]:
@@ -300,8 +305,11 @@ class NoVirtualNeighbours:
     def __init__(self, g: Inputs):
         self.x, self.unscaled = g.x, None
 
-    def times(self, weight: Tensor, view: int, dropout: float, training: bool) -> Tensor:
-        return ops.times(ops.dropout(self.x, dropout, training), weight)
+    def draw(self, view: int, training: bool) -> Matrix:
+        return self.x
+
+    def in_basis(self, weight: Tensor) -> Tensor:
+        return weight
 
 
 VirtualNeighbours = DenseNeighbours | LowRankNeighbours | NoVirtualNeighbours
@@ -443,25 +451,29 @@ class DaGCN(Network):
         s_hat = dsknn_operator(g, x_bar.unscaled, self.s) if self.s.rng else a_hat
         return x_bar, [a_hat, s_hat]
 
-    def hidden_layer(self, g: Inputs, x_bar: VirtualNeighbours, view: int, p: Sparse) -> Tensor:
+    def hidden_layer(self, g: Inputs, x_bar: Matrix, w_virtual: Tensor, p: Sparse) -> Tensor:
         """(N, 2h) H_P = ReLU([P X̄ W_virtual + b_virtual, P X W_own + b_own]).
 
         The talk has one W for X ⊕ X̄. The authors' code has these two halves, and a draw of X̄ for each view.
         """
-        virtual = x_bar.times(self.w_virtual, view, self.s.dropout, self.training)
-        own = ops.dropout(g.x, self.s.dropout, self.training) @ self.w_own
-        h = propagate(p, torch.cat([virtual, own], 1)) + torch.cat([self.b_virtual, self.b_own])
-        return h.relu_()
+        virtual = ops.dropout(x_bar, self.s.dropout, self.training)
+        own = ops.dropout(g.x, self.s.dropout, self.training)
+        h = ops.propagated(p, (virtual, w_virtual), (own, self.w_own))
+        return h.add_(torch.cat([self.b_virtual, self.b_own])).relu_()
 
     def output_layer(self, h: Tensor, view: int, p: Sparse) -> Tensor:
         """(N, C) Z_P = P H W + b."""
         h = ops.dropout(h, self.s.dropout, self.training)
-        return propagate(p, h, self.w) + self.b
+        return ops.propagated(p, (h, self.w)) + self.b
 
     def output(self, g: Inputs) -> Output:
         """The forward pass, over all nodes."""
         x_bar, operators = g.cached(self, lambda: self.fixed_views(g))
-        h_of_views = [self.hidden_layer(g, x_bar, view, p) for view, p in enumerate(operators)]
+        w_virtual = x_bar.in_basis(self.w_virtual)
+        h_of_views = [
+            self.hidden_layer(g, x_bar.draw(view, self.training), w_virtual, p)
+            for view, p in enumerate(operators)
+        ]
         h, first_shares = self.first(h_of_views)
         z_of_views = [self.output_layer(h, view, p) for view, p in enumerate(operators)]
         z, second_shares = self.second(z_of_views)
@@ -496,11 +508,6 @@ class DaGCN(Network):
     def forward(self, g: Inputs, rows: Tensor | None = None) -> Tensor:
         """The logits of `output`, for other programs. A run does not call this."""
         return pick(self.output(g).z, rows)
-
-
-def propagate(p: Sparse, h: Tensor, weight: Tensor | None = None) -> Tensor:
-    """P h, or P h W, in the order and the memory layout that are fastest on a CPU."""
-    return ops.by_column(p @ (h if weight is None else ops.times(h, weight)))
 
 
 def initial(s: Settings, *shape: int) -> nn.Parameter:

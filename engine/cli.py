@@ -16,7 +16,7 @@ from common.errors import UserError, note
 from common.files import runs_dir
 from data import own
 from data.graph import Graph
-from engine import checkpoint, devices, low_memory, memory, ops, presets, runner, summary
+from engine import checkpoint, devices, low_memory, memory, onednn, ops, presets, runner, summary
 from engine.trainer import Trainer
 
 
@@ -81,7 +81,9 @@ def set_up_machine(args: argparse.Namespace) -> torch.device:
     if args.threads:
         torch.set_num_threads(min(args.threads, 4 * (os.cpu_count() or 1)))
     ops.use(args.backend)
-    return devices.choose(args.device)
+    device = devices.choose(args.device)
+    onednn.use(device.type == "cpu" and onednn.pays())
+    return device
 
 
 def add_seed_flags(parser: argparse.ArgumentParser, seeds: int) -> None:

@@ -130,7 +130,7 @@ class ActivatedProduct(torch.autograd.Function):
         outs = tuple(z.new_empty(len(z), weight.shape[1]) for weight in weights)
         for rows, active in activations(z, gain, shift, constants):
             for weight, out in zip(scaled, outs, strict=True):
-                torch.mm(active, weight, out=out[rows])
+                out[rows].addmm_(active, weight, beta=0)
         return outs
 
     @staticmethod

@@ -124,10 +124,7 @@ class Sparse:
         if self.symmetric:
             return Sparse(self.pattern, self.values.detach())
         pattern, order = self.pattern.transposed
-        values = self.values.detach()
-        if values.is_cpu and self.dtype != BF16:  # NumPy's gather is up to twice as fast
-            return Sparse(pattern, torch.from_numpy(values.numpy().take(order.numpy(), mode="wrap")))
-        return Sparse(pattern, values.index_select(0, order))
+        return Sparse(pattern, self.values.detach().index_select(0, order))
 
     @property
     def dtype(self) -> torch.dtype:
@@ -198,23 +195,20 @@ def multiply(matrix: Sparse, dense: Tensor) -> Tensor:
     in_bf16 = dense.dtype == BF16  # cuSPARSE and the embedding bag then add up in float32
     if backend == "torch_sparse" and not in_bf16:
         return torch.ops.torch_sparse.spmm_sum(None, *pattern.long, values, None, None, dense)
-    if dense.is_cuda or (dense.is_cpu and dense.shape[1] <= 16 and not in_bf16):
+    if dense.is_cuda:
         return dense.new_empty(matrix.shape[0], dense.shape[1]).addmm_(matrix.csr, dense, beta=0)
-    # A weighted sum of rows is what an embedding bag computes, and its CPU kernel is the faster when wide.
-    return F.embedding_bag(
-        pattern.columns,
-        dense,
-        pattern.indptr,
-        mode="sum",
-        per_sample_weights=values,
-        include_last_offset=True,
-    )
+    # A weighted sum of rows is what an embedding bag computes, and its CPU kernel is the faster.
+    return torch.embedding_bag(
+        dense, pattern.columns, pattern.indptr, per_sample_weights=values, include_last_offset=True
+    )[0]
 
 
 def entry_dots(matrix: Sparse, left: Tensor, right: Tensor) -> Tensor:
     """(entries,) left[i] . right[j] for each entry (i, j)."""
     if left.is_meta:
         return matrix.values.new_empty(matrix.values.shape)
+    if left.is_cpu and left.shape[1] < 8:  # its kernel is ten times slower on less than one vector
+        left, right = (F.pad(side, (0, 8 - side.shape[1])) for side in (left, right))
     return torch.sparse.sampled_addmm(matrix.csr, left.contiguous(), right.contiguous().T, beta=0).values()
 
 
@@ -277,6 +271,20 @@ def times(h: Any, weight: Tensor) -> Tensor:
 def by_column(h: Tensor) -> Tensor:
     """The same matrix. A narrow one is stored by columns, so that a CPU can vectorise over the nodes."""
     return h if h.shape[1] > 32 else h.T.contiguous().T
+
+
+def propagated(p: Sparse, *products: tuple[Matrix, Tensor]) -> Tensor:
+    """[P h W, P h' W', ...] side by side, in the order and the memory layout that are fastest on a CPU."""
+    if len(products) == 1:
+        return by_column(p @ times(*products[0]))
+    if all(weight.shape[1] <= 32 for _, weight in products):  # one pass over P serves all
+        return by_column(p @ torch.cat([times(h, weight) for h, weight in products], 1))
+    # (P h) W passes no gradient through P if h is constant, so it pays until h is twice as wide as h W.
+    parts = [
+        (p @ h) @ weight if isinstance(h, Tensor) and len(weight) < 2 * weight.shape[1] else p @ (h @ weight)
+        for h, weight in products
+    ]
+    return torch.cat(parts, 1)
 
 
 def log_softmax(logits: Tensor) -> Tensor:

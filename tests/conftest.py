@@ -32,6 +32,8 @@ def process_restored():
     signal.signal(signal.SIGINT, on_interrupt)
     if "torch" in sys.modules:
         sys.modules["torch"].set_flush_denormal(False)
+    if "engine.onednn" in sys.modules:
+        sys.modules["engine.onednn"].use(False)
 
 
 @pytest.fixture

@@ -321,10 +321,9 @@ def test_the_released_start_is_normal_about_minus_sigma():
 
 def test_the_exact_form_draws_afresh_in_training_only(device):
     g, s = Inputs(toy(), device), settings(virtual="dense", draws=0)
-    virtual = dagcn.build(g, s).fixed_views(g)[0].times
-    weight = torch.eye(12, device=device)
-    assert not torch.equal(virtual(weight, 0, 0, True), virtual(weight, 0, 0, True))
-    assert torch.equal(virtual(weight, 0, 0.5, False), virtual(weight, 0, 0.5, False))
+    draw = dagcn.build(g, s).fixed_views(g)[0].draw
+    assert not torch.equal(draw(0, training=True), draw(0, training=True))
+    assert torch.equal(draw(0, training=False), draw(0, training=False))
 
 
 def test_an_unfrozen_cvae_is_refused_since_it_would_get_no_gradient():

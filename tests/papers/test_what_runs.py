@@ -95,7 +95,7 @@ def edited(script, folder, monkeypatch, old, new):
         (train_mowst, "lr: float = 0.03", "lr: float = 1"),
         (train_mowst, "        optimiser.step()\n", ""),
         (train_dagcn, "beta: float = setting(0.5", "beta: float = setting(100"),
-        (train_dagcn, "ops.dropout(self.u, dropout, training)", "0 * self.u"),
+        (train_dagcn, "return self.u\n", "return 0 * self.u\n"),
         (train_dagcn, "loss = model.loss(g)", "loss = -model.loss(g)"),
     ],
 )

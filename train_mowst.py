@@ -6,8 +6,8 @@ in-turn   Mowst, the default: minimise Eq. 1 over one expert at a time (Algorith
 joint     minimise Eq. 1 over everything at once; answer by Algorithm 1
 star      Mowst*: minimise Eq. 3 over everything at once; answer with the mixture
 
-By default the experts are first trained alone, as in the authors' code. The default gate's form, and undoing
-a turn that gains nothing, are ours. So are three more variants, which end this file:
+By default the experts are first trained alone, as in the authors' code. The default gate's form, undoing a
+turn that gains nothing, and `--fall-back` are ours. So are three more variants, which end this file:
 
 held-out  train the experts apart, and fit the gate by Eq. 3 on nodes that they did not train on
 alone     a control: the GNN's pretraining and turns, with no MLP beside it
@@ -39,7 +39,7 @@ from engine.network import Network, cached_first_layers, require_weights_read
 from engine.scoring import METRICS, TINY, Prediction, one_hot_best
 from engine.trainer import Trainer
 from engine.training import WORST, Details, FitResult, Optimiser, Phase, TrainSettings, curve, optimiser_for
-from extensions import frozen_experts, held_out_gate, routing_curve, traces
+from extensions import fallback, frozen_experts, held_out_gate, routing_curve, traces
 
 OUR_VARIANTS = ("held-out", "alone", "average")
 
@@ -76,6 +76,7 @@ class Settings(TrainSettings, GateSettings, BaselineSettings):
     pretrain_select: str = setting("score", "--select for pretraining", ("score", "loss", "train-loss"))
 
     # These are ours.
+    fall_back: bool = setting(True, "end as one pretrained expert alone, if that validates better (ours)")
     expert_settings: str = setting("", "for experts with a loss of their own, such as dagcn.hops=4 (ours)")
     folds: int = setting(3, "shares of the training nodes that the held-out variant hides in turn", least=2)
 
@@ -222,11 +223,16 @@ def train(g: Inputs, s: Settings) -> tuple[Mowst, Details]:
     pretrain(model, g, s)
     if not any(weight.requires_grad for weight in model.parameters()):  # frozen experts under a fixed gate
         return model, {}
+    if s.fall_back:  # ours: the same training, which is then compared with each expert alone
+        return model, fallback.train(model, g, s)
     return model, model.variant.train(model, g, s)
 
 
 def build(g: Inputs, s: Settings) -> Mowst:
-    return VARIANTS[s.variant].model(g, s).to(g.device)
+    model = VARIANTS[s.variant].model(g, s)
+    if s.fall_back:
+        fallback.allow(model)
+    return model.to(g.device)
 
 
 def train_phase(
@@ -404,6 +410,7 @@ def check_settings(s: Settings) -> None:
         raise UserError(f"--variant {s.variant} has no gate to trace. Use --variant star or in-turn.")
     if s.variant in ("held-out", "average"):  # whose experts have no other training
         object.__setattr__(s, "pretrain", "both")
+        object.__setattr__(s, "fall_back", False)
 
 
 def method_name(s: Settings) -> str:
@@ -421,7 +428,8 @@ def with_implied_variant(given: Mapping[str, Any]) -> Mapping[str, Any]:
 
 def ignored_settings(s: Settings) -> tuple[str, ...]:
     pretraining = ("pretrain", "pretrain_lr", "pretrain_dropout", "pretrain_select")
-    return (*pretraining, "rounds", "round_patience", "frozen_dropout") if s.variant == "held-out" else ()
+    in_turns = ("rounds", "round_patience", "frozen_dropout")
+    return {"held-out": (*pretraining, *in_turns, "fall_back"), "average": ("fall_back",)}.get(s.variant, ())
 
 
 def finalise(s: Settings, graph: Graph, given: Mapping[str, Any]) -> Settings:

@@ -31,7 +31,7 @@ MEANINGS: dict[str, dict[str, Any]] = {
         "detach": False, "variant": "star", "strong": "gcn", "experts": "", "rounds": 20, "round_patience": 2,
         "trace": False, "mix": "probabilities", "frozen_dropout": False, "pretrain": "none",
         "pretrain_lr": 0.01, "pretrain_dropout": 0.5, "pretrain_select": "score", "expert_settings": "",
-        "folds": 3, "gate_signals": False,
+        "folds": 3, "gate_signals": False, "fall_back": False,
     },
     "train_dagcn": TRAINING | {
         "latent": 10, "cvae_hidden": 256, "cvae_steps": 500, "cvae_batch": 128, "cvae_passes": False,

@@ -27,6 +27,14 @@ def gate_summary(records: list[Record]) -> list[str]:
         share = 1 / len(experts) if variant == "average" else mean(seed["answered"][key] for seed in seeds)
         name, accuracy = key.partition("-")[2], mean(seed["parts"][key] for seed in seeds)
         lines.append(f"  {name} answers {share:.1%} of them; its own accuracy is {accuracy:.2f}")
+    if alone := [name for record in records if (name := record["details"].get("fell_back_to"))]:
+        which = " or ".join(dict.fromkeys(alone))
+        lines.append(
+            f"  In {len(alone)} of {len(records)} seeds the pretrained {which} alone validated better."
+        )
+        lines.append(
+            "  It answers there, whatever the gate and the loss are. --no-fall-back keeps the mixture."
+        )
     if confidence < 0.1 and share > 0.9:  # the strong expert's share
         advice = " --variant star often keeps it open." if variant == "in-turn" else ""
         lines.append(f"  The gate is shut, so an edit to confidence.py will show little or nothing.{advice}")

@@ -38,6 +38,7 @@
 #   --workers N       runs at a time                    --long            also the cells that take hours
 #   --device cpu      even if there is a GPU            --slurm [K=V ...] send the runs to a cluster
 #   --afresh          train the rows that a table would take from results/
+#   --from results    go on from the committed runs: those by today's code count as done
 #
 # PYTHON=path/to/python uses that environment as it is, instead of making .venv.
 # TORCH_BUILD=cpu, cu126, ... or default chooses the build of PyTorch when .venv is made.

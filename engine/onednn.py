@@ -48,7 +48,7 @@ def addmm_(c: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float = 1
 
 def is_large(a: Tensor, b: Tensor) -> bool:
     """With a result of one or two rows or columns, or short sums, oneDNN is the slower."""
-    plain = a.dtype == b.dtype == torch.float32 and a.dim() == b.dim() == 2
+    plain = a.dtype == b.dtype == torch.float32 and a.dim() == b.dim() == 2 and a.shape[1] == len(b)
     return plain and a.numel() * b.shape[1] >= LEAST_WORK and min(len(a), b.shape[1]) > 2 and len(b) >= 8
 
 

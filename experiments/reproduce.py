@@ -28,7 +28,7 @@ from engine.memory import GIB
 from experiments import commands, estimates, jobs
 from experiments.plan import Plan, Task, is_long
 from experiments.progress import Progress, explain
-from reports import table_files
+from reports import archive, table_files
 from reports.items import OUTLINE, TABLES
 from reports.table_files import FULL, Cell, items, stages
 from reports.user_table import UserTable
@@ -49,6 +49,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     add("--tag", default="", metavar="NAME", help="label the runs of an edited variant")
     add("--long", action="store_true", help="include the cells that take hours")
     add("--afresh", action="store_true", help="train the cells that a table file would take from results/")
+    add("--from", type=Path, dest="source", metavar="DIR", help="first copy in its runs that still count")
     add("--out", type=Path, default=runs_dir(), metavar="DIR", help="for all output (default: runs/)")
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N (default: every GPU, else the CPU)")
     jobs.add_flags(parser, "one a core")
@@ -324,6 +325,8 @@ def write_up(names: list[str], tables: dict[str, UserTable], args: argparse.Name
 def main(argv: list[str] | None = None) -> int:
     args = parse(argv)
     out, dry, tables = args.out, args.list or args.plan, read_tables(args)
+    if args.source:
+        note(f"runs by today's code that were copied from {args.source}: {archive.unpack(args.source, out)}")
     named, progress = choose(args, tables), Progress(out)
     executor = jobs.executor(out, args.device, args.workers, args.slurm)
     if not dry:

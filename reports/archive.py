@@ -1,6 +1,6 @@
 """The current cells of run folders, merged compactly into results/records/: `report.py --archive`.
 
-Each graph has one file. Design runs and superseded ones are left out.
+Each graph has one file. Design runs and superseded ones are left out. `run_all.sh --from` goes the other way.
 """
 
 from collections.abc import Iterator
@@ -97,4 +97,24 @@ def archive(folders: list[Path], to: Path, replace: bool = False) -> list[Path]:
         write_text(path, text)
     for path in set(old_files) - files.keys():
         path.unlink()
+    for folder in folders:
+        copy_winners(cells.read(folder), folder, to)
     return list(files)
+
+
+def copy_winners(records: list[Record], source: Path, to: Path) -> None:
+    """The settings that tables' searches chose for these runs. Without them, the tables search again."""
+    wanted = {record.get("tuned_file") for record in records}
+    for path in source.glob("*/tuned/*.json"):
+        if (name := path.relative_to(source).as_posix()) in wanted:
+            write_text(to / name, path.read_text(encoding="utf-8"))
+
+
+def unpack(source: Path, to: Path) -> int:
+    """Copy an archive's runs by today's code into a folder that lacks them, and count them."""
+    absent = (record for record in cells.read(source) if not runs.path_of(to, record).exists())
+    records = list(filter(cells.by_todays_code, absent))
+    copy_winners(records, source, to)
+    for record in records:
+        runs.write(to, record)
+    return len(records)

@@ -113,14 +113,8 @@ def gnn_answers(mixture: Runs, _: Runs) -> str:
     return f"it took only {rounds:.1f} rounds" if (rounds := mixture.mean("details.rounds")) < 10 else ""
 
 
-def same_norm(runs: Runs, base: Runs) -> str:
-    alike = runs["settings"].get("batch_norm", False) == base["settings"].get("batch_norm", False)
-    return "" if alike else "only one side has BatchNorm"
-
-
 CONDITIONS: dict[str, Callable[[Runs, Runs], str]] = {
     "the GNN answers": gnn_answers,
-    "same norm": same_norm,
     "same settings": lambda runs, base: ablated(runs, base).missing_because,
 }
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from reports import measures, stats
+from reports import measures
 from reports.cells import Results, Runs
 from reports.measures import GROUPS, OOC, UC, published_mean, uc_count
 from reports.table import Row, Table, ablated, minus, number, score, score_rows, shortfalls, with_published
@@ -97,15 +97,16 @@ def sensitivity(results: Results) -> Table:
 
 def exact(results: Results) -> Table:
     grid, rows = results.grid("dagcn-exact"), []
-    for graph, theirs in grid["Authors' form"].items():
-        ours = grid["DaGCN"][graph]
-        if stats.shared_seeds(ours, theirs):
-            ours, theirs = stats.shared(ours, theirs)
-        seconds = [number(runs.series("seconds").median(), ",.1f") for runs in (ours, theirs)]
-        if theirs:
-            rows.append(Row(graph, [score(ours), score(theirs), minus(theirs, ours), *seconds]))
-    header = ["Graph", "Our default", "Authors' form", "Theirs minus ours", "Our seconds", "Their seconds"]
-    return Table(header, rows)
+    gcn, default = grid.pop("GCN"), grid.pop("DaGCN")
+    for graph, ours in default.items():
+        for label, cells in grid.items():
+            if runs := cells[graph]:
+                seconds = [number(side.series("seconds").median(), ",.1f") for side in (runs, ours)]
+                rows.append(
+                    Row(label, [score(runs), minus(runs, ours), minus(runs, gcn[graph]), *seconds], graph)
+                )
+    header = ["Form", "Test", "Minus our default", "Minus GCN", "Seconds", "Our default's"]
+    return Table(header, rows, groups="Graph")
 
 
 def cost(results: Results) -> Table:

@@ -1,7 +1,7 @@
 """Mowst's tables, on our six stand-in graphs and on the paper's."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import pandas as pd
@@ -17,6 +17,7 @@ from reports.table import Row, Table, averages, minus, number, quoted, score, sc
 STAND_INS, OWN_GRAPHS = "mowst-table1", "mowst-table1-paper"
 GNNS = {"GCN": "GraphMoE-GCN", "GraphSAGE": "GraphMoE-SAGE"}  # each with its mixture of experts
 CONTROLS = [label for gnn in GNNS for label in (f"{gnn}, trained as long", f"Mean of MLP and {gnn}")]
+BACKBONES = [(f"Mowst* ({gnn})", f"{gnn}, trained as long") for gnn in ("GIN", "GIN-Skip")]
 DEFINITION_GATE = "Mowst* (GCN), gate of Definition 2.1"
 
 
@@ -111,6 +112,18 @@ def gains(results: Results, name: str) -> Table:
     return Table(header, rows, groups="GNN")
 
 
+def with_leads(results: Results, name: str, pairs: Sequence[tuple[str, str]]) -> Table:
+    """A table file's scores, then each pair's first row minus its second. Empty until such a row is run."""
+    grid = results.grid(name)
+    graphs = list(grid[pairs[0][0]])
+    rows = score_rows(grid, digits=2, group="Accuracy")
+    for row, base in pairs:
+        leads = [minus(grid[row][graph], grid[base][graph]) for graph in graphs]
+        rows.append(Row(f"{row} minus {base}", leads, "Lead"))
+    any_run = any(any(grid[row].values()) for row, _ in pairs)
+    return Table(["Method", *graphs], rows if any_run else [], groups="Figure")
+
+
 def experts(results: Results) -> Table:
     grid, rows = results.grid(STAND_INS, OWN_GRAPHS), []
     for gnn, method in {"GCN": "gcn", "GraphSAGE": "sage"}.items():
@@ -130,6 +143,11 @@ TABLES: dict[str, Callable[[Results], Table]] = {
     **{name: partial(table1, name=name) for name in (STAND_INS, OWN_GRAPHS)},
     **{name: partial(table2, name=name) for name in ("mowst-table2", "mowst-table2-paper")},
     "mowst-table3": table3,
+    **{
+        name: partial(with_leads, name=name, pairs=BACKBONES)
+        for name in ("mowst-backbones", "mowst-backbones-paper")
+    },
+    "mowst-three": partial(with_leads, name="mowst-three", pairs=[("Mowst (MLP+SGC+GCN)", "Mowst (GCN)")]),
     "mowst-gains": partial(gains, name=STAND_INS),
     "mowst-gains-paper": partial(gains, name=OWN_GRAPHS),
     "mowst-experts": experts,

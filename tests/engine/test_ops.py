@@ -72,6 +72,20 @@ def test_column_major_helpers(device, width):
     same_with_gradients(ops.by_column(z), z, [z])
 
 
+@pytest.mark.parametrize("shapes", [[(6, 3)], [(6, 3), (9, 4)], [(6, 40), (90, 40)]])
+def test_propagated_products_in_any_order(device, shapes):
+    p = Sparse.of(sp.random_array((8, 8), density=0.4, format="csr", dtype=np.float32, rng=0), device)
+    pairs = [
+        tuple(
+            torch.randn(shape, device=device).div(3).requires_grad_()
+            for shape in [(8, inputs), (inputs, outputs)]
+        )
+        for inputs, outputs in shapes
+    ]
+    expected = torch.cat([p.dense() @ h @ weight for h, weight in pairs], 1)
+    same_with_gradients(ops.propagated(p, *pairs), expected, [leaf for pair in pairs for leaf in pair])
+
+
 @pytest.mark.parametrize(("rows", "width"), [(1200, 3), (1200, 9), (10, 3)])
 def test_a_tall_product_in_either_order(device, rows, width):
     h, weight = (torch.randn(shape, device=device, requires_grad=True) for shape in [(rows, 5), (5, width)])

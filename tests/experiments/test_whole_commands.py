@@ -19,7 +19,7 @@ from common.files import cache_dir
 from data.catalogue import GRAPHS
 from engine import cli
 from experiments import commands, jobs, reproduce, search_space
-from reports import plot_style
+from reports import archive, plot_style
 
 MINE = """
 import torch
@@ -130,6 +130,23 @@ def test_rows_are_searched_first_with_one_budget(table, real_runs, left, tmp_pat
     assert {4, 8} < {record["settings"]["hidden"] for record in records}
     assert {row["Toy preset"] for row in table_in(tmp_path).values()} == {"searched, 2 trials"}
     assert left(table(f"trials = 3\n{text}")) == {"search.py", "train_baseline.py"}
+
+
+def test_a_new_folder_goes_on_from_an_archive_without_searching_again(table, real_runs, left, tmp_path):
+    rows = 'GCN = { method = "gcn", search = true }\nMLP = { method = "mlp" }'
+    file = table(
+        f'seeds = 1\ntrials = 1\nepochs = 2\n[columns]\nS = {{ dataset = "synthetic" }}\n[rows]\n{rows}'
+    )
+    assert real_runs(file) == 0
+    (mlp,) = (record for record in runs.read_all(tmp_path) if record["method"] == "mlp")
+    runs.write(tmp_path, mlp | {"code": "older"})
+    archive.archive([tmp_path], kept := tmp_path / "study" / "kept")
+    for folder in [tmp_path / "records", *tmp_path.glob("gcn-search*")]:
+        shutil.rmtree(folder)
+
+    assert "search.py" in left(file)
+    assert left(file, "--from", kept) == {"train_baseline.py"}
+    assert [record["method"] for record in runs.read_all(tmp_path)] == ["gcn"]
 
 
 def test_three_lines_add_a_method_to_one_of_our_tables(table, real_runs, capsys):

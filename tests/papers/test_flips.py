@@ -164,7 +164,8 @@ def test_published_graphs_need_their_own_split(real):
 @pytest.mark.parametrize("path", sorted(flips.COMMITTED.glob("*.csv")), ids=lambda path: path.stem)
 def test_the_committed_lists_fit_their_graphs_and_stand_for_todays_attacks(real, path):
     about = flips.provenance(path)
-    graph = real(about["dataset"])
+    of_the_study = "-split" in path.stem and about["dataset"].endswith("-lcc")
+    graph = real(about["dataset"], seed=about["seed"], split="nettack" if of_the_study else None)
     attacked, _ = flips.perturb(graph, f"{about['attack']}:{round(about['flips'] / graph.edges, 2)}")
     assert abs(attacked.adj - graph.adj).nnz == 2 * about["flips"] and attacked.degree.min() > 0
 

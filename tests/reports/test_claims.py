@@ -277,5 +277,6 @@ def test_a_default_is_credited_neither_for_batch_norm_nor_for_what_an_mlp_does_a
     )
     records += seeds("mowst-gcn", "actor", plus(5), **default) + seeds("gcn", "amherst41", **default)
     records += seeds("mowst-gcn", "amherst41", plus(13), settings={"batch_norm": True}, **default)
+    records += seeds("mowst-alone-gcn", "amherst41", plus(13), val_acc=99, **default)
     defaults = claim("O7", records)
     assert (defaults.overall.ours.mean, defaults.verdict.word) == (0, "does not hold")

@@ -179,9 +179,8 @@ def test_variants_are_set_against_the_full_method_on_their_own_seeds():
     )
     records += seeds("dagcn", tests=[30.0, 30.0], changed={"tau": 0.1})
     assert shown("dagcn-ablation", records, "Minus DaGCN")["w/o RNG"]["Cora"].startswith("-1.00 [-1.00")
-    assert [*shown("dagcn-exact", records)["Cora"].values()][:3] == [
-        "15.0 ± 7.1", "17.0 ± 7.1", "+2.00 [+2.00, +2.00]"
-    ]  # fmt: skip
+    theirs = shown("dagcn-exact", records)["Authors' form"]
+    assert (theirs["Test"], theirs["Minus our default"]) == ("17.0 ± 7.1", "+2.00 [+2.00, +2.00]")
     assert [row["Test"][:2] for row in shown("dagcn-sensitivity", records).values()] == ["30", "15"]
 
 

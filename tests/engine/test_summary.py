@@ -35,7 +35,7 @@ def test_every_mowst_run_ends_with_its_gate_and_experts(trainer, flags):
 
 
 def test_those_figures_are_the_models_own():
-    run = api.fit("mowst-joint", "synthetic", epochs=15, gate="fixed", fall_back=False)
+    run = api.fit("mowst-joint", "synthetic", epochs=15, gate="fixed")
     with torch.no_grad():
         weak, strong = run.model.outputs(run.g, run.g.val)
     figures, leads = run.record["details"]["val"], (weak.c > 0.5).float().mean().item()

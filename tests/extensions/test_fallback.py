@@ -58,6 +58,6 @@ def test_only_our_preset_falls_back(preset, on):
 
 
 def test_a_run_says_that_it_fell_back(capsys, tmp_path):
-    flags = "--dataset synthetic --variant joint --lr 2 --epochs 30 --seeds 1 --out".split()  # noqa: SIM905
+    flags = "--dataset synthetic --variant joint --fall-back --lr 2 --epochs 30 --seeds 1 --out".split()  # noqa: SIM905
     cli.main(mowst.TRAINER, "", [*flags, str(tmp_path)])
     assert "In 1 of 1 seeds the pretrained" in capsys.readouterr().out

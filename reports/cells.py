@@ -124,21 +124,12 @@ class Runs:
         return " + ".join([method_name(self["method"]), *(name for name in self.additions if name != REFIT)])
 
     @property
-    def unweighted(self) -> bool:
-        """Does it minimise DaGCN's entropy-reduction loss without our fit weight, as the authors do?"""
-        s = self["settings"]
-        has_loss = self["method"] == "dagcn" and s.get("erl") and (s.get("beta") or s.get("agreement"))
-        return bool(has_loss and not s.get("fit_weight"))
-
-    @property
     def preset(self) -> str:
-        """The preset's name, with whatever sets these runs apart from today's and is in no flag."""
+        """The preset's name, with the search that chose its settings."""
         if self.cell and self.cell.trials:
             return f"searched, {self.cell.trials} trials"
         if search := own_search(self.records[0]):
             return f"{self['preset']} by {search}"
-        if self.unweighted and "fit_weight" not in self["changed"] and self["preset"] != "paper":
-            return f"{self['preset']} without the fit weight"
         return self["preset"]
 
     @property

@@ -18,16 +18,16 @@ def claim(committed):
     return lambda number: claims.measure(number, committed, RESULTS)
 
 
-def test_the_table_has_each_methods_mean_on_dagcns_splits(committed):
-    grid = committed.grid("dagcn-accuracy")
-    dagcn = grid.pop("DaGCN")
-    gcn_row, best_row, dagcn_row, published_row = rows(README, "Results")
-    for graph, ours in dagcn.items():
-        means = {method: stats.shared(cells[graph], ours)[0].mean() for method, cells in grid.items()}
-        assert gcn_row[graph] == f"{means['GCN']:.1f}"
-        assert best_row[graph] == f"{max(means.values()):.1f}"
-        assert dagcn_row[graph] == f"{ours.mean():.1f}" + " †" * (len(ours) == 3 and ours.unweighted)
+def test_the_table_has_ten_seeds_of_both_methods_and_the_paired_lead(committed, claim):
+    grid, leads = committed.grid("dagcn-accuracy"), {part.where: part.ours for part in claim("D2").parts}
+    gcn_row, dagcn_row, published_row, lead_row = rows(README, "Results")
+    for graph, ours in grid["DaGCN"].items():
+        assert len(stats.shared_seeds(ours, grid["GCN"][graph])) == 10
+        assert gcn_row[graph] == f"{grid['GCN'][graph].mean():.1f}"
+        assert dagcn_row[graph] == f"{ours.mean():.1f}"
         assert published_row[graph] == f"*{measures.published_mean(ours):.1f}*"
+        assert lead_row[graph] == f"{leads[graph].mean:+.1f}"
+        assert leads[graph].pairs == (3 if graph in ("Computers", "Physics", "CS") else 10)
 
 
 def speed_up(case, ours, peer):
@@ -46,6 +46,7 @@ def test_every_figure_below_the_table_comes_from_the_records(claim):
             *(claim(number).overall.ours.mean for number in ("D26", "O18", "O19"))
         ),
         f"it gains {claim('M1').overall.ours.mean:.1f} over GCN",
+        f"and {claim('M4').overall.ours.mean:.1f} over a GCN with the same norm",
         f"on {sum(share < 10 for share in shares)} of {len(shares)} small graphs",
         f"is {claim('O13').overall.ours.mean:.1f} above the best GNN",
         f"from {-min(over_published):.1f} below to {max(over_published):.1f} above",

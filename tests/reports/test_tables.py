@@ -194,16 +194,6 @@ def test_an_ablation_under_other_settings_counts_only_if_they_could_not_act():
     assert "other settings than the full method (Cora)" in table("dagcn-ablation", records).key()
 
 
-def test_a_run_without_the_fit_weight_is_marked():
-    settings = {"erl": True, "beta": 1.3}
-    records = [
-        run for g in ("cora", "cs") for run in seeds("dagcn", g, settings=settings | {"fit_weight": True})
-    ]
-    records += seeds("dagcn", "photo", settings=settings)
-    assert shown("dagcn-accuracy", records)["DaGCN"]["Photo"].endswith("†")
-    assert "† released without the fit weight" in table("dagcn-accuracy", records).key([])
-
-
 def test_attacked_graphs_are_compared_like_with_like():
     records = attacked("dagcn", "prognn:0.2", dataset="citeseer-lcc") + attacked(
         "mlp", dataset="citeseer-lcc"

@@ -292,4 +292,4 @@ def test_every_row_trains_on_a_directed_graph(pokec, tmp_path):
         _, *words = commands.training(replace(cell, grid=False), tmp_path)
         cli.main(commands.trainer_of(cell), None, [*words, *short])
     made = {(record["method"], record["directed"]) for record in runs.read_all(tmp_path)}
-    assert made == {(cell.method, True) for cell in cells} and len(made) == 18
+    assert made == {(cell.method, True) for cell in cells} and len(made) == 20

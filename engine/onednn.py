@@ -6,8 +6,6 @@ Smaller products go to the operators' `out=` forms, which are still MKL's.
 """
 
 import warnings
-from collections.abc import Mapping
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,11 +16,10 @@ replacement: torch.library.Library | None = None  # PyTorch's own kernels return
 
 
 def pays() -> bool:
+    if not hasattr(torch.cpu, "get_capabilities"):  # an older PyTorch
+        return False
     has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
-    capabilities: Mapping[str, Any] = getattr(
-        torch.cpu, "get_capabilities", dict
-    )()  # not in an older PyTorch
-    return has_both and "AMD" in capabilities.get("cpu_name", "")
+    return has_both and "AMD" in torch.cpu.get_capabilities()["cpu_name"]
 
 
 def use(wanted: bool) -> None:

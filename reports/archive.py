@@ -114,7 +114,8 @@ def unpack(source: Path, to: Path) -> int:
     """Copy an archive's runs by today's code into a folder that lacks them, and count them."""
     absent = (record for record in cells.read(source) if not runs.path_of(to, record).exists())
     records = list(filter(cells.by_todays_code, absent))
-    copy_winners(records, source, to)
+    unsearched = [record for record in records if not (to / (record.get("tuned_file") or "")).is_file()]
+    copy_winners(unsearched, source, to)  # a winner of the folder's own search stays
     for record in records:
         runs.write(to, record)
     return len(records)

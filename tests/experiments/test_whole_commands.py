@@ -148,6 +148,11 @@ def test_a_new_folder_goes_on_from_an_archive_without_searching_again(table, rea
     assert left(file, "--from", kept) == {"train_baseline.py"}
     assert [record["method"] for record in runs.read_all(tmp_path)] == ["gcn"]
 
+    (winner,) = tmp_path.glob("gcn-search*/tuned/*.json")
+    winner.write_text("the folder's own")
+    shutil.rmtree(tmp_path / "records")
+    assert archive.unpack(kept, tmp_path) == 1 and winner.read_text() == "the folder's own"
+
 
 def test_three_lines_add_a_method_to_one_of_our_tables(table, real_runs, capsys):
     file = table('extends = "dagcn-accuracy"\n[rows]\nMine = { method = "mine.py:Net" }')

@@ -177,6 +177,8 @@ class Replay:
 def capturing(graph: torch.cuda.CUDAGraph, last: torch.cuda.CUDAGraph | None) -> Iterator[None]:
     """As `torch.cuda.graph`, which would wait for the other lanes and empty the allocator's cache."""
     gc.disable()  # destroying an old graph would spoil the capture
+    # cuBLAS then takes a workspace from the pool. Any graph's end frees its usual one (PyTorch issue 193402).
+    torch._C._cuda_clearCublasWorkspaces()
     try:
         graph.capture_begin(pool=last and last.pool())
         try:

@@ -63,8 +63,8 @@ class Plan:
         flags = {"first_seed": seeds[0], "seeds": len(seeds), "out": self.out.absolute()}
         command = [*commands.training(cell, self.out), *commands.words(flags)]
         name, seconds = f"{commands.name_of(cell)}, {which}", START + self.seconds(cell) * len(seeds)
-        each = estimates.memory(cell) - jobs.PROCESS_BYTES
-        size = jobs.PROCESS_BYTES + each * min(len(seeds), self.lanes(cell))
+        each, lanes = estimates.memory(cell) - jobs.PROCESS_BYTES, min(len(seeds), self.lanes(cell))
+        size = jobs.PROCESS_BYTES + each * (2 * lanes - 1)  # a lane has a pool for its replays too
         return Task(name, command, seconds, size, cell=cell, seeds=seeds, needs=needs)
 
     def tasks_of(self, cell: Cell, attacks: dict[int, Task]) -> list[Task]:

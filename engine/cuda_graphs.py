@@ -180,7 +180,7 @@ def capturing(graph: torch.cuda.CUDAGraph, last: torch.cuda.CUDAGraph | None) ->
     # cuBLAS then takes a workspace from the pool. Any graph's end frees its usual one (PyTorch issue 193402).
     torch._C._cuda_clearCublasWorkspaces()
     try:
-        graph.capture_begin(pool=last and last.pool())
+        graph.capture_begin(pool=last.pool() if last else None)
         try:
             yield
         finally:

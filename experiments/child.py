@@ -33,10 +33,10 @@ def serve(pipe: Connection, environment: dict[str, str], stays: bool) -> None:
     """Run the job that comes through the pipe. If it succeeds and the process `stays`, say so, and go on."""
     die_with_parent()
     gc.freeze()  # or each collection would walk, and so copy, all objects of the preloaded libraries
-    path, job = list(sys.path), pipe.recv()
+    path, (command, log) = list(sys.path), pipe.recv()
     while True:
         try:
-            run_job(*job, environment)
+            run_job(command, log, environment)
         except SystemExit as stop:
             if stop.code:
                 raise
@@ -46,7 +46,7 @@ def serve(pipe: Connection, environment: dict[str, str], stays: bool) -> None:
         forget_job()
         pipe.send(0)
         try:
-            job = pipe.recv()
+            command, log = pipe.recv()
         except EOFError:  # there is none left
             return
         importlib.import_module("common.fingerprint").STARTED = time.time()  # type: ignore[attr-defined]

@@ -1,4 +1,4 @@
-"""A run's rough seconds on one CPU thread, and its memory, from the committed records."""
+"""A run's rough seconds on one CPU thread, and its memory, from the committed costs."""
 
 import math
 from functools import cache
@@ -8,32 +8,32 @@ import data
 import flips
 from common import runs
 from common.files import ROOT
-from common.runs import Record
 from engine import cuda_graphs, side_by_side
 from experiments import jobs
 from experiments.commands import FlipList
+from reports import costs
+from reports.costs import Cost
 from reports.table_files import Cell
 
-UNKNOWN = 10.0  # seconds, on a user's own graph, or where results/ holds no record at all
+UNKNOWN = 10.0  # seconds, on a user's own graph, or where results/ holds no cost at all
 WIDE_GRAPHS = ("flickr", "ogbn-arxiv", "ogbn-products")  # trained 256 wide, four times the usual
 IDLE_MIB = 300  # of a record's peak: what the process takes with no graph
 
 
 @cache
-def committed() -> dict[str, list[Record]]:
-    """The committed records on named graphs, by method."""
-    named = (record for record in runs.read_all(ROOT / "results") if record["dataset"] in data.NAMES)
-    return runs.grouped(named, key=lambda record: record["method"])
+def committed() -> dict[str, list[Cost]]:
+    """By method."""
+    return runs.grouped(costs.read(ROOT / "results"), key=lambda cost: cost.method)
 
 
-def similar(cell: Cell) -> list[Record]:
-    """The cell's own committed runs, or else its method's on its graph, or else all of its method's."""
+def similar(cell: Cell) -> list[Cost]:
+    """The cell's own cost, or else those of its method on its graph, or else all of its method's."""
     stand_ins = (cell.method, cell.method.replace("sage", "gcn"), "gcn")
-    records = next((committed()[method] for method in stand_ins if method in committed()), [])
+    known = next((committed()[method] for method in stand_ins if method in committed()), [])
     if cell.dataset not in data.NAMES:
         return []
-    here = [record for record in records if record["dataset"] == cell.dataset]
-    return [record for record in here if cell.matches(record)] or here or records
+    here = [cost for cost in known if cost.dataset == cell.dataset]
+    return [cost for cost in here if cost[:3] == costs.key_of(cell)] or here or known
 
 
 def width(graph: str) -> int:
@@ -50,16 +50,16 @@ def size(graph: str) -> float:
 def seconds(cell: Cell) -> float:
     """The time of one seed."""
     work = {graph: size(graph) * width(graph) for graph in data.NAMES}
-    scaled = [record["seconds"] * work[cell.dataset] / work[record["dataset"]] for record in similar(cell)]
+    scaled = [cost.seconds * work[cell.dataset] / work[cost.dataset] for cost in similar(cell)]
     return median(scaled or [UNKNOWN])
 
 
 def memory(cell: Cell) -> int:
     """The bytes that a job of this cell needs on its device, scaled from the largest graph that tells."""
-    if not (by_graph := runs.grouped(similar(cell), key=lambda record: record["dataset"])):
+    if not (by_graph := runs.grouped(similar(cell), key=lambda cost: cost.dataset)):
         return jobs.WORKER_BYTES
     largest = max(by_graph, key=size)
-    mib = max(0, median(record["peak_mib"] for record in by_graph[largest]) - IDLE_MIB)
+    mib = max(0, median(cost.peak_mib for cost in by_graph[largest]) - IDLE_MIB)
     return jobs.PROCESS_BYTES + int(2**20 * mib * size(cell.dataset) / size(largest))
 
 

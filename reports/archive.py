@@ -10,7 +10,7 @@ from common import runs
 from common.errors import UserError, note
 from common.files import write_text
 from common.runs import Record
-from reports import cells
+from reports import cells, costs
 
 LIMIT = 600_000  # bytes; a graph with more goes on in NAME.2.jsonl
 CURVES = ("gcn", "dagcn")  # the methods whose loss plots.py draws
@@ -97,6 +97,7 @@ def archive(folders: list[Path], to: Path, replace: bool = False) -> list[Path]:
         write_text(path, text)
     for path in set(old_files) - files.keys():
         path.unlink()
+    costs.update(results, to)
     for folder in folders:
         copy_winners(cells.read(folder), folder, to)
     return list(files)

@@ -12,7 +12,7 @@ import plots
 import report
 from common import missing, runs
 from common.errors import UserError
-from reports import archive, cells, compare, items, table_files
+from reports import archive, cells, compare, costs, items, table_files
 from reports.items import TABLES
 
 
@@ -198,6 +198,14 @@ def test_fewer_seeds_replace_an_archived_cell_only_on_request(tmp_path, no_figur
     assert [run["test_acc"] for run in runs.read_all(to)] == [*BASE]
     report.main([*command, "--replace"])
     assert [run["test_acc"] for run in runs.read_all(to)] == [9]
+
+
+def test_a_cpus_cost_outlasts_its_records(tmp_path):
+    to = tmp_path / "results"
+    archive.archive([store(tmp_path / "a", seeds())], to)
+    archive.archive([store(tmp_path / "b", seeds(code="new", device="cuda", seconds=0.1))], to)
+    assert {run["device"] for run in runs.read_all(to)} == {"cuda"}
+    assert {(cost.method, cost.dataset, *cost[3:]) for cost in costs.read(to)} == {("gcn", "cora", 13, 301)}
 
 
 def test_the_archive_keeps_only_what_a_figure_draws():

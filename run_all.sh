@@ -143,7 +143,7 @@ set_up_gpu() {
         [[ ${PYTHON:-} ]] || "$name" -P -c 'import sys, torch; torch.ones(1, device=sys.argv[1]).add(1).item()' "$1" 2>/dev/null || continue
         absent=$("$name" -P -c '
 from importlib.util import find_spec
-needed = "torch numpy scipy filelock psutil tqdm pytest pytest-xdist".split()
+needed = "torch numpy scipy filelock greenlet psutil tqdm pytest pytest-xdist".split()
 print(*(name for name in needed if not find_spec(name.removeprefix("pytest-"))))')
         [[ -z $absent ]] || fail "$name lacks $absent. Install that into it, or make .venv with bash run_all.sh setup."
         python=$name

@@ -24,9 +24,10 @@ from benchmarks.timing import clock, summary
 from common.errors import Unavailable
 from common.runs import Record
 from data.graph import Graph
-from engine import cli, memory, precision, presets, runner, training
+from engine import cli, cuda_graphs, memory, precision, presets, runner, training
 from engine.inputs import Inputs
 
+GPU_EPOCHS = 200  # the fewest that are timed there: a whole run, so that its capture counts as it would
 MATRIX_PRODUCTS = {"mm", "mv", "bmm", "addmm", "addmm_", "sparse_sampled_addmm", "spmm_sum"}
 MATRIX_PRODUCTS |= {"_embedding_bag", "_embedding_bag_forward_only"}  # ops.multiply's wide sparse product
 
@@ -83,6 +84,8 @@ class Contender:
 
     def time(self, count: int, unit: str = "") -> float:
         """Seconds for each of `count` steps, epochs or validations; by default, of the workload's unit."""
+        if self.device.type == "cuda" and (unit or self.unit) == "epochs":
+            count = max(count, GPU_EPOCHS)
         start = clock(self.device)
         with memory.advising(self.device, self.mode), precision.using(self.precision, self.device):
             getattr(self, unit or self.unit)(count)
@@ -146,7 +149,10 @@ class Ours(Contender):
             self.optimiser.step()
 
     def epochs(self, count: int) -> None:
-        training.fit_network(self.model, self.g, replace(self.s, epochs=count, patience=0))
+        with cuda_graphs.using(
+            cuda_graphs.serve(partial(self.trainer.code, self.s), self.device, self.g.nodes)
+        ):
+            training.fit_network(self.model, self.g, replace(self.s, epochs=count, patience=0))
 
     @torch.no_grad()
     def validations(self, count: int) -> None:

@@ -33,6 +33,7 @@ STEPS = {  # each kind of step, with its subjects. The checks come before the ti
     "memory": ["gcn"],
     "time": [*SMALL, *(f"{kind}-{model}" for kind in ("step", "tf32", "bf16") for model in LARGE)],
     "replay": ["gcn", "gat", "mowst-gcn", "dagcn", "tutor"],
+    "together": ["gcn", "mowst-gcn", "dagcn"],
 }
 # One worker runs the steps, and another takes over whenever it crashes.
 PYTEST = "-v -raP -n 1 --max-worker-restart 999 --noconftest -p no:cacheprovider -o junit_logging=system-out"
@@ -65,6 +66,7 @@ def main(argv: list[str] | None = None) -> int:
     cli.check_writable(report, "--out")
 
     os.environ.update(GPU_CHECK_DEVICE=str(device), GPU_CHECK_OUT=str(report.parent))
+    os.environ.setdefault("CUDA_GRAPHS", "1")  # as a script has it; pytest would count as edited code
     status = pytest.main([*PYTEST.split(), "--show-capture=stdout", f"--junitxml={report}", *tests])
     if status == pytest.ExitCode.INTERRUPTED:
         raise KeyboardInterrupt

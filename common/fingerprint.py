@@ -29,7 +29,8 @@ STARTED = time.time() - time.thread_time()  # Python was already running by then
 LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 EVERYTHING = "*"
 PLUMBING = ("common", "engine")  # they name models and read graphs on behalf of every method
-NOT_TRAINING = ("engine.cli", "flips")  # what these make of a command is in the record's other fields
+# What the first two make of a command is in the record's other fields. The others only launch kernels.
+NOT_TRAINING = ("engine.cli", "flips", "engine.cuda_graphs", "engine.side_by_side")
 INERT_DECORATORS = {"dataclass", "cache", "lru_cache", "contextmanager", "torch"}  # they register nothing
 OF_THE_SPLIT = {"y", "y_train", "y_val", "train", "val"}  # attributes of `Inputs` and `Graph`
 # Code that may run what it does not name. Then every file nearby counts.
@@ -293,7 +294,7 @@ def statements_of(path: Path, module: str = "") -> list[Statement]:
             in_root = path.is_relative_to(ROOT)
             module = ".".join(path.relative_to(ROOT).with_suffix("").parts) if in_root else path.stem
         package = tuple(module.split(".")[: None if path.stem == "__init__" else -1])
-        tree = without_prose(ast.parse(path.read_bytes(), path))
+        tree = PlainStrings().visit(without_prose(ast.parse(path.read_bytes(), path)))
         read = {
             node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and type(node.ctx) is ast.Load
         }
@@ -385,6 +386,17 @@ def summarised(node: ast.AST, package: Dotted, **kind: Any) -> Statement:
                     statement.mentions.add((inner.id, *attributes))
                     statement.patches.update([inner.id] * is_set)
     return statement
+
+
+class PlainStrings(ast.NodeTransformer):
+    """Makes an f-string a tuple of its parts, since each release of Python unparses it with other quotes."""
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.Tuple:
+        return ast.Tuple([self.visit(part) for part in node.values if getattr(part, "value", 0) != ""])
+
+    def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.Tuple:
+        parts = [node.value, ast.Constant(node.conversion), node.format_spec or ast.Constant(None)]
+        return ast.Tuple([self.visit(part) for part in parts])
 
 
 def without_prose(tree: ast.Module) -> ast.Module:

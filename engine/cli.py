@@ -5,8 +5,9 @@ import json
 import os
 import sys
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import torch
 
@@ -16,7 +17,19 @@ from common.errors import UserError, note
 from common.files import runs_dir
 from data import own
 from data.graph import Graph
-from engine import checkpoint, devices, low_memory, memory, onednn, ops, presets, runner, summary
+from engine import (
+    checkpoint,
+    cuda_graphs,
+    devices,
+    low_memory,
+    memory,
+    onednn,
+    ops,
+    presets,
+    runner,
+    side_by_side,
+    summary,
+)
 from engine.trainer import Trainer
 
 
@@ -81,6 +94,7 @@ def set_up_machine(args: argparse.Namespace) -> torch.device:
     if args.threads:
         torch.set_num_threads(min(args.threads, 4 * (os.cpu_count() or 1)))
     ops.use(args.backend)
+    os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "16")  # of 8, lanes would wait for each other
     device = devices.choose(args.device)
     onednn.use(device.type == "cpu" and onednn.pays())
     return device
@@ -179,6 +193,14 @@ def parse(
         ) from None
 
 
+def lanes_for(trainer: Trainer, s: Any, graph: Graph, device: torch.device) -> int:
+    """How many seeds train at once. Lanes share the precision, the clock, and any state of edited code."""
+    if s.precision != "float32" or getattr(s, "time_limit", 0):
+        return 1
+    replays = cuda_graphs.serve(partial(trainer.code, s), device, graph.nodes)
+    return side_by_side.lanes_for(graph.nodes) if replays else 1
+
+
 def main(trainer: Trainer, description: str | None, argv: list[str] | None = None) -> None:
     trainer, args = parse(trainer, description, argv)
     if args.tuned_from and args.preset not in (None, "tuned"):
@@ -204,13 +226,16 @@ def main(trainer: Trainer, description: str | None, argv: list[str] | None = Non
         remarks = checkpoint.save(args.save, trainer, trained, own.options(args))
         note(f"saved the model of seed {args.first_seed} to {args.save}{remarks and '. ' + remarks}")
 
+    def record_of(seed: int) -> runs.Record:
+        is_first = seed == args.first_seed
+        run = runner.Run(trainer, graph if is_first else load_graph(args, seed), chosen, seed, options)
+        return run.record(save if args.save and is_first else None)
+
+    seeds, asked = range(args.first_seed, args.first_seed + args.seeds), runs.now()
+    lanes = lanes_for(trainer, chosen.settings, graph, device) if args.seeds > 1 else 1
+    tasks = [partial(record_of, seed) for seed in seeds]
     records: list[runs.Record] = []
-    for seed in range(args.first_seed, args.first_seed + args.seeds):
-        graph = load_graph(args, seed) if records else graph
-        asked = runs.now()
-        record = runner.Run(trainer, graph, chosen, seed, options).record(
-            save if args.save and not records else None
-        )
+    for record in side_by_side.run(tasks, device, lanes) if lanes > 1 else (task() for task in tasks):
         records.append(record)
         if args.json:
             print(runs.line(record), flush=True)
@@ -218,7 +243,7 @@ def main(trainer: Trainer, description: str | None, argv: list[str] | None = Non
             cost = f"{record['epochs']} epochs, {record['seconds']:.1f} s"
             if record["made"] < asked:
                 cost = f"stored earlier; {cost}"
-            note(f"seed {seed}: {summary.scores([record])}  ({cost})")
+            note(f"seed {record['seed']}: {summary.scores([record])}  ({cost})")
         if args.test_curve and len(records) == 1 and "test_score" not in record["details"].get("curve", {}):
             note(
                 f"warning: {record['method']} recorded no test curve. That needs test nodes, and a last "

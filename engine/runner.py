@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from filelock import FileLock
 
 import data
 import flips
@@ -20,7 +19,7 @@ from common.errors import UserError
 from common.files import digest, runs_dir
 from common.runs import Record
 from data.graph import Graph
-from engine import alignment, memory, ops, precision, training
+from engine import alignment, cuda_graphs, memory, ops, precision, side_by_side, training
 from engine.curves import CurveLog
 from engine.inputs import Inputs
 from engine.network import Network
@@ -61,7 +60,8 @@ def train(trainer: Trainer, graph: Graph, s: Any, seed: int, options: Options) -
     with memory.advising(options.device, options.memory):
         g = Inputs(graph, options.device, s.normalise, s.oversample)
         memory.plan(g, trainer.networks(s), s, options.memory)
-        with precision.using(precision.usable(s, g.nodes, g.device), g.device):
+        replays = cuda_graphs.serve(partial(trainer.code, s), g.device, g.nodes)
+        with precision.using(precision.usable(s, g.nodes, g.device), g.device), cuda_graphs.using(replays):
             return g, *trainer.train(g, s)
 
 
@@ -156,7 +156,7 @@ class Run:
 
         folder = out / "unfinished" / self.identity["id"]
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_suffix(".lock")):  # whoever comes second waits, and then finds the record
+        with side_by_side.locked(folder.with_suffix(".lock")):  # whoever comes second finds the record
             if may_reuse and (stored := self.stored(quiet=False)):
                 return stored
             trained = self.train(folder)
@@ -176,7 +176,7 @@ class Run:
 
     def attempt(self, folder: Path | None, memory_mode: str) -> Trained:
         graph, options, record = self.graph, replace(self.options, memory=memory_mode), self.identity
-        start, cpu_start, state = time.perf_counter(), time.process_time(), training.RunState(folder)
+        start, cpu_start, state = side_by_side.clock(), time.process_time(), training.RunState(folder)
         if self.aim and self.aim.poisons:
             graph = flips.apply(graph, self.aim.stored_flips(options.device)[0])
         with ExitStack() as stack:
@@ -190,8 +190,9 @@ class Run:
         evaded = self.aim.evaded(model, g) if self.aim and not self.aim.poisons else None
         with torch.no_grad():
             prediction = model.eval().predict(evaded) if evaded else model.eval().assess(g)
-        seconds = time.perf_counter() - start + state.earlier_seconds
+        seconds = side_by_side.clock() - start + state.earlier_seconds
         cpu_seconds = time.process_time() - cpu_start + state.earlier_seconds
+        cpu_seconds = min(cpu_seconds, seconds * torch.get_num_threads())  # the rest is other lanes'
 
         record = record | dict.fromkeys(("val_acc", "val_score", "test_acc", "test_score"))
         for part, nodes in {"val": graph.val, "test": graph.test}.items():

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -91,19 +92,25 @@ def balanced_accuracy(prediction: Prediction, y: Tensor) -> Tensor:
 
 
 def roc_auc(prediction: Prediction, y: Tensor) -> Tensor:
-    """The mean over the classes present of one class against the rest."""
-    from sklearn.metrics import roc_auc_score
+    """The mean over the classes present of one class against the rest. By ranks, so a GPU need not wait."""
+    require_two_classes(y)
+    classes = prediction.probabilities.shape[1]
+    first = 1 if classes == 2 else 0
+    scores = prediction.probabilities.T[first:].contiguous()  # (C, n)
+    positive = y == torch.arange(first, classes, device=y.device)[:, None]
+    ordered = scores.sort().values
+    below, up_to = (torch.searchsorted(ordered, scores, right=right) for right in (False, True))
+    count = positive.sum(1).double()
+    wins = (((below + up_to) * positive).sum(1) - count**2) / 2  # Mann and Whitney's U, with half for a tie
+    return (wins / (count * (len(y) - count))).nanmean().float() + 0 * scores.sum()  # NaN if it diverged
 
-    labels, scores, present = y.cpu().numpy(), prediction.probabilities.cpu().numpy(), y.unique().tolist()
-    if len(present) < 2:
+
+@lru_cache(maxsize=32)  # a validation's labels are read once, not in each epoch
+def require_two_classes(y: Tensor) -> None:
+    if len(y.unique()) < 2:
         raise UserError(
             "ROC-AUC needs two classes among the validation and the test nodes. Use another --metric."
         )
-    if prediction.probabilities.isnan().any():  # a diverged run, which `fit` reports
-        return prediction.probabilities.sum()
-    if scores.shape[1] == 2:
-        present = [1]
-    return torch.tensor([roc_auc_score(labels == c, scores[:, c]) for c in present]).mean().to(y.device)
 
 
 METRICS: dict[str, Callable[[Prediction, Tensor], Tensor]] = {

@@ -17,9 +17,8 @@ from tqdm import tqdm
 
 from common.errors import UserError
 from common.settings import BaseSettings, setting
-from engine import tensor_files
+from engine import cuda_graphs, side_by_side, tensor_files
 from engine.adam import Adam
-from engine.cuda_graphs import replayed
 from engine.curves import CurveLog
 from engine.inputs import Inputs
 from engine.network import Network
@@ -27,6 +26,7 @@ from engine.precision import PRECISIONS
 from engine.scoring import METRICS
 
 SAVE_EVERY = 30.0  # seconds between the checkpoints of a long run
+AHEAD = 50  # most validations that a GPU may have queued before the host reads them
 WORST = (-math.inf, -math.inf)
 COLUMNS = ("epoch", "train_loss", "val_loss", "val_score")  # of a history
 
@@ -149,14 +149,19 @@ class Phase:
         self.rows, self.y = (g.train, g.y_train) if s.select == "train-loss" else (g.val, g.y_val)
         self.probes = list(filter(None, (probe, run_state.probe)))
         self.path = run_state.folder and run_state.folder / f"{run_state.phases}.pt"
-        self.saved_at = time.perf_counter()
+        self.saved_at = side_by_side.clock()
         frozen = {key for key, weight in model.named_parameters() if not weight.requires_grad}
         self.weights = [weight for key, weight in model.state_dict().items() if key not in frozen]
         self.result = self.resume() or FitResult(best_so_far, [weight.clone() for weight in self.weights])
+        self.unread: list[tuple[int, Tensor]] = []  # epochs, with their figures on the device
+        self.keeper: cuda_graphs.Keeper | None = None
+        if cuda_graphs.in_force.get() and not (self.probes or run_state.log or run_state.deadline < math.inf):
+            by_score, result = s.select == "score", self.result
+            self.keeper = cuda_graphs.Keeper(self.weights, result.weights, result.val_key, by_score)
 
     def replayable(self, step: Callable[[], T]) -> Callable[[], T]:
-        """A decorator that changes nothing, unless CUDA_GRAPHS=1 has a GPU replay the step in one launch."""
-        return replayed(step, self.model, self.g)
+        """A decorator that changes no result. With it, a GPU may replay the step in one launch."""
+        return cuda_graphs.replayed(step, self.model, self.g.device)
 
     def epochs(self) -> Iterator[int]:
         """Count from 1 until --epochs or --patience runs out, with a progress bar and checkpoints."""
@@ -166,13 +171,25 @@ class Phase:
             while result.epoch < s.epochs and not result.stalled(s.patience):
                 if result.history and run_state.is_late():
                     break
-                result.epoch += 1
+                result.epoch, known = result.epoch + 1, len(result.history)
                 yield result.epoch
                 bar.update()
-                if result.history and result.history[-1]["epoch"] == result.epoch:
-                    if run_state.watch:
-                        run_state.watch(run_state.epochs + result.epoch, result.history[-1]["val_score"])
+                side_by_side.pause()
+                if self.is_time_to_read():
+                    side_by_side.wait(self.g.device)
+                    self.read()
+                if new := result.history[known:]:
+                    for row in new if run_state.watch else ():
+                        run_state.watch(run_state.epochs + row["epoch"], row["val_score"])  # type: ignore[misc]
                     self.save(after=SAVE_EVERY)
+
+    def is_time_to_read(self) -> bool:
+        """Whatever the unread validations say, the phase cannot end before the patience known so far does."""
+        result, s = self.result, self.s
+        if not self.unread or self.unread[-1][0] != result.epoch:
+            return False
+        may_end = result.epoch == s.epochs or 0 < s.patience <= result.epoch - result.best_epoch
+        return may_end or len(self.unread) >= AHEAD
 
     def validates(self, epoch: int) -> bool:
         """Is this one of every --validate-every epochs, or the last?"""
@@ -181,28 +198,39 @@ class Phase:
     @torch.no_grad()
     def record(self, *figures: Tensor) -> None:
         """Note the training loss and the validation loss and score. Keep the weights if they are the best."""
-        result = self.result
-        train_loss, val_loss, score = torch.stack(figures).tolist()  # the loop's only wait for the device
-        if not math.isfinite(train_loss + val_loss):
-            raise UserError(
-                f"the loss is NaN or infinite at epoch {result.epoch}. Lower --lr, or use --normalise."
-            )
-        row = dict(zip(COLUMNS, (result.epoch, train_loss, val_loss, 100 * score), strict=True))
-        for probe in self.probes:
-            row |= probe(self.model, self.g)
-        if run_state.log:
-            row["logged"] = run_state.log.measure(self.model, self.g)
-        result.history.append(row)
-        self.log(row)
+        self.unread.append((self.result.epoch, torch.stack(figures)))
+        if self.keeper:
+            self.keeper(self.unread[-1][1])
+        else:
+            self.read()
 
-        val_key = (score, -val_loss) if self.s.select == "score" else (-val_loss, score)
-        if val_key > result.val_key:
-            result.val_key, result.best_epoch = val_key, result.epoch
-            for kept, weight in zip(result.weights, self.weights, strict=True):
-                kept.copy_(weight)
+    def read(self) -> None:
+        """Enter the unread validations in the history. This is the loop's only wait for the device."""
+        result, unread, self.unread = self.result, self.unread, []
+        rows = torch.stack([figures for _, figures in unread]).tolist() if unread else []
+        for (epoch, _), (train_loss, val_loss, score) in zip(unread, rows, strict=True):
+            if not math.isfinite(train_loss + val_loss):
+                raise UserError(
+                    f"the loss is NaN or infinite at epoch {epoch}. Lower --lr, or use --normalise."
+                )
+            row = dict(zip(COLUMNS, (epoch, train_loss, val_loss, 100 * score), strict=True))
+            for probe in self.probes:
+                row |= probe(self.model, self.g)
+            if run_state.log:
+                row["logged"] = run_state.log.measure(self.model, self.g)
+            result.history.append(row)
+            self.log(row)
+
+            val_key = (score, -val_loss) if self.s.select == "score" else (-val_loss, score)
+            if val_key > result.val_key:
+                result.val_key, result.best_epoch = val_key, epoch
+                if not self.keeper:
+                    for kept, weight in zip(result.weights, self.weights, strict=True):
+                        kept.copy_(weight)
 
     def restore_best(self) -> FitResult:
         """End the phase, with the model at its best epoch and in evaluation mode."""
+        self.read()
         self.save(after=SAVE_EVERY / 6)  # a shorter phase is simply run again
         run_state.epochs += self.result.epoch
         for weight, kept in zip(self.weights, self.result.weights, strict=True):
@@ -224,6 +252,7 @@ class Phase:
         if self.g.device.type == "cuda":
             torch.cuda.set_rng_state(progress["device_random"], self.g.device)
         result = FitResult(**progress["fit"])
+        result.weights = [weight.to(self.g.device) for weight in result.weights]
         run_state.earlier_seconds += result.seconds
         for row in result.history:
             self.log(row)
@@ -231,7 +260,7 @@ class Phase:
 
     def save(self, after: float) -> None:
         """Write the progress, if so many seconds have passed since it was last written."""
-        elapsed, device = time.perf_counter() - self.saved_at, self.g.device
+        elapsed, device = side_by_side.clock() - self.saved_at, self.g.device
         if self.path is None or elapsed < after:
             return
         self.result.seconds += elapsed
@@ -243,7 +272,7 @@ class Phase:
             "device_random": torch.cuda.get_rng_state(device) if device.type == "cuda" else None,
         }
         tensor_files.save(self.path, "progress", progress)
-        self.saved_at = time.perf_counter()
+        self.saved_at = side_by_side.clock()
 
 
 def fit(

@@ -1,5 +1,6 @@
 """A run's rough seconds on one CPU thread, and its memory, from the committed costs."""
 
+import math
 from functools import cache
 from statistics import median
 
@@ -7,6 +8,7 @@ import data
 import flips
 from common import runs
 from common.files import ROOT
+from engine import cuda_graphs, side_by_side
 from experiments import jobs
 from experiments.commands import FlipList
 from reports import costs
@@ -59,6 +61,12 @@ def memory(cell: Cell) -> int:
     largest = max(by_graph, key=size)
     mib = max(0, median(cost.peak_mib for cost in by_graph[largest]) - IDLE_MIB)
     return jobs.PROCESS_BYTES + int(2**20 * mib * size(cell.dataset) / size(largest))
+
+
+def lanes(cell: Cell) -> int:
+    """How many of its seeds a GPU trains at once."""
+    nodes = data.describe(cell.dataset).nodes if cell.dataset in data.NAMES else math.inf
+    return side_by_side.lanes_for(int(nodes)) if nodes <= cuda_graphs.MOST_NODES else 1
 
 
 def attack_seconds(flip_list: FlipList) -> float:

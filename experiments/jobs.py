@@ -1,4 +1,4 @@
-"""Run scripts side by side, each as a process with one thread and a log: here, or through Slurm."""
+"""Run scripts side by side, each in a process with one thread and a log: here, or through Slurm."""
 
 import argparse
 import itertools
@@ -109,8 +109,40 @@ class Executor:
         return command
 
 
+class Worker:
+    """A local process, which runs one job or, if it `stays`, one after another until one fails."""
+
+    def __init__(self, environment: dict[str, str], stays: bool):
+        self.pipe, theirs = CONTEXT.Pipe()
+        self.process = CONTEXT.Process(target=child.serve, args=(theirs, environment, stays))
+        with PROCESSES, ctrl_c_blocked(), theirs:
+            self.process.start()
+
+    def survives(self, command: list[str], log: Path, stopping: threading.Event) -> bool:
+        """Run a job to its end. Returns whether the process is there for another."""
+        with suppress(EOFError, ConnectionError):
+            self.pipe.send((command, log))
+            while not connection.wait([self.pipe, self.process.sentinel], timeout=0.05):
+                if stopping.is_set():
+                    with PROCESSES:
+                        self.process.kill()
+            return self.pipe.poll() and self.pipe.recv() == 0
+        return False
+
+    def end(self) -> int:
+        """The process's exit status. An idle one ends when its pipe closes."""
+        self.pipe.close()
+        connection.wait([self.process.sentinel])
+        with PROCESSES, closing(self.process):
+            self.process.join()
+            return self.process.exitcode or 0
+
+
 class Local(Executor):
-    """A process for each job, and a job for each core. Jobs share the GPUs, as far as their memory goes."""
+    """A job for each core. Jobs share the GPUs, as far as their memory goes.
+
+    On a CPU each job gets a new process. On a GPU one that has ended a job takes the next, with its context.
+    """
 
     def __init__(self, logs: Path, device: str, workers: int | None):
         gpus, host_bytes = survey_gpus(device), memory.available(torch.device("cpu"))
@@ -124,11 +156,20 @@ class Local(Executor):
         self.free = dict(self.budget)
         self.turn, self.freed = threading.Lock(), threading.Condition()
         self.environment = os.environ | ONE_THREAD
+        self.idle: dict[str, list[Worker]] = {device: [] for device in self.budget}
 
     def run(self, jobs: Iterable[Job], on_end: OnEnd, meanwhile: Callable[[], object]) -> None:
         CONTEXT.set_forkserver_preload(list(PRELOADED))
         with patch.dict(os.environ, STARTING):  # multiprocessing takes no environment of its own
-            super().run(jobs, on_end, meanwhile)
+            try:
+                super().run(jobs, on_end, meanwhile)
+            finally:
+                for device in self.idle:
+                    self.dismiss(device)
+
+    def dismiss(self, device: str) -> None:
+        while self.idle[device]:
+            self.idle[device].pop().end()
 
     @contextmanager
     def device_for(self, job: Job) -> Iterator[str]:
@@ -155,16 +196,16 @@ class Local(Executor):
     def execute(self, job: Job) -> int:
         with self.device_for(job) as device:
             _, *command = self.begin_log(job, device)
-            process = CONTEXT.Process(target=child.run_job, args=(command, job.log, self.environment))
-            with PROCESSES, ctrl_c_blocked():
-                process.start()
-            while not connection.wait([process.sentinel], timeout=0.05):
-                if self.stopping.is_set():
-                    with PROCESSES:
-                        process.kill()
-            with PROCESSES, closing(process):
-                process.join()
-                return process.exitcode or 0
+            stays = self.gpu and not any(".py:" in word for word in command)  # a user's modules would linger
+            if job.size > self.budget[device] / 2 or (device in self.exclusive and not stays):
+                self.dismiss(device)
+            with self.freed:
+                worker = self.idle[device].pop() if stays and self.idle[device] else None
+            worker = worker or Worker(self.environment, stays)
+            if not worker.survives(command, job.log, self.stopping):
+                return worker.end()
+            self.idle[device].append(worker)
+            return 0
 
 
 class Slurm(Executor):

@@ -46,6 +46,9 @@ class Plan:
         """The time of one seed here, by the cell's finished seeds or else by the pace of other cells."""
         return median(self.timings(cell) or [estimates.seconds(cell) * self.pace])
 
+    def lanes(self, cell: Cell) -> int:
+        return estimates.lanes(cell) if self.executor.gpu else 1
+
     def search_left(self, cell: Cell) -> int:
         return 0 if self.done[cell] else search_runs(cell)
 
@@ -60,7 +63,9 @@ class Plan:
         flags = {"first_seed": seeds[0], "seeds": len(seeds), "out": self.out.absolute()}
         command = [*commands.training(cell, self.out), *commands.words(flags)]
         name, seconds = f"{commands.name_of(cell)}, {which}", START + self.seconds(cell) * len(seeds)
-        return Task(name, command, seconds, estimates.memory(cell), cell=cell, seeds=seeds, needs=needs)
+        each, lanes = estimates.memory(cell) - jobs.PROCESS_BYTES, min(len(seeds), self.lanes(cell))
+        size = jobs.PROCESS_BYTES + each * (2 * lanes - 1)  # a lane has a pool for its replays too
+        return Task(name, command, seconds, size, cell=cell, seeds=seeds, needs=needs)
 
     def tasks_of(self, cell: Cell, attacks: dict[int, Task]) -> list[Task]:
         """The cell's search, if it is due, and its seeds in batches. `attacks` has what a seed waits for."""
@@ -76,7 +81,7 @@ class Plan:
         batches: list[list[int]] = []
         for seed in self.to_do(cell):
             follows = batches and batches[-1][-1] == seed - 1
-            if follows and (len(batches[-1]) + 1) * self.seconds(cell) <= most:
+            if follows and len(batches[-1]) < max(self.lanes(cell), most // self.seconds(cell)):
                 batches[-1].append(seed)
             else:
                 batches.append([seed])

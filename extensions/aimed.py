@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from filelock import FileLock
 
 import flips
 from common import fingerprint, methods, runs
 from common.errors import UserError
 from common.files import digest
 from data.graph import Graph
-from engine import presets, runner, training
+from engine import presets, runner, side_by_side, training
 from engine.constraints import FlipConstraints, first_allowed
 from engine.inputs import Inputs
 from engine.network import Network
@@ -60,7 +59,7 @@ class Aim:
         name = f"{self.attack.method}-{runs.safe(self.victim)}-{self.key}.csv"
         path = flips.cache_folder(self.graph) / "aimed" / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_suffix(".lock")):  # other runs may want the same list
+        with side_by_side.locked(path.with_suffix(".lock")):  # other runs may want the same list
             try:
                 return flips.read(path, self.graph), flips.provenance(path)
             except UserError:  # it is missing or damaged

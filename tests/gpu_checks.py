@@ -8,7 +8,6 @@ import json
 import operator
 import os
 import tempfile
-import time
 from argparse import Namespace
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -34,7 +33,18 @@ from benchmarks.machine import about
 from benchmarks.training import ARXIV, LARGE, OGB, SMALL, race
 from common.errors import UserError
 from common.files import write_text
-from engine import checkpoint, cli, cuda_graphs, devices, memory, precision, presets, runner, training
+from engine import (
+    checkpoint,
+    cli,
+    cuda_graphs,
+    devices,
+    memory,
+    precision,
+    presets,
+    runner,
+    side_by_side,
+    training,
+)
 from engine.trainer import trainer_for
 
 STEP_SECONDS = 120
@@ -213,7 +223,7 @@ def test_resume(name, device, epochs=12):
             g, model, _ = runner.train(trainer, graph, chosen.settings, 0, runner.Options(device=device))
         return probabilities(g, model), trained
 
-    with scratch() as folder, mock.patch.object(training, "SAVE_EVERY", 0):
+    with scratch() as folder, mock.patch.multiple(training, SAVE_EVERY=0, AHEAD=1):
         expected, whole = run(None)
         stop = whole[-epochs // 2]
         with suppress(KeyboardInterrupt):
@@ -328,14 +338,29 @@ def test_replay(name, device):
     """One seed without CUDA graphs and with them. Both draw the same random numbers."""
     graph = data.load("synthetic") if device == CPU else like_cora()
     trainer, chosen = shortened(name, graph, device, validate_every=1, patience=0, select="loss")
-    answers, clock, before = [], [], cuda_graphs.replays
-    for title, switch in (("Eager", "0"), ("Replayed", "1")):
-        clock.clear()
-        state = training.RunState(watch=lambda epoch, score: clock.append(time.perf_counter()))
+    answers, before = [], cuda_graphs.replays
+    for switch in "01":
+        state = training.RunState()
         with scratch(), mock.patch.dict(os.environ, CUDA_GRAPHS=switch), training.tracking(state):
             g, model, _ = runner.train(trainer, graph, chosen.settings, 0, runner.Options(device=device))
         answers.append(probabilities(g, model))
-        print(f"{title}, ms an epoch {1000 * np.median(np.diff(clock)):.3g}")
-    wanted = 0 if device == CPU else 2 * (state.epochs - cuda_graphs.WARM_UP * state.phases)
+    wanted = 0 if device == CPU else 3 * (state.epochs - cuda_graphs.WARM_UP * state.phases)
     at_most(0, "Replays missed", wanted - (cuda_graphs.replays - before))
     at_most(NEAR, "Probabilities differ by", gap(*answers))
+
+
+@pytest.mark.parametrize("name", STEPS["together"])
+def test_together(name, device):
+    """Three seeds side by side, and each alone."""
+    graph = data.load("synthetic") if device == CPU else like_cora()
+    trainer, chosen = shortened(name, graph, device, select="loss")
+
+    def answer(seed):
+        return probabilities(
+            *runner.train(trainer, graph, chosen.settings, seed, runner.Options(device=device))[:2]
+        )
+
+    with scratch():
+        together = side_by_side.run([partial(answer, seed) for seed in range(3)], device, 3)
+        for seed, probabilities_there in enumerate(together):
+            at_most(NEAR, f"Seed {seed}, probabilities differ by", gap(probabilities_there, answer(seed)))

@@ -27,12 +27,12 @@ from baselines import MODELS
 from benchmarks import contenders, gpu
 from common import methods
 from common.errors import UserError
-from engine import memory, ops, precision, runner, tensor_files, training
+from engine import cuda_graphs, memory, ops, precision, runner, tensor_files, training
 from extensions.auto.experts import Expert
 from extensions.auto.networks import Link
 
 needs_pyg = pytest.mark.skipif(not find_spec("torch_geometric"), reason="PyG is not installed")
-NEEDED = ("torch", "numpy", "scipy", "filelock", "psutil", "tqdm")
+NEEDED = ("torch", "numpy", "scipy", "filelock", "greenlet", "psutil", "tqdm")
 OF_TORCH_AND_PYG = ("jinja2", "networkx", "requests")
 
 
@@ -154,8 +154,14 @@ def test_a_replay_that_does_nothing_is_found(monkeypatch):
         return cache(step) if os.environ["CUDA_GRAPHS"] == "1" else step
 
     monkeypatch.setitem(gpu_checks.REHEARSED, "epochs", 20)
-    monkeypatch.setattr(training, "replayed", stuck)
+    monkeypatch.setattr(cuda_graphs, "replayed", stuck)
     fails("replay gcn", "Probabilities differ by")
+
+
+def test_lanes_that_share_their_random_numbers_are_found(monkeypatch):
+    monkeypatch.setitem(gpu_checks.REHEARSED, "epochs", 20)
+    monkeypatch.setattr(torch, "set_rng_state", lambda state: None)
+    fails("together gcn", "probabilities differ by")
 
 
 def test_a_checkpoint_that_loses_its_weights_is_found(monkeypatch):

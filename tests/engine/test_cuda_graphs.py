@@ -1,7 +1,8 @@
 """CUDA graphs, on a GPU if there is one. Elsewhere a mock replays the captured operations, and no Python."""
 
+import os
 from contextlib import contextmanager, nullcontext
-from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -13,8 +14,10 @@ import train_baseline
 import train_dagcn
 import train_mowst
 import train_tutor
+from common import fingerprint
 from engine import cuda_graphs, training
 from engine.inputs import Inputs
+from experiments import replayable
 from extensions.auto.experts import Expert
 from models import GCN
 
@@ -52,7 +55,7 @@ class MockGraph(TorchDispatchMode):
 
 
 @contextmanager
-def mock_capture(graph, stream):
+def mock_capture(graph, last):
     try:
         with torch.random.fork_rng([]), graph:
             yield
@@ -68,23 +71,19 @@ def both(device, monkeypatch):
     cuda_graphs.note_once.cache_clear()
     on_gpu = torch.device(device).type == "cuda"
     if not on_gpu:
-        stream = SimpleNamespace(wait_stream=lambda other: None, device=SimpleNamespace(index=0))
-        generator = SimpleNamespace(clone_state=lambda: None, graphsafe_set_state=lambda state: None)
-        mocks = {"Stream": lambda device: stream, "current_stream": lambda device: stream}
-        mocks |= {"stream": nullcontext, "CUDAGraph": MockGraph, "graph": mock_capture}
-        for name, mock in (mocks | {"default_generators": [generator]}).items():
+        stream = Mock(device_index=0)
+        mocks = {"current_stream": lambda device: stream, "default_stream": lambda device: None}
+        mocks |= {"stream": nullcontext, "CUDAGraph": MockGraph, "default_generators": [Mock()]}
+        for name, mock in mocks.items():
             monkeypatch.setattr(torch.cuda, name, mock)
+        monkeypatch.setattr(cuda_graphs, "capturing", mock_capture)
 
     def run(train):
         weights, before = [], cuda_graphs.replays
-        for graphs in "01":
-            monkeypatch.setenv("CUDA_GRAPHS", graphs)
-            if graphs == "1" and not on_gpu:
-                monkeypatch.setattr(
-                    training, "replayed", lambda step, model, g: cuda_graphs.Replay(step, model, g.device)
-                )
+        for wanted in (False, True):
             torch.manual_seed(0)
-            weights.append(train(Inputs(toy(dense=True), device)).state_dict())
+            with cuda_graphs.using(wanted):
+                weights.append(train(Inputs(toy(dense=True), device)).state_dict())
         torch.testing.assert_close(*weights, rtol=0, atol=0.01 if on_gpu else 0)
         return cuda_graphs.replays - before
 
@@ -105,13 +104,13 @@ def both(device, monkeypatch):
 )
 def test_steps_and_validations_are_replayed_to_the_same_weights(both, script, settings, phases):
     s = script.Settings(**settings, epochs=6, hidden=8, select="loss", validate_every=1)
-    assert both(lambda g: script.train(g, s)[0]) == 2 * phases * (6 - cuda_graphs.WARM_UP)
+    assert both(lambda g: script.train(g, s)[0]) == 3 * phases * (6 - cuda_graphs.WARM_UP)
 
 
 @pytest.mark.parametrize("method", ["link", "labelled-gnn"])
 def test_autos_own_networks_are_replayed(both, method):
     expert = Expert("one", method, epochs=6, hidden=8, batch_norm=True, select="loss")
-    assert both(lambda g: expert.train(seen(g.graph, expert.s, g.device))[0]) == 2 * (6 - cuda_graphs.WARM_UP)
+    assert both(lambda g: expert.train(seen(g.graph, expert.s, g.device))[0]) == 3 * (6 - cuda_graphs.WARM_UP)
 
 
 def counted(model, loss):
@@ -164,12 +163,40 @@ def test_a_step_that_cannot_be_replayed_runs_as_usual(both, capsys, edit, reason
     assert reason in line
 
 
-def test_graphs_are_for_small_graphs_on_a_gpu_and_only_on_request(monkeypatch):
-    monkeypatch.setattr(cuda_graphs, "Replay", lambda *_: "replay")
+@pytest.mark.parametrize("select", ["score", "loss"])
+@pytest.mark.parametrize(("patience", "every"), [(3, 1), (5, 2), (0, 3)])
+def test_reading_the_validations_late_changes_nothing(both, monkeypatch, select, patience, every):
+    s = train_baseline.Settings(
+        epochs=70, hidden=8, lr=0.1, select=select, patience=patience, validate_every=every
+    )
+    results, reads = [], []
+    monkeypatch.setattr(training.side_by_side, "wait", reads.append)
 
-    def chosen(asked, device, nodes):
+    def train(g):
+        model = GCN(g, s).to(g.device)
+        results.append(training.fit_network(model, g, s))
+        return model
+
+    both(train)
+    at_once, late = ((result.epoch, result.best_epoch, len(result.history)) for result in results)
+    assert late == at_once and 0 < len(reads) < len(results[1].history)
+
+
+def test_by_default_only_the_code_that_we_ship_is_replayed(monkeypatch, tmp_path):
+    ours = cuda_graphs.KNOWN.read_text().split()[0]
+    (tmp_path / "patch.py").write_text("import models\nmodels.GCN = None\n")
+
+    def served(code, asked="", device="cuda", nodes=9, script=train_baseline.__file__):
         monkeypatch.setenv("CUDA_GRAPHS", asked)
-        return cuda_graphs.replayed("step", None, SimpleNamespace(device=torch.device(device), nodes=nodes))
+        monkeypatch.setattr(fingerprint, "running_script", lambda: str(script))
+        return cuda_graphs.serve(lambda: code, torch.device(device), nodes)
 
-    assert chosen("1", "cuda", 9) == "replay"
-    assert chosen("", "cuda", 9) == chosen("1", "cpu", 9) == chosen("1", "cuda", 10**6) == "step"
+    assert served(ours) and served("edited", "1")
+    assert not (served("edited") or served(ours, "0") or served(ours, script=""))
+    assert not served(ours, script=tmp_path / "patch.py")
+    assert not (served(ours, "1", device="cpu") or served(ours, "1", nodes=10**6))
+
+
+@pytest.mark.skipif(not os.environ.get("CI"), reason="your own edits need not be listed")
+def test_the_list_of_that_code_is_current():
+    assert cuda_graphs.KNOWN.read_text() == replayable.listing(), "Run python -m experiments.replayable"

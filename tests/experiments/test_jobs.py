@@ -137,6 +137,20 @@ def test_the_cards_are_probed_in_a_process_that_ends_before_the_jobs_start(tmp_p
     assert multiprocessing.active_children() == []
 
 
+def test_on_a_gpu_a_process_takes_the_next_job_and_reads_our_modules_afresh(cards, tmp_path):
+    (script := tmp_path / "job.py").write_text(
+        "import os, sys; from common import errors\n"
+        "print(os.getpid(), hasattr(errors, 'seen')); errors.seen = True; sys.exit(sys.argv[1] == 'fails')"
+    )
+    words = ["first", "fails", "third", "mine.py:Net"]
+    queue = [jobs.Job("job", [str(script), word]) for word in words]
+    run_jobs(jobs.executor(tmp_path, "cuda:0", 1, None), queue)
+    pids, seen = zip(*(job.error().split() for job in queue), strict=True)
+    assert [job.status for job in queue] == [0, 1, 0, 0] and set(seen) == {"False"}
+    assert pids[0] == pids[1] and len(set(pids)) == 3
+    assert multiprocessing.active_children() == []
+
+
 def test_an_exclusive_card_takes_one_job_at_a_time(cards, tmp_path):
     cards("cuda:0")
     mixed = jobs.executor(tmp_path, "auto", None, None)

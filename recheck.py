@@ -225,6 +225,9 @@ def show(rows: list[list[str]]) -> None:
 def main(argv: list[str] | None = None) -> int:
     args = parse(argv)
     tested = cells.arrange(cells.read(args.folder)).tested
+    if not args.only:  # the other kind of device draws other random numbers
+        kind = "CPU" if args.device == "cpu" else "GPU"
+        tested = [cell for cell in tested if kind in cell.devices] or tested
     chosen = choose(tested, args.only, math.inf if args.quick else args.under)
     if args.quick:
         chosen = quick(chosen)

@@ -161,6 +161,8 @@ class Replay:
             torch.cuda.CUDAGraph(),
             last_graphs.pop(self.stream, None),
         )
+        usual = torch.cuda.current_stream(self.device)
+        self.stream.wait_stream(usual)  # a capture begins by resetting the random offset, which replays read
         try:
             with torch.cuda.stream(self.stream), capturing(graph, last):
                 for kept, new in zip(tree_leaves(self.out), tree_leaves(self.step()), strict=True):
@@ -169,6 +171,7 @@ class Replay:
         except RuntimeError as error:
             generator.graphsafe_set_state(spare)  # the old state may believe that it is still captured
             return "its capture failed: " + str(error).partition("\n")[0].rstrip(".")
+        usual.wait_stream(self.stream)
         self.graph = last_graphs[self.stream] = graph
         return ""
 

@@ -192,7 +192,9 @@ for word in "add radd sub rsub mul rmul truediv rtruediv pow neg abs eq ne lt le
 
 def multiply(matrix: Sparse, dense: Tensor) -> Tensor:
     pattern, values, dense = matrix.pattern, matrix.values.detach(), dense.detach().contiguous()
-    in_bf16 = dense.dtype == BF16  # cuSPARSE and the embedding bag then add up in float32
+    in_bf16 = (
+        dense.dtype == BF16
+    )  # the embedding bag then adds up in float32; cuSPARSE rounds along a long row
     if backend == "torch_sparse" and not in_bf16:
         return torch.ops.torch_sparse.spmm_sum(None, *pattern.long, values, None, None, dense)
     if dense.is_cuda:

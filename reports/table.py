@@ -242,10 +242,6 @@ def ablated(runs: Runs, full: Runs) -> Runs:
         return runs
     a, b = runs["settings"], full["settings"]
     names = (a.keys() & b.keys()) - runs["changed"].keys() - full["changed"].keys()
-    if not (a.get("erl", True) and b.get("erl", True)):
-        names.discard("fit_weight")  # it weighs a loss that one of the two lacks
-    if runs["dataset"] in ("cora", "citeseer"):
-        names.discard("binarise")  # their words are 0 or 1 already
     if runs["preset"] != full["preset"] or any(a[name] != b[name] for name in names):
         return Runs(cell=runs.cell, missing_because="it was run under other settings than the full method")
     return runs

@@ -5,7 +5,18 @@ from dataclasses import replace
 from reports import measures
 from reports.cells import Results, Runs
 from reports.measures import GROUPS, OOC, UC, published_mean, uc_count
-from reports.table import Row, Table, ablated, minus, number, score, score_rows, shortfalls, with_published
+from reports.table import (
+    Entry,
+    Row,
+    Table,
+    ablated,
+    minus,
+    number,
+    score,
+    score_rows,
+    shortfalls,
+    with_published,
+)
 
 
 def counts(results: Results) -> Table:
@@ -95,13 +106,18 @@ def sensitivity(results: Results) -> Table:
     return Table(["Setting", "Validation", "Test"], rows)
 
 
+def on_cpu(runs: Runs, path: str, summary: str, form: str) -> Entry:
+    """A time or a peak, if it is a CPU's. Runs that share a GPU, and a process, have none of their own."""
+    return "GPU" if "GPU" in runs.devices else number(runs.series(path).agg(summary), form)
+
+
 def exact(results: Results) -> Table:
     grid, rows = results.grid("dagcn-exact"), []
     gcn, default = grid.pop("GCN"), grid.pop("DaGCN")
     for graph, ours in default.items():
         for label, cells in grid.items():
             if runs := cells[graph]:
-                seconds = [number(side.series("seconds").median(), ",.1f") for side in (runs, ours)]
+                seconds = [on_cpu(side, "seconds", "median", ",.1f") for side in (runs, ours)]
                 rows.append(
                     Row(label, [score(runs), minus(runs, ours), minus(runs, gcn[graph]), *seconds], graph)
                 )
@@ -113,8 +129,8 @@ def cost(results: Results) -> Table:
     grid = results.grid("dagcn-accuracy")
     units = {"Seconds": ("seconds", "median", ",.1f"), "MiB": ("peak_mib", "max", ",.0f")}
     rows = [
-        Row(label, [number(runs.series(path).agg(summary), form) for runs in cells.values()], unit)
-        for unit, (path, summary, form) in units.items()
+        Row(label, [on_cpu(runs, *figure) for runs in cells.values()], unit)
+        for unit, figure in units.items()
         for label, cells in grid.items()
     ]
     records = (record for cells in grid.values() for runs in cells.values() for record in runs.records)

@@ -284,7 +284,7 @@ def test_memory(name, device):
     """A deep network's peaks beside their estimates. Then it gets less than `fast` took, and runs out."""
     if device == CPU:
         pytest.skip("only a GPU's allocator can be given a limit")
-    graph = ARXIV.times(0.5).graph()
+    graph = ARXIV.times(2).graph()  # a layer must be several of the low-memory mode's blocks
     trainer, chosen = shortened(name, graph, device, **OGB | {"layers": 12, "epochs": 2})
     s, peaks, estimates = chosen.settings, {}, {}
     for mode in ("fast", "low"):

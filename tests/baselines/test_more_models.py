@@ -89,8 +89,9 @@ def dense_mixture(layer, h, a, noise=0):
     scale = F.softplus(raw) + 0.01
     scores = clean + noise * scale
     gates = torch.zeros_like(scores)
-    top = scores.topk(layer.k, 1)
-    gates = gates.scatter(1, top.indices, top.values.softmax(1))
+    # A node without features ties, and how a GPU breaks a tie depends on the layout and on k.
+    top = scores.T.contiguous().topk(min(layer.k + 1, layer.n), 0).indices[: layer.k].T
+    gates = gates.scatter(1, top, scores.gather(1, top).softmax(1))
     outputs = convolution(layer.experts, h, a).chunk(layer.n, 1)
     chances = torch.ones_like(scores)
     for e in range(layer.n if layer.k < layer.n else 0):

@@ -284,6 +284,14 @@ def test_prose_and_layout_do_not_count(tmp_path):
     )
 
 
+def test_an_f_string_counts_but_not_the_quotes_that_a_python_would_give_it(tmp_path):
+    texts = []
+    for source in ("{d['k']}", "{d['j']}", "{d['k']!r}", "{d['k']:.1f}", "{d['k']} "):
+        write(tmp_path / "mine.py", f'text = f"{source}"')
+        texts.append(fingerprint.statements_of(tmp_path / "mine.py")[0].text)
+    assert len(set(texts)) == 5 and texts[0] == ": text = ((d['k'], -1, None),)"
+
+
 def test_a_copied_trainer_sees_edits_beside_it_whatever_the_hash_seed(tmp_path):
     script = tmp_path / "my_mowst.py"
     shutil.copy(ROOT / "train_mowst.py", script)

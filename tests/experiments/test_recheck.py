@@ -163,6 +163,11 @@ def test_a_cell_of_two_devices_is_checked_by_a_seed_of_this_one(made, check):
     assert (status, out.splitlines()[-1]) == (0, "same: 1")
 
 
+def test_the_other_devices_cells_are_left_out_unless_they_are_named(made, check):
+    records = [made, made | {"device": "cuda", "tag": "other", "id": "other"}]
+    assert check(records)[0] == 0 and check(records, "--only", "gcn")[0] == 3
+
+
 def test_a_gpu_is_not_asked_for_exact_results(capsys):
     with pytest.raises(SystemExit):
         recheck.parse(["--tolerance", "0", "--device", "cuda"])

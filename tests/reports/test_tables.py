@@ -184,14 +184,18 @@ def test_variants_are_set_against_the_full_method_on_their_own_seeds():
     assert [row["Test"][:2] for row in shown("dagcn-sensitivity", records).values()] == ["30", "15"]
 
 
-def test_an_ablation_under_other_settings_counts_only_if_they_could_not_act():
-    old = {"erl": True, "vng": True, "rng": True, "beta": 1.3, "fit_weight": False}
-    records = seeds("dagcn", settings=old | {"fit_weight": True})
-    records += seeds("dagcn", changed={"rng": False}, preset="tuned")
-    for part in ("erl", "vng"):
-        records += seeds("dagcn", changed={part: False}, settings=old | {part: False})
+def test_an_ablation_under_other_settings_does_not_count():
+    usual = {"erl": True, "vng": True, "rng": True, "beta": 1.3}
+    records = seeds("dagcn", settings=usual) + seeds("dagcn", changed={"rng": False}, preset="tuned")
+    records += seeds("dagcn", changed={"erl": False}, settings=usual | {"erl": False})
+    records += seeds("dagcn", changed={"vng": False}, settings=usual | {"vng": False, "beta": 1})
     assert [*shown("dagcn-ablation", records, "Minus DaGCN")] == ["w/o ERL"]
     assert "other settings than the full method (Cora)" in table("dagcn-ablation", records).key()
+
+
+def test_a_shared_gpus_time_is_not_set_beside_a_cpus():
+    seconds = table("dagcn-cost", seeds() + seeds("gcn", "photo", device="cuda")).rows[0].entries
+    assert [getattr(entry, "text", entry) for entry in seconds if entry] == ["13.0", "GPU"]
 
 
 def test_attacked_graphs_are_compared_like_with_like():

@@ -26,8 +26,8 @@ def test_the_table_has_ten_seeds_of_both_methods_and_the_paired_lead(committed, 
         assert gcn_row[graph] == f"{grid['GCN'][graph].mean():.1f}"
         assert dagcn_row[graph] == f"{ours.mean():.1f}"
         assert published_row[graph] == f"*{measures.published_mean(ours):.1f}*"
-        assert lead_row[graph] == f"{leads[graph].mean:+.1f}"
-        assert leads[graph].pairs == (3 if graph in ("Computers", "Physics", "CS") else 10)
+        assert lead_row[graph] == f"{leads[graph].mean:+z.1f}"
+        assert leads[graph].pairs == 10
 
 
 def speed_up(case, ours, peer):
@@ -40,8 +40,10 @@ def test_every_figure_below_the_table_comes_from_the_records(claim):
         return [part.ours.mean for part in claim(number).parts if part.ours.pairs]
 
     over_gcn, shares, over_published = claim("D1").overall, effects("O17"), effects("O16")
+    over_best = claim("D2").overall
     sentences = [
         f"gains {over_gcn.ours.mean:.1f} points over GCN (published: {over_gcn.published:.1f})",
+        f"by {over_best.ours.mean:.1f} (published: {over_best.published:.1f})",
         "DaGCN averages {:.1f} above GCN, Tutor {:.1f} and Auto {:.1f}".format(
             *(claim(number).overall.ours.mean for number in ("D26", "O18", "O19"))
         ),
@@ -59,7 +61,7 @@ def test_every_figure_below_the_table_comes_from_the_records(claim):
         assert sentence in text
         text = text.replace(sentence, "")
     assert not re.findall(r"\b\d", text)  # no figure is left unchecked
-    verdicts = {"D2": "inconclusive", "M5": "inconclusive", "M6": "inconclusive", "M2": "untested"}
+    verdicts = {"D2": "holds", "M5": "inconclusive", "M6": "inconclusive", "M2": "untested"}
     assert {number: claim(number).verdict.word for number in verdicts} == verdicts
 
 

@@ -17,7 +17,7 @@ from reports.markup import Markdown, escape
 from reports.table import GAP, Entry, Number, Table
 
 LONG = 45  # rows, beyond which a LaTeX table runs over pages
-LINE = 96  # letters that fit the line of a LaTeX article, in a table that is shrunk by a fifth
+LINE = 92  # letters that fit the line of a LaTeX article, in a table that is shrunk by a fifth
 WRAP = 26  # letters, beyond which a LaTeX cell takes several lines
 SHRINK = r"\par\medskip\tabcolsep=4pt\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 

@@ -1,7 +1,7 @@
 """From cells to jobs: the seeds that are left, what must come first, and the time to expect."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
 
 from common import settings
@@ -72,7 +72,11 @@ class Plan:
         first = []  # the search, after what it needs
         if self.search_left(cell):
             needs = [attacks[seed] for seed in commands.search_seeds(cell) if seed in attacks]
-            name, command = f"the search for {commands.name_of(cell)}", commands.searching(cell, self.out)
+            searched = cell
+            if "perturb" not in cell.search_conditions:  # it is on the clean graph
+                flags = {name: value for name, value in cell.flags.items() if name != "perturb"}
+                needs, searched = [], replace(cell, flags=flags)
+            name, command = f"the search for {commands.name_of(searched)}", commands.searching(cell, self.out)
             seconds = START + self.seconds(cell) * self.search_left(cell)
             search = Task(name, command, seconds, estimates.memory(cell), needs=needs)
             first = [*needs, self.searches.setdefault(tuple(command), search)]

@@ -65,9 +65,11 @@ class Progress:
             flips.perturb(graph, cell.perturb)
 
     def done(self, cell: Cell) -> dict[int, Record]:
-        """The cell's records, by seed. Its graph is read only if the folder has runs on that graph."""
+        """The cell's records, by seed. Its graph is read only if the folder has runs on it and its split."""
         named = cell.dataset if cell.dataset in data.NAMES else ""
         candidates = self.stored.get((named, cell.flags.get("tag", "")), [])
+        if named and (split := cell.flags.get("split")):  # a split may be a download of its own
+            candidates = [record for record in candidates if record["split"] in (split, "file")]
         try:
             if not candidates or (cell.search_folder and not self.is_searched(cell)):
                 return {}

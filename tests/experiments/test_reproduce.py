@@ -276,6 +276,15 @@ def test_an_absent_list_is_made_once_and_before_the_runs_on_it(stage, monkeypatc
     assert stage(under) == (0, [("0.1", 0), ("0.2", 0)])
 
 
+@pytest.mark.parametrize(("clean", "shown"), [(False, " --perturb dice:0.1"), (True, "")])
+def test_a_search_names_and_awaits_an_attack_only_if_it_meets_it(clean, shown):
+    cell = Cell("gcn", "synthetic", {"perturb": "dice:0.1"}, seeds=1, trials=2, clean_search=clean)
+    flip_list, search, run = plan_of([cell]).tasks([cell], lambda cell, seed: FlipList.of(cell))
+    assert search.name == f"the search for gcn on synthetic{shown}"
+    assert (flip_list in search.needs) != clean
+    assert set(run.needs) == {flip_list, search}
+
+
 def test_a_list_that_fails_costs_only_its_own_runs_and_is_their_reason(stage, tmp_path, monkeypatch):
     monkeypatch.setenv("DEED", "die")
     attacked, clean = replace(doing("no", perturb="dice:0.1"), part="own"), doing("ok")
@@ -365,6 +374,13 @@ def test_done_means_that_the_script_would_not_train_again(tmp_path, monkeypatch)
         assert done() == []
     next(tmp_path.glob("records/*/gcn-0-*.json")).write_text('{"format": 1, "id"')
     assert done() == [1]
+
+
+def test_a_split_without_runs_is_not_read_to_see_what_is_done(tmp_path, monkeypatch):
+    train(cell := Cell("gcn", "synthetic", {"epochs": 2, "split": "fractional"}, 1), tmp_path, "--seeds=1")
+    assert list(Progress(tmp_path).done(cell)) == [0]
+    monkeypatch.setattr(data, "load", lambda *given, **named: pytest.fail("it read the graph"))
+    assert not Progress(tmp_path).done(replace(cell, flags=cell.flags | {"split": "per-class"}))
 
 
 def test_a_fault_in_the_code_is_not_taken_for_nothing_done(tmp_path, monkeypatch):

@@ -107,4 +107,6 @@ def test_flips_open_and_are_made_again():
     graph = data.load("synthetic")
     stored = flips.read(STORED / "flips.csv", graph)
     assert len(stored) == 20
-    np.testing.assert_array_equal(attacks.generate(graph, attacks.Attack(), 20)[0], stored)
+    made = attacks.generate(graph, attacks.Attack(), 20)[0]
+    # (i, j) and (j, i) are one flip with one score, so the CPU's rounding decides which end comes first.
+    np.testing.assert_array_equal(np.sort(made, axis=1), np.sort(stored, axis=1))

@@ -29,7 +29,8 @@ class Task(jobs.Job):
 class Plan:
     def __init__(self, cells: Iterable[Cell], progress: Progress, executor: jobs.Executor):
         self.out, self.executor = progress.out, executor
-        self.done = {cell: progress.done(cell) for cell in sorted(cells, key=lambda cell: cell.dataset)}
+        by_graph = sorted(dict.fromkeys(cells), key=lambda cell: cell.dataset)
+        self.done = {cell: progress.done(cell) for cell in by_graph}
         taken = sum(sum(self.timings(cell)) for cell in self.done)
         expected = sum(estimates.seconds(cell) * len(self.timings(cell)) for cell in self.done)
         self.searches: dict[tuple[str, ...], Task] = {}  # by command: cells may share one

@@ -3,9 +3,10 @@
 A seed is done if its script would not train it again, on the CPU or on a GPU.
 """
 
+import io
 import json
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import redirect_stderr, suppress
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
@@ -39,6 +40,7 @@ class Progress:
             runs.read_all(out), key=lambda record: ("" if record["own"] else record["dataset"], record["tag"])
         )
         self.graphs: dict[tuple[str, str, int], Graph] = {}
+        self.searched: dict[tuple[str, ...], bool] = {}  # by command: many cells share a search
 
     def graph(self, cell: Cell, seed: int) -> Graph:
         key = cell.dataset, str(commands.graph_flags(cell)), seed
@@ -52,7 +54,9 @@ class Progress:
         """The settings that the cell's script would choose."""
         trainer, args = commands.trainer_of(cell), commands.parsed(cell, self.out)
         given = settings.given(args, trainer.settings_class)
-        return presets.resolve(trainer, self.graph(cell, 0), args.preset, given, self.out, args.tuned_from)
+        graph = self.graph(cell, 0)
+        with redirect_stderr(io.StringIO()):  # the script's remarks on its settings belong in its own log
+            return presets.resolve(trainer, graph, args.preset, given, self.out, args.tuned_from)
 
     def check(self, cell: Cell) -> None:
         """Raise now whatever its commands would refuse on seeing the graph: a split, a preset, the flips."""
@@ -107,7 +111,12 @@ class Progress:
 
     def is_searched(self, cell: Cell) -> bool:
         """Is the stored winner from the search that would be made today?"""
-        search = self.search(cell)
+        command = tuple(commands.searching(cell, self.out))
+        if command not in self.searched:
+            self.searched[command] = self.has_winner(self.search(cell), cell)
+        return self.searched[command]
+
+    def has_winner(self, search: study.Search, cell: Cell) -> bool:
         path = presets.tuned_path(search.options.out, self.graph(cell, 0), search.method)
         if not path.is_file():
             return False

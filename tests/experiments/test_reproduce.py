@@ -383,6 +383,12 @@ def test_a_split_without_runs_is_not_read_to_see_what_is_done(tmp_path, monkeypa
     assert not Progress(tmp_path).done(replace(cell, flags=cell.flags | {"split": "per-class"}))
 
 
+def test_the_plan_leaves_a_scripts_remarks_to_its_log(tmp_path, capsys):
+    cascade = Progress(tmp_path).chosen(Cell("mowst-held-out-dagcn", "synthetic"))
+    assert "dagcn" in cascade.settings.expert_settings
+    assert capsys.readouterr().err == ""
+
+
 def test_a_fault_in_the_code_is_not_taken_for_nothing_done(tmp_path, monkeypatch):
     train(cell := Cell("gcn", "synthetic", {"epochs": 2}, 1), tmp_path, "--seeds=1")
     monkeypatch.setattr(runner.Run, "stored", lambda *given: 1 / 0)

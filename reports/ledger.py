@@ -37,6 +37,8 @@ def exceptions(claim: Claim, reasons: Sequence[Reason]) -> str:
     """The graphs whose own verdict is not the claim's; or why the claim is untested."""
     if not (run := [part for part in claim.parts if part.ours.pairs]):
         return explained(claim.overall.missing, reasons).removeprefix("; ")
+    if all(part.excluded_because for part in run):
+        return "; ".join(f"{part.where}: {part.excluded_because}" for part in run)
     effects = defaultdict(list)
     for part in run if len(claim.parts) > 1 else ():
         verdict = judge(part, claim.within)
@@ -88,7 +90,7 @@ def summary(claims: Sequence[Claim]) -> str:
     for part, members in by_part(claims).items():
         verdicts, lines = grouped(members, key=lambda claim: claim.verdict.word), []
         for word in filter(verdicts.get, VERDICTS):
-            headlines = [claim for claim in verdicts[word] if claim.headline]
+            headlines = [claim for claim in verdicts[word] if claim.headline] or verdicts[word][:1]
             main = [escape(claim.text) + "‡" * bool(claim.scope) for claim in headlines]
             if rest := len(verdicts[word]) - len(main):
                 main.append(f"{rest} more")

@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import replace
 
 import pytest
 from invented import RISING, TABLE1, attacked, plus, record, rows, seeds, stand_in, store
@@ -104,6 +105,8 @@ def test_an_average_never_hides_a_reversal(claim):
     assert mixed.overall.ours.low > 0 and mixed.verdict.word == "mixed"
     assert ledger.exceptions(mixed, []).startswith("reversed: Cora -0.7; holds: Citeseer +4.4")
     assert "- **Mixed:** DaGCN beats GCN." in ledger.summary([mixed])
+    minor = replace(mixed, headline=False)  # a verdict without a main claim still names one
+    assert "- **Mixed:** DaGCN beats GCN; 1 more." in ledger.summary([minor, minor])
 
 
 def test_a_graph_with_one_pair_stays_out_of_the_average(claim):
@@ -214,6 +217,7 @@ def test_denoising_is_judged_only_where_the_paper_claims_it(claim, confidence, r
     inside = {"rounds": rounds, "test": {"confidence": confidence, "parts": {"2-gcn": 70.0}}}
     denoising = claim("M17", stand_in("mowst-gcn", plus(9), details=inside) + stand_in("mowst-alone-gcn"))
     assert (denoising.parts[-1].ours.mean, denoising.verdict.word) == (-11, word)
+    assert ("the MLP gives 30 % of the answer" in ledger.exceptions(denoising, [])) == (confidence == 0.3)
 
 
 def test_mowsts_claims(claim):

@@ -10,11 +10,12 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing import connection, resource_tracker
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from unittest.mock import patch
 
 import torch
@@ -84,13 +85,21 @@ class Executor:
     def run(self, jobs: Iterable[Job], on_end: OnEnd, meanwhile: Callable[[], object]) -> None:
         """Start the jobs in order. `on_end` hears of each as it ends, and returns any to follow it."""
         pool = ThreadPoolExecutor(self.workers)
+        pending: dict[Future[int], Job] = {}
+        done: SimpleQueue[Future[int]] = SimpleQueue()  # Ctrl-C in futures.wait can leave its lock held
+
+        def start(some: Iterable[Job]) -> None:
+            for job in some:
+                pending[future := pool.submit(self.execute, job)] = job
+                future.add_done_callback(done.put)
+
         try:
-            pending = {pool.submit(self.execute, job): job for job in jobs}
+            start(jobs)
             while pending:
-                for future in wait(pending, timeout=0.5, return_when=FIRST_COMPLETED).done:
-                    ended = pending.pop(future)
+                with suppress(Empty):
+                    ended = pending.pop(future := done.get(timeout=0.5))
                     ended.status = future.result()
-                    pending |= {pool.submit(self.execute, job): job for job in on_end(ended)}
+                    start(on_end(ended))
                 meanwhile()
         finally:  # records and checkpoints are renamed into place, so a script may be ended at any moment
             self.stopping.set()

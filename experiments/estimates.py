@@ -17,7 +17,7 @@ from reports.table_files import Cell
 
 UNKNOWN = 10.0  # seconds, on a user's own graph, or where results/ holds no cost at all
 WIDE_GRAPHS = ("flickr", "ogbn-arxiv", "ogbn-products")  # trained 256 wide, four times the usual
-IDLE_MIB = 300  # of a record's peak: what the process takes with no graph
+IDLE_MIB = 200  # of a record's peak: what the process takes with no graph
 
 
 @cache

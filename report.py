@@ -82,6 +82,7 @@ def write(folder: Path, only: Sequence[str] = ()) -> list[Path]:
         results.on_devices(),
         write_ledger(results, folder),
         page(tables, drawn, reasons),
+        results.effort(),
         "Written by `report.py` from the records in this folder. ± is the standard deviation over seeds. "
         "[runs.csv](tables/runs.csv) lists every cell, and [the ledger](claims.md) every claim.",
     )

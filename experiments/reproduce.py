@@ -30,6 +30,7 @@ from experiments.plan import Plan, Task, is_long
 from experiments.progress import Progress, explain
 from reports import archive, table_files
 from reports.items import OUTLINE, TABLES
+from reports.markup import duration
 from reports.table_files import FULL, Cell, items, stages
 from reports.user_table import UserTable
 
@@ -201,12 +202,6 @@ def on_one_graph(cells: list[Cell], progress: Progress, dry: bool) -> list[Cell]
 
 
 # ---- Saying what will be done ----
-
-
-def duration(seconds: float) -> str:
-    if seconds >= 5400:
-        return f"{seconds / 3600:,.1f} h"
-    return f"{seconds / 60:.0f} min" if seconds >= 90 else f"{seconds:.0f} s" if seconds else "-"
 
 
 def overview(named: dict[str, list[Cell]], plan: Plan) -> str:

@@ -23,6 +23,7 @@ from common.files import ROOT, digest
 from common.runs import Record, grouped, last_asked, read_all
 from common.settings import flag
 from reports import table_files
+from reports.markup import duration
 from reports.names import METHODS, Condition, known_first, method_name
 from reports.table_files import Cell
 
@@ -40,6 +41,10 @@ def get_path(value: Any, path: str) -> Any:
     for key in path.split("."):
         value = value.get(key) if isinstance(value, dict) else None
     return value
+
+
+def kind_of_device(device: str) -> str:
+    return "GPU" if device == "cuda" else "CPU"
 
 
 def comparable(record: Record) -> Record:
@@ -153,7 +158,7 @@ class Runs:
 
     @property
     def devices(self) -> frozenset[str]:
-        return frozenset("GPU" if device == "cuda" else "CPU" for device in self.values("device"))
+        return frozenset(map(kind_of_device, self.values("device")))
 
     @property
     def made(self) -> str:
@@ -258,6 +263,13 @@ class Results:
             return ""
         mixed = sum(len(some) > 1 for some in devices)
         return f"{BOTH_DEVICES} Cells with seeds of both: {mixed} of {len(devices)}."
+
+    def effort(self) -> str:
+        """How long the current runs took."""
+        runs = self.frame.query("state != 'superseded'")
+        seconds = runs.groupby(runs["device"].map(kind_of_device))["seconds"].sum()
+        times = " and ".join(f"{duration(total)} on a {kind}" for kind, total in seconds.items())
+        return f"Runs: {len(runs):,}, which took {times} in all, without searches."
 
 
 def identity(record: Record) -> tuple[Any, ...]:

@@ -13,6 +13,12 @@ class Markdown(str):
     """Text that is already Markdown."""
 
 
+def duration(seconds: float) -> str:
+    if seconds >= 5400:
+        return f"{seconds / 3600:,.1f} h"
+    return f"{seconds / 60:.0f} min" if seconds >= 90 else f"{seconds:.0f} s" if seconds else "-"
+
+
 def escape(text: object) -> Markdown:
     if isinstance(text, Markdown):
         return text

@@ -239,6 +239,12 @@ def test_archive_rewrites_nothing_that_it_cannot_read(tmp_path):
     assert path.read_text() == text
 
 
+def test_the_report_adds_up_the_time_of_current_runs_by_device(no_figures, tmp_path):
+    superseded, current = seeds(seconds=999.0, code="01d"), seeds(seconds=3000.0)
+    report.write(store(tmp_path, [*superseded, *current, *seeds("dagcn", seconds=100.0, device="cuda")]))
+    assert "Runs: 6, which took 2.5 h on a CPU and 5 min on a GPU" in (tmp_path / "report.md").read_text()
+
+
 @pytest.mark.parametrize(("on_gpu", "shown"), [(0, None), (1, "CPU and GPU")])
 def test_seeds_of_two_devices_are_never_merged_without_a_word(no_figures, tmp_path, on_gpu, shown):
     ours = [run | {"device": "cuda"} if run["seed"] < on_gpu else run for run in seeds("dagcn")]

@@ -226,7 +226,7 @@ def main(argv: list[str] | None = None) -> int:
     args = parse(argv)
     tested = cells.arrange(cells.read(args.folder)).tested
     if not args.only:  # the other kind of device draws other random numbers
-        kind = "CPU" if args.device == "cpu" else "GPU"
+        kind = cells.kind_of_device(args.device)
         tested = [cell for cell in tested if kind in cell.devices] or tested
     chosen = choose(tested, args.only, math.inf if args.quick else args.under)
     if args.quick:

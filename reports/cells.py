@@ -44,7 +44,7 @@ def get_path(value: Any, path: str) -> Any:
 
 
 def kind_of_device(device: str) -> str:
-    return "GPU" if device == "cuda" else "CPU"
+    return "CPU" if device == "cpu" else "GPU"
 
 
 def comparable(record: Record) -> Record:

@@ -41,6 +41,7 @@ def test_every_figure_below_the_table_comes_from_the_records(claim):
 
     over_gcn, shares, over_published = claim("D1").overall, effects("O17"), effects("O16")
     over_best = claim("D2").overall
+    worst_for_auto = min(claim("O13").parts, key=lambda part: part.ours.mean)
     sentences = [
         f"gains {over_gcn.ours.mean:.1f} points over GCN (published: {over_gcn.published:.1f})",
         f"by {over_best.ours.mean:.1f} (published: {over_best.published:.1f})",
@@ -50,7 +51,8 @@ def test_every_figure_below_the_table_comes_from_the_records(claim):
         f"it gains {claim('M1').overall.ours.mean:.1f} over GCN",
         f"and {claim('M4').overall.ours.mean:.1f} over a GCN with the same norm",
         f"on {sum(share < 10 for share in shares)} of {len(shares)} small graphs",
-        f"is {claim('O13').overall.ours.mean:.1f} above the best GNN",
+        f"averages {claim('O13').overall.ours.mean:.1f} above the best GNN",
+        f"is {-worst_for_auto.ours.mean:.1f} below it on {worst_for_auto.where.removesuffix('-filtered')}",
         f"from {-min(over_published):.1f} below to {max(over_published):.1f} above",
         f"averages {-claim('O3').overall.ours.mean:.1f} below GRAND",
         f"is {speed_up('step-gcn', 'ours', 'pyg-best'):.1f} times faster",

@@ -23,7 +23,7 @@
 #   bash run_all.sh beyond   Can both be beaten? Tutor, our combined model, and its ablations, beside GRAND,
 #                            GCNII and others. Then Auto, which needs no tuning, beside untuned and tuned GNNs.
 #
-#   bash run_all.sh extras   Outside the full reproduction: our additions that gain nothing, which are the
+#   bash run_all.sh extras   Outside the full reproduction: our additions with no clear gain, which are the
 #                            cascade of both papers and the gate fitted on held-out nodes.
 #   bash run_all.sh NAME     One table or figure, such as mowst-table1, dagcn-accuracy or beyond-auto: only the
 #                            runs that it needs, and only its files. --list has the names.

@@ -67,6 +67,10 @@ def test_every_figure_below_the_table_comes_from_the_records(claim):
     assert {number: claim(number).verdict.word for number in verdicts} == verdicts
 
 
+def test_the_number_of_runs_and_their_hours_are_the_records(committed):
+    assert committed.effort() in README
+
+
 def test_the_report_and_the_ledger_are_short_and_their_links_lead_somewhere():
     text = "".join((RESULTS / name).read_text(encoding="utf-8") for name in ("report.md", "claims.md"))
     assert len(text.split()) < 12_000

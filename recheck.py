@@ -37,6 +37,7 @@ SECONDS = 10
 TOLERANCE = 1.0  # points
 FEWEST = 500  # a smaller set of nodes may differ by as many nodes as one of this size
 DEVIATIONS = 3  # of the cell's seeds, where other rounding can make another run altogether
+NUDGES = 8  # runs with other rounding, before a run is said to differ
 QUICK = ("gcn", "mowst-gcn", "dagcn", "tutor")
 KINDS = ("dataset", "method", "preset", "split", "perturb")
 PARTS = ("val", "test")
@@ -157,25 +158,42 @@ class Rerun:
             runner.train(run.trainer, run.graph, s, run.seed, run.options)
         return by_phase.get(state.phases, {})
 
+    def nudged(self, units: int) -> Record:
+        """The run with other rounding: its learning rate is raised by units of float32's last place."""
+        run = self.run
+        s = replace(run.s, lr=run.s.lr * (1 + units * torch.finfo(torch.float32).eps))
+        return replace(run, chosen=replace(run.chosen, settings=s)).train().record
 
-def allowance(cell: Runs, part: str, tolerance: float) -> float:
+
+def allowance(cell: Runs, part: str, tolerance: float, widen: bool = True) -> float:
     """In points. BatchNorm and aimed attacks amplify rounding, as does training on from a chosen epoch."""
     points = tolerance * max(1, FEWEST / get_path(cell.records[0], f"details.{part}.nodes"))
     in_phases = "best_epoch" not in cell["details"] or cell["settings"].get("pretrain", "none") != "none"
     is_chaotic = in_phases or cell["settings"].get("batch_norm") or cell["perturb"].startswith(flips.AIMED)
-    if tolerance and len(cell) > 1 and is_chaotic:
+    if widen and tolerance and len(cell) > 1 and is_chaotic:
         return max(points, DEVIATIONS * statistics.stdev(cell.values(f"{part}_acc")))
     return points
 
 
-def excesses(cell: Runs, new: Record, tolerance: float) -> dict[str, str]:
+def excesses(cell: Runs, new: Record, tolerance: float, widen: bool = True) -> dict[str, str]:
     """The parts whose accuracy differs by more than is allowed, and by how much."""
     beyond = {}
     for part in PARTS:
-        gap, allowed = abs(new[f"{part}_acc"] - cell[f"{part}_acc"]), allowance(cell, part, tolerance)
+        gap, allowed = abs(new[f"{part}_acc"] - cell[f"{part}_acc"]), allowance(cell, part, tolerance, widen)
         if round(gap, 2) > round(allowed, 2):
             beyond[part] = f"{part} by {gap:.2f}, over {allowed:.2f}"
     return beyond
+
+
+def by_other_rounding(cell: Runs, rerun: Rerun, new: Record, tolerance: float) -> Record:
+    """A nudged run within the plain tolerance of the record. Empty if none is, or if nudging does nothing."""
+    for units in range(1, NUDGES + 1):
+        other = rerun.nudged(units)
+        if all(other[f"{part}_acc"] == new[f"{part}_acc"] for part in PARTS):
+            break
+        if not excesses(cell, other, tolerance, widen=False):
+            return other
+    return {}
 
 
 def outcome(cell: Runs, rerun: Rerun, new: Record, tolerance: float) -> str:
@@ -191,6 +209,10 @@ def outcome(cell: Runs, rerun: Rerun, new: Record, tolerance: float) -> str:
             return (
                 f"{CLOSE} at the record's epoch {then} (test {alike['test_acc']:.2f}); now {now} is the best"
             )
+    if tolerance and (other := by_other_rounding(cell, rerun, new, tolerance)):
+        return (
+            f"{CLOSE} with other rounding (validation {other['val_acc']:.2f}, test {other['test_acc']:.2f})"
+        )
     return f"{DIFFERS}: {', '.join(beyond.values())}"
 
 

@@ -1,6 +1,9 @@
 """recheck.py, on real records of the built-in graph."""
 
+from unittest.mock import Mock
+
 import pytest
+import torch
 from invented import record, seeds, store
 
 import recheck
@@ -97,6 +100,28 @@ def test_after_a_near_tie_the_records_own_epoch_is_compared(trainer, check):
     assert check([tied | {"test_acc": early["test_acc"] - 5}])[0] == 1
     assert check([tied | {"details": early["details"]}])[0] == 1  # the validation scores are no near tie
     assert check([tied], "--tolerance", "0")[0] == 1
+
+
+def test_a_nudge_changes_the_learning_rate_in_its_last_place_and_nothing_else(made):
+    nudged = recheck.Rerun(made, torch.device("cpu"), recheck.parse([])).nudged(2)["settings"]
+    assert nudged == made["settings"] | {"lr": made["settings"]["lr"] * (1 + 2 * 2**-23)}
+
+
+@pytest.mark.parametrize(
+    ("tolerance", "tests", "said"),
+    [
+        (1, [60, 78.5], "within tolerance with other rounding"),
+        (1, [80] * recheck.NUDGES, "DIFFERS"),  # the spread of the seeds does not count for a nudged run
+        (1, [70], "DIFFERS"),  # rounding changes nothing, so one nudge is enough
+        (0, [], "DIFFERS"),
+    ],
+)
+def test_a_run_that_differs_passes_only_if_other_rounding_gives_the_record(tolerance, tests, said):
+    details = {part: {"nodes": 1000} for part in recheck.PARTS}
+    cell = cells.Runs.of(seeds(tests=[78, 80, 82], details=details))
+    rerun = Mock(**{"nudged.side_effect": [cell.records[0] | {"test_acc": test} for test in tests]})
+    assert recheck.outcome(cell, rerun, cell.records[0] | {"test_acc": 70}, tolerance).startswith(said)
+    assert rerun.nudged.call_count == len(tests)
 
 
 def test_a_record_is_rerun_from_its_own_settings_whatever_the_preset_says_now(made, check, monkeypatch):

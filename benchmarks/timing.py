@@ -53,7 +53,11 @@ def timer(work: Callable[[], object], device: torch.device) -> Timer:
 
 
 def in_turn(timers: Mapping[str, Timer], rounds: int) -> dict[str, Record]:
-    """Each contender's times. After a warm-up they take turns, so that a drifting machine slows all alike."""
+    """Each contender's times. They take turns, so that a drifting machine slows all alike.
+
+    An untimed call opens each turn. A virtual machine may give idle memory back to its host, and the
+    contender that needs the most would pay the most to fetch it again, as an unbroken run never does.
+    """
     repeats = dict.fromkeys(timers, 1)
     for name, seconds_each in timers.items():
         if seconds_each(1) < 3 * ROUND and rounds > 1:
@@ -61,5 +65,6 @@ def in_turn(timers: Mapping[str, Timer], rounds: int) -> dict[str, Record]:
     seconds: dict[str, list[float]] = {name: [] for name in timers}
     for _ in range(rounds):
         for name, seconds_each in timers.items():
+            seconds_each(1)
             seconds[name].append(seconds_each(repeats[name]))
     return {name: summary(*seconds[name]) | {"repeats": repeats[name]} for name in timers}

@@ -144,7 +144,7 @@ def test_each_figure_in_the_manuals_tables_is_in_the_table_of_its_case():
         assert figures and all(f"| {figure}" in stored for figure in figures), line
 
 
-def test_contenders_take_turns_and_quick_work_is_repeated(monkeypatch):
+def test_contenders_take_turns_each_warmed_up_and_quick_work_is_repeated(monkeypatch):
     monkeypatch.setattr(timing, "ROUND", 1)
     calls = []
 
@@ -153,7 +153,7 @@ def test_contenders_take_turns_and_quick_work_is_repeated(monkeypatch):
         return seconds
 
     times = timing.in_turn({"quick": partial(takes, 0.25), "slow": partial(takes, 5)}, rounds=2)
-    assert calls == [(0.25, 1), (0.25, 3), (5, 1), *[(0.25, 4), (5, 1)] * 2]
+    assert calls == [(0.25, 1), (0.25, 3), (5, 1), *[(0.25, 1), (0.25, 4), (5, 1), (5, 1)] * 2]
     assert times["quick"] == {"seconds": [0.25, 0.25], "median": 0.25, "spread": 0, "repeats": 4}
 
 

@@ -30,9 +30,9 @@ def test_the_table_has_ten_seeds_of_both_methods_and_the_paired_lead(committed, 
         assert leads[graph].pairs == 10
 
 
-def speed_up(case, ours, peer):
-    (row,) = json.loads((RESULTS / "bench" / f"{case}.json").read_bytes())["rows"]
-    return row["contenders"][peer]["median"] / row["contenders"][ours]["median"]
+def speed_up(case):
+    times = json.loads((RESULTS / "bench" / f"{case}.json").read_bytes())["rows"][0]["contenders"]
+    return times["pyg-best"]["median"] / times["ours"]["median"]
 
 
 def test_every_figure_below_the_table_comes_from_the_records(claim):
@@ -55,8 +55,8 @@ def test_every_figure_below_the_table_comes_from_the_records(claim):
         f"is {-worst_for_auto.ours.mean:.1f} below it on {worst_for_auto.where.removesuffix('-filtered')}",
         f"from {-min(over_published):.1f} below to {max(over_published):.1f} above",
         f"averages {-claim('O3').overall.ours.mean:.1f} below GRAND",
-        f"is {speed_up('step-gcn', 'ours', 'pyg-best'):.1f} times faster",
-        f"and {speed_up('bf16-gcn', 'ours-bf16', 'pyg-autocast'):.1f} times",
+        f"Cora is {speed_up('gcn'):.1f} times faster",
+        f"size {speed_up('step-gcn'):.1f} times",
     ]
     text = README[README.index("- **DaGCN** gains") : README.index("## Limits")]
     for sentence in sentences:
